@@ -1,1 +1,1 @@
-"""The Backend protocol, one module per back end, child processes and workspaces."""
+"""The Backend protocol, one module per back end, and child processes."""

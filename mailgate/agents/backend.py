@@ -52,6 +52,7 @@ class Progress:
     # For an outcome that is final while the program is still leaving, so that it need not wait.
     on_outcome: "Callable[[Outcome], None]" = lambda outcome: None
     heard: bool = False  # the session now holds the prompt, so it must not be sent twice
+    worked: bool = False  # the model has answered or a tool has run, so the turn may have effects
     activity: str = ""  # a few words on what the agent is doing
     usage: Usage = Usage()
     # Programs count over a whole session. These are the totals so far, kept between turns.
@@ -82,6 +83,8 @@ class Turn:
     hidden: tuple[Path, ...] = ()  # what the agent must not read, below `full`
     withheld: frozenset[str] = frozenset()  # variables that must not reach the child
     writable: tuple[Path, ...] = ()  # besides `workdir`
+    readable: tuple[Path, ...] = ()  # besides those, the system and the toolchains
+    checkout: Path | None = None  # in a worktree: the owner's own directory of the project
     branches: Path | None = None  # in a worktree: the only directory of refs that it may change
     network: tuple[str, ...] = ()  # hosts that sandboxed commands and fetches may reach
     hosts: frozenset[str] = frozenset()  # hosts that the sender named or approved for fetches
@@ -111,17 +114,28 @@ class Failure(Exception):
 
 
 class SessionLost(Failure):
-    """The session to resume is gone. Nothing ran."""
+    """The session to resume is gone, or cannot go on. Nothing ran."""
+
+
+class TooLong(Failure):
+    """The conversation does not fit into the model's context."""
 
 
 class Unavailable(Failure):
-    """A usage limit or a lapsed login stops every turn of this back end for a while."""
+    """A usage limit or a lapsed login stops the turns of this account for a while."""
 
     def __init__(
-        self, cause: str, advice: str = "", detail: str = "", until: float | None = None
+        self,
+        cause: str,
+        advice: str = "",
+        detail: str = "",
+        until: float | None = None,
+        *,
+        model_only: bool = False,
     ) -> None:
         super().__init__(cause, advice, detail)
         self.until = until  # None for a login: nobody knows when the user will mend it
+        self.model_only = model_only  # the account's other models still work
 
 
 class Backend(Protocol):

@@ -26,6 +26,7 @@ BackendName = Literal["claude", "codex", "acp", "command"]
 class Project(Table):
     path: FilePath
     writable: tuple[FilePath, ...] = ()
+    readable: tuple[FilePath, ...] = ()
     network: tuple[HostPattern, ...] = ()
     worktree: bool = False
     setup: str | None = None

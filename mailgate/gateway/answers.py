@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from mailgate.agents.backend import Failure, Outcome
-from mailgate.agents.changes import Changes
 from mailgate.gateway import approvals
 from mailgate.mail.model import Attachment, Content, Verbatim
+from mailgate.workspace.changes import Changes
 
 MAX_INLINE_DIFF = 300  # lines
 

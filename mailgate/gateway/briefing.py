@@ -56,6 +56,8 @@ class Briefing:
             hidden=self.workspace.hidden if backend(agent.backend).CONFINES else (),
             withheld=site.settings.secret_variables(),
             writable=project.writable if project else (),
+            readable=project.readable if project else (),
+            checkout=tree.project if tree else None,
             branches=await asyncio.to_thread(tree.branches) if tree and agent.writes else None,
             network=project.network if project else (),
             hosts=approvals.granted(asked, "fetch") | named,

@@ -7,7 +7,7 @@ from mailgate.gateway import words
 from mailgate.gateway.directory import Addressees
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer
-from mailgate.mail.model import Kind, Verbatim
+from mailgate.mail.model import Kind, Mail, Verbatim
 from mailgate.mail.transport import MAX_AGE
 from mailgate.store.arrivals import Taken
 from mailgate.store.store import Store
@@ -22,6 +22,7 @@ MAX_REPEATS = {"mailbox": 8, "local": 100}
 @dataclass(frozen=True)
 class Case:
     taken: Taken
+    mail: Mail
     message: Message  # not stored yet
     thread: Thread
     to: Addressees

@@ -41,7 +41,8 @@ class Router:
         thread = replace(thread, project=thread.project or next(iter(to.projects), None))
         message = await message_of(self._site, admitted, thread, parent, to)
         command = words.command(message.text)
-        rule, excuse = hindrance(self._site, Case(taken, message, thread, to, admitted.fault))
+        case = Case(taken, admitted.mail, message, thread, to, admitted.fault)
+        rule, excuse = hindrance(self._site, case)
         remarks = [] if rule or command else await review.remarks(self._site, message, parent)
         merged = await self._commands.merge(thread) if command == "/merge" and not rule else None
 

@@ -15,7 +15,6 @@ import structlog
 
 from mailgate.agents.backend import Failure, Outcome, Progress, SessionLost, Unavailable
 from mailgate.agents.backends import backend, budgeted
-from mailgate.agents.changes import Before, Changes
 from mailgate.config.settings import Agent
 from mailgate.gateway import answers, review
 from mailgate.gateway.briefing import Briefing
@@ -29,6 +28,7 @@ from mailgate.mail.model import Content
 from mailgate.store.database import StoreError
 from mailgate.store.threads import Message
 from mailgate.store.turns import Job, TurnRecord
+from mailgate.workspace.changes import Before, Changes
 
 log = structlog.get_logger()
 

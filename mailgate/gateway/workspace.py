@@ -13,7 +13,6 @@ from mailgate.agents.backend import Failure
 from mailgate.agents.files import credential_stores, private_temp
 from mailgate.agents.git import GitError
 from mailgate.agents.process import environment, spawn
-from mailgate.agents.worktree import Worktree
 from mailgate.config.home import Home
 from mailgate.config.settings import Agent, Project
 from mailgate.gateway.site import Site
@@ -21,6 +20,7 @@ from mailgate.mail.model import Attachment
 from mailgate.mail.names import safe_name
 from mailgate.store.spool import write_durably
 from mailgate.store.threads import Thread
+from mailgate.workspace.worktree import Worktree
 
 
 def attachments_of(home: Home, thread: Thread) -> Path:

@@ -99,7 +99,6 @@ class Writer:
         message = Message(
             id=0,
             thread_id=thread.id,
-            kind=content.kind,
             at=time.time(),
             author=voice,
             message_id=f"<{secrets.token_hex(12)}.mailgate@{domain}>",
@@ -108,7 +107,7 @@ class Writer:
             agents=parent.agents,
             marker=marker(token),
             parent_id=parent.id or None,
-            **{"text": content.body, **columns},
+            **{"kind": content.kind, "text": content.body, **columns},
         )
         if addressing is None:  # its transport has since left the config
             return message, thread.transport, {}

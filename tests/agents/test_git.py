@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from mailgate.agents.changes import Before
 from mailgate.agents.git import GitError
-from mailgate.agents.worktree import Worktree
+from mailgate.workspace.changes import Before
+from mailgate.workspace.worktree import Worktree
 from tests.rig.gateway import git, repository
 
 GIT = "git -c user.name=coder -c user.email=coder@example.org"
