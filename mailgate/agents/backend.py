@@ -53,6 +53,7 @@ class Progress:
     on_outcome: "Callable[[Outcome], None]" = lambda outcome: None
     heard: bool = False  # the session now holds the prompt, so it must not be sent twice
     worked: bool = False  # the model has answered or a tool has run, so the turn may have effects
+    said: str = ""  # the answer so far, for the mail about a turn that fails or is stopped
     activity: str = ""  # a few words on what the agent is doing
     usage: Usage = Usage()
     # Programs count over a whole session. These are the totals so far, kept between turns.
@@ -106,11 +107,14 @@ class Outcome:
 class Failure(Exception):
     """The turn failed. Both texts are for the sender."""
 
-    def __init__(self, cause: str, advice: str = "", detail: str = "") -> None:
+    def __init__(
+        self, cause: str, advice: str = "", detail: str = "", *, retry: bool = True
+    ) -> None:
         super().__init__(cause)
         self.cause = cause
         self.advice = advice
         self.detail = detail  # the program's own words
+        self.retry = retry  # False where running the same mail again cannot help
 
 
 class SessionLost(Failure):
