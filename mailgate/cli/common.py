@@ -8,6 +8,7 @@ from typing import NoReturn, TypeVar
 
 from mailgate.config.file import load
 from mailgate.config.home import Home
+from mailgate.config.leaks import read_leaks
 from mailgate.config.settings import Settings
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.legible import legible
@@ -37,8 +38,11 @@ def opened() -> tuple[Home, Settings, Store]:
 def addressing_of(settings: Settings, *, secrets: bool) -> dict[str, Addressing]:
     """Each transport's addresses, the built-in post office's first."""
     found = {"local": local.addressing(settings.local)} if settings.local else {}
-    if settings.mailbox:
-        found["mailbox"] = mailbox.addressing(settings.mailbox, secrets=secrets)
+    if (account := settings.mailbox) and secrets:
+        leaks = read_leaks(Home.find())
+        found["mailbox"] = mailbox.current_addressing(account, account.secrets(), leaks)
+    elif account:
+        found["mailbox"] = mailbox.addressing(account, secrets=False)
     return found
 
 

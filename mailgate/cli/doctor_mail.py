@@ -22,13 +22,14 @@ from mailgate.cli.common import wait_for
 from mailgate.cli.doctor import Caution, Report
 from mailgate.config.base import ConfigError
 from mailgate.config.home import Home
+from mailgate.config.leaks import read_leaks
 from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.settings import Settings
 from mailgate.mail.transport import Outgoing, Temporary
 from mailgate.postoffice.tls import Certificate, is_mismatch
 from mailgate.provider import checks
-from mailgate.provider.addresses import addressing
+from mailgate.provider.addresses import addressing, current_addressing
 from mailgate.store.store import Store
 from mailgate.store.threads import Message, new_thread
 
@@ -44,7 +45,7 @@ def examine(report: Report, home: Home, settings: Settings, seconds: float | Non
     if local and (not local.tls_cert or report.check("TLS", _certificate, local)):
         report.check("post office", lambda: asyncio.run(_post_office(local, home, seconds)))
     if mailbox:
-        report.check("senders", _senders, mailbox)
+        report.check("senders", _senders, mailbox, home)
         imap = report.check("IMAP", _imap, mailbox, home)
         if imap:
             report.check("Junk", _junk, mailbox, home)
@@ -172,7 +173,7 @@ def _as_a_client(local: Local, password: str, probe: _Probe | None) -> None:
             raise imaplib.IMAP4.error("the test mail is not in INBOX")
 
 
-def _senders(mailbox: Mailbox) -> str:
+def _senders(mailbox: Mailbox, home: Home) -> str:
     from dns.exception import DNSException
 
     from mailgate.provider.discovery import mail_exchanger
@@ -187,8 +188,10 @@ def _senders(mailbox: Mailbox) -> str:
                 "DNS does not answer, so no signature can be checked. "
                 "Check the network, or set mailbox.dns_server."
             ) from None
-    proofs = {s.address: s.proof or "not paired" for s in mailbox.senders}
+    proofs: dict[str, str] = {s.address: s.proof or "not paired" for s in mailbox.senders}
     proofs |= dict.fromkeys(with_secret, "secret")
+    replaced = current_addressing(mailbox, with_secret, read_leaks(home)).replaced
+    proofs |= dict.fromkeys(replaced, "secret, replaced after a leak")
     return ", ".join(f"{address} ({proof})" for address, proof in proofs.items())
 
 

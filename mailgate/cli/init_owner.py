@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -10,21 +11,22 @@ from mailgate.cli import directions, welcome
 from mailgate.cli.common import fail, note
 from mailgate.cli.dialogue import agrees, busy, present, say
 from mailgate.cli.init_account import Draft
-from mailgate.config.base import fold
+from mailgate.config.base import ConfigError, fold
 from mailgate.config.file import load
-from mailgate.config.mailbox import Mailbox
+from mailgate.config.home import Home
+from mailgate.config.leaks import SECRET_LENGTH, current_secret, random_word, read_leaks
+from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.providers import provider_of
 from mailgate.mail.addressing import canonical
 from mailgate.mail.transport import Refused, Temporary
 from mailgate.provider import checks
 from mailgate.provider.addresses import addressing
-from mailgate.provider.pairing import Paired, Pairing, random_word
+from mailgate.provider.pairing import Paired, Pairing
 from mailgate.store.store import Store
 
 UNATTENDED_SECONDS = 600
 HINT_SECONDS = 60
 DNS_PAUSE = 5
-SECRET_LENGTH = 16
 SECRET_FILE = "sender-secret-"  # and a random word
 
 _PROOFS = {
@@ -188,14 +190,26 @@ def finish(draft: Draft, person: str | None, owner: str | None) -> None:
         say(f"\nThe running gateway uses this from now on, without a restart.{then}")
     # A secret is shown only to a person. The welcome and `agents --vcard` also have it.
     secret = reader.secret_env or reader.secret_file
-    shown = {reader.address: (present() and reader.secret_file and reader.secret()) or "SECRET"}
+    configured = reader.secret() if present() and reader.secret_file else None
+    shown = {reader.address: current_secret(configured or "SECRET", read_leaks(home))}
     book = replace(addressing(mailbox, secrets=False), secrets=shown if secret else {})
     first, help_ = (
         book.address(n, reader.address) for n in ([*settings.agents, "help"][0], "help")
     )
     say(f"Write to {first}, or to {help_} for the list of agents.")
     if secret and shown[reader.address] == "SECRET":
-        say(f"SECRET is in {reader.secret_file or f'${reader.secret_env}'}")
+        say(_where_secret_is(home, reader))
     say("`mailgate doctor` checks the rest, such as the agents' login.")
     if (program := directions.program()) != "mailgate":
         say(f"`mailgate` is not on your PATH. Type this for it: {program}")
+
+
+def _where_secret_is(home: Home, sender: Sender) -> str:
+    leaks = read_leaks(home)
+    leaked = any(sender.address in leak.senders for leak in leaks)
+    with suppress(ConfigError):  # its variable may be set for the gateway alone
+        leaked = any(leak.secret == sender.secret() for leak in leaks)
+    if leaked:
+        command = f"mailgate agents --vcard --for {sender.address}"
+        return f"SECRET was replaced after a leak. `{command}` prints the addresses."
+    return f"SECRET is in {sender.secret_file or f'${sender.secret_env}'}"

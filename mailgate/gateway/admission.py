@@ -5,16 +5,16 @@ delays nothing else. A mail that breaks is set aside with its cause, and the res
 """
 
 import asyncio
-import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import structlog
 
-from mailgate.gateway import bounces, rules
-from mailgate.gateway.placing import Admitted
+from mailgate.gateway import alerts, bounces, duplicates, leaks, rules
+from mailgate.gateway.placing import Admitted, parent_of
 from mailgate.gateway.routing import Router
+from mailgate.gateway.sent_folder import SentFolder
 from mailgate.gateway.site import Site
 from mailgate.gateway.unsigned import as_proven
 from mailgate.gateway.worker import RETRY_SECONDS
@@ -23,7 +23,6 @@ from mailgate.mail.fields import MAX_HEADER
 from mailgate.mail.head import read_head
 from mailgate.mail.history import fingerprint
 from mailgate.mail.model import MAX_SIZE, Head, Mail, Unreadable
-from mailgate.mail.read import read_mail
 from mailgate.mail.transport import Arrival, Proof, Refused, Temporary
 from mailgate.store.arrivals import Taken
 from mailgate.store.database import StoreError
@@ -32,13 +31,19 @@ from mailgate.store.spool import INLINE
 log = structlog.get_logger()
 
 LONGEST_PAUSE = 600
-REPEAT_SECONDS = 600
 MAX_REFUSED = 100 * 1024 * 1024  # bytes of refused mail kept for `mailgate log --recheck`
 _NOT_WORTH_KEEPING = ("own-mail", "automatic", "stranger", "duplicate")  # when large
+_NO_REQUEST = ("own-mail", "own", "automatic", "before-set-up")  # so nobody awaits an answer
+_BAD_DATE = (
+    "Your mail was not run: {why}, so it could be an old one that somebody has sent again. "
+    "If you have just written it, check the clock and the program that sent it, and send it anew."
+    "\n\nMore such mail gets no notice for an hour; `mailgate log` lists it."
+)
 
 
 class Admission:
-    def __init__(self, site: Site, writer: Writer, router: Router) -> None:
+    def __init__(self, site: Site, writer: Writer, router: Router, sent: SentFolder) -> None:
+        self._sent = sent
         self._writer = writer
         self._site = site
         self._store = site.store
@@ -49,6 +54,7 @@ class Admission:
         self._behind: dict[int, int] = {}  # mail that waits, and the earlier one that it waits for
 
     async def work(self) -> float | None:
+        leaks.send_new_addresses(self._site, self._writer)
         now = asyncio.get_running_loop().time()
         queues: dict[tuple[str, bool], list[Taken]] = {}
         undecided = {taken.id: taken for taken in self._store.arrivals.undecided()}
@@ -161,25 +167,29 @@ class Admission:
         person = proof.head.sender and addressing.person(proof.head.sender.address)
         if not person:
             raise Refused("stranger", "the proof is not of an allowed sender")
-        fault = ""
-        try:
-            if taken.size > MAX_SIZE:
-                raise Unreadable(f"it is over the limit of {MAX_SIZE >> 20} MiB")
-            mail, digest = await asyncio.to_thread(_read, raw)
-        except Unreadable as error:
-            mail, digest, fault = Mail(head), hashlib.sha256(raw).hexdigest(), str(error)
+        copy, fault = await _read(taken, raw, head)
+        mail = copy.mail
         # A provider may strip every mark from our mail, but its text comes back.
         ours = person == addressing.account and taken.transport != "local"
         if ours and self._written_here(fingerprint(mail.body)):
             raise Refused("own-mail", "mailgate wrote it")
         mail = as_proven(site, taken.transport, person, mail, proof.head)
-        identity = f"{person} {proof.head.message_id or digest}"
-        if taken.transport == "local" and not (head.message_id or head.date):
-            identity = self._of_script(taken, identity)
+        identity, first = await duplicates.identify(site, copy, person, proof.head.message_id)
         admitted = Admitted(taken, mail, person, proof.method, identity, fault)
+        is_new = first is None
+        if is_new and await self._sent.answered(taken, head):
+            self._pass_over_answered(admitted)
+            return
+        if is_new and (why := rules.date_fault(taken, proof)):
+            self._report_date(admitted, why)
+            raise Refused("date", why)
         try:
             await self._router.route(admitted)
-        except (Refused, Temporary, StoreError, OSError):
+        except Refused as refusal:
+            if is_new and refusal.rule == "duplicate":  # the other lane took it meanwhile
+                raise Temporary("it must be compared with a mail of the same id") from None
+            raise
+        except (Temporary, StoreError, OSError):
             raise
         except Exception as error:  # a proven sender is owed a notice even so
             log.exception("routing it broke")
@@ -189,13 +199,40 @@ class Admission:
             with suppress(Temporary):
                 await site.transports[taken.transport].file_sent(raw)
 
-    def _of_script(self, taken: Taken, identity: str) -> str:
-        """A script's mail is the same each night. Only a prompt repeat is a second delivery."""
-        arrivals = self._store.arrivals
-        first = arrivals.first_with(identity)
-        earlier = arrivals.get(first) if first else None
-        anew = earlier and taken.taken_at - earlier.taken_at > REPEAT_SECONDS
-        return f"{identity} {taken.id}" if anew else identity
+    def _pass_over_answered(self, admitted: Admitted) -> None:
+        """Its identity is recorded as if it had run here, so that its copies do not run either."""
+        taken, detail = admitted.taken, "Sent holds a reply to it that this gateway did not write"
+        with self._store.transaction():
+            self._describe(taken, admitted.mail.head, detail)
+            is_new = self._store.arrivals.first_with(admitted.identity) is None
+            self._store.arrivals.decide(taken.id, "answered", admitted.identity if is_new else None)
+            self._sent.close_request(parent_of(self._site, admitted))
+            self._sent.tell_not_run(admitted.person)
+        log.info("refused", rule="answered", why=detail)
+        self._store.bell.ring()
+
+    def _report_date(self, admitted: Admitted, why: str) -> None:
+        head, person = admitted.mail.head, admitted.person
+        with self._store.transaction():
+            if alerts.is_due(self._store, f"date:{person}"):
+                parent = alerts.stand_in(self._site, person, head.subject, head)
+                parent = replace(parent, message_id=head.message_id or "", refs=head.references)
+                self._writer.notice(parent, _BAD_DATE.format(why=why))
+
+    async def _refuse_old_address(self, taken: Taken, raw: bytes, head: Head) -> None:
+        """Raises Refused for unproven mail to a retired secret, having told its former owners."""
+        site = self._site
+        if not (owners := leaks.former_owners(site, taken, head)):
+            return
+        person = head.sender and site.addressing[taken.transport].person(head.sender.address)
+        if person and person in owners:  # it may be one more copy of the mail that leaked it
+            copy, _ = await _read(taken, raw, head)
+            _, first = await duplicates.identify(site, copy, person, head.message_id)
+            if first:
+                raise Refused("duplicate", f"it came before, as mail {first}")
+        for owner in owners:
+            leaks.report_old_address(site, self._writer, owner, head)
+        raise Refused("leaked-secret", "its secret address has been replaced, as others saw it")
 
     def _written_here(self, digest: str) -> bool:
         store = self._store
@@ -204,11 +241,22 @@ class Admission:
     async def _prove(self, taken: Taken, raw: bytes, head: Head) -> Proof:
         if head.automatic:
             bounces.check(self._site, self._writer, taken.transport, raw)
-        rules.before_proof(self._site, taken, head)
         arrival = Arrival(
-            taken.transport, raw, taken.size, taken.arrived_at, taken.recipients, taken.folder
+            taken.transport,
+            raw,
+            taken.size,
+            taken.arrived_at,
+            taken.recipients,
+            taken.folder,
+            valid_secrets=leaks.valid_on_arrival(self._site, taken),
         )
-        proof = await self._site.transports[taken.transport].prove(arrival, head)
+        try:
+            rules.before_proof(self._site, taken, head)
+            proof = await self._site.transports[taken.transport].prove(arrival, head)
+        except Refused as refusal:
+            if refusal.rule not in _NO_REQUEST:
+                await self._refuse_old_address(taken, raw, head)
+            raise
         rules.after_proof(self._site, taken, proof.head)
         return proof
 
@@ -223,12 +271,15 @@ def _head(taken: Taken, raw: bytes) -> Head:
     return Head()
 
 
-def _read(raw: bytes) -> tuple[Mail, str]:
-    """The mail, and a digest that its copies share although their trace fields differ."""
-    mail = read_mail(raw)
-    head = mail.head
-    fields = head.date, head.subject, head.to, head.in_reply_to, head.references
-    digest = hashlib.sha256(repr((fields, mail.body)).encode())
-    for file in mail.attachments:
-        digest.update(file.data)
-    return mail, digest.hexdigest()
+async def _read(taken: Taken, raw: bytes, head: Head) -> tuple[duplicates.Copy, str]:
+    """The mail; or its header alone, and why the rest could not be read."""
+    try:
+        if taken.size > MAX_SIZE:
+            raise Unreadable(f"it is over the limit of {MAX_SIZE >> 20} MiB")
+        return await asyncio.to_thread(duplicates.read_copy, taken, raw), ""
+    except Unreadable as error:
+        fault = str(error)
+    except Exception as error:  # a proven sender is owed a notice even so
+        log.exception("reading it broke")
+        fault = f"of a fault in mailgate ({type(error).__name__}); see the gateway's log"
+    return duplicates.unreadable_copy(taken, raw, head), fault

@@ -16,6 +16,7 @@ from mailgate.gateway.outbox import Courier
 from mailgate.gateway.recovery import recover
 from mailgate.gateway.routing import Router
 from mailgate.gateway.scheduler import Scheduler
+from mailgate.gateway.sent_folder import SentFolder
 from mailgate.gateway.site import Site
 from mailgate.gateway.upkeep import Upkeep
 from mailgate.gateway.worker import keep_working
@@ -36,7 +37,9 @@ class Gateway:
         self._writer = Writer(site)
         self._scheduler = Scheduler(site, self._writer)
         commands = Commands(site, self._writer, self._scheduler)
-        self._admission = Admission(site, self._writer, Router(site, self._writer, commands))
+        self._sent = SentFolder(site, self._writer)
+        router = Router(site, self._writer, commands)
+        self._admission = Admission(site, self._writer, router, self._sent)
         self._couriers = {name: Courier(site, each) for name, each in site.transports.items()}
 
     async def run(self, stop: asyncio.Event, ready: Callable[[], None]) -> None:
@@ -54,7 +57,9 @@ class Gateway:
                 await transport.start(Door(site))
                 stack.push_async_callback(transport.stop)
             self._welcome()
+            self._sent.hold_waiting_jobs()
             deciding = {
+                "sent-folder": self._sent.work,
                 "admission": self._admission.work,
                 "scheduler": self._scheduler.work,
                 "live": Live(site, self._writer).work,

@@ -2,6 +2,8 @@
 
 import structlog
 
+from mailgate.config.base import ConfigError
+from mailgate.gateway import leaks
 from mailgate.gateway.site import Site
 from mailgate.mail.transport import Arrival, Temporary
 from mailgate.store.database import StoreError
@@ -24,7 +26,9 @@ class Door:
                 number = self._store.arrivals.add(arrival, kept)
                 if cursor:
                     self.move_cursor(*cursor)
-        except (StoreError, Temporary) as error:
+                if arrival.transport == "mailbox":
+                    leaks.retire_exposed(self._site, number, arrival.raw)
+        except (StoreError, Temporary, OSError, ConfigError) as error:
             self._store.spool.discard(kept)
             log.error("cannot store a mail", cause=str(error))
             raise Temporary("the gateway cannot store mail now; is its disk full?") from error

@@ -103,6 +103,9 @@ class Courier:
         else:
             await self._record(lambda: store.outbox.sent(unsent.id))
         store.spool.discard(kept)
+        if transport.name == "mailbox":
+            self._site.mails_sent += 1
+            self._site.wake("sent-folder")
         return True
 
     async def _short(self, message: Message, raw: bytes, cause: str) -> bytes:

@@ -67,10 +67,10 @@ class Router:
         store.bell.ring()
 
     def _complete_duplicate(self, admitted: Admitted, to: Addressees) -> None:
-        """A client may send one mail to each recipient in turn, or reuse its Message-ID."""
+        """A client may send one mail to each recipient in turn."""
         store, first = self._store, self._store.arrivals.first_with(admitted.identity)
         message = first and admitted.taken.transport == "local" and store.threads.of_arrival(first)
-        if not message:
+        if not message or message.body != self._site.redact(admitted.mail.body):
             return
         jobs, items = (
             store.jobs.of_thread(message.thread_id),
@@ -79,12 +79,7 @@ class Router:
         had = {job.agent for job in jobs if job.message_id == message.id} | {*message.agents}
         had |= {item.agent for item in items if item.message_id == message.id}
         with store.transaction():
-            if message.body != self._site.redact(admitted.mail.body):
-                text = (
-                    "A second mail with this Message-ID but other words was not run. Send it anew."
-                )
-                self._writer.notice(message, text)
-            elif not (words.command(message.text) or words.verdict(message.text)):
+            if not (words.command(message.text) or words.verdict(message.text)):
                 missing = tuple(agent for agent in to.agents if agent not in had)
                 if missing:
                     self._dispatch(replace(message, agents=missing), None, Addressees(missing), [])

@@ -7,7 +7,7 @@ from mailgate.gateway.site import Site
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.automatic import BY_SUBJECT
 from mailgate.mail.model import Head
-from mailgate.mail.transport import MAX_AGE, Refused
+from mailgate.mail.transport import MAX_AGE, Proof, Refused
 from mailgate.store.arrivals import Taken
 
 
@@ -32,11 +32,20 @@ def before_proof(site: Site, taken: Taken, head: Head) -> None:
 
 def after_proof(site: Site, taken: Taken, head: Head) -> None:
     """Against replay: a signed mail stays valid when someone else sends it on (RFC 6376 §8.6)."""
-    if taken.transport == "local":
-        return
-    _addressed(site.addressing[taken.transport], head)
-    if head.date is None or abs(taken.arrived_at - head.date) > MAX_AGE:
-        raise Refused("date", "its Date is missing or over 72 hours from its arrival")
+    if taken.transport != "local":
+        _addressed(site.addressing[taken.transport], head)
+
+
+def date_fault(taken: Taken, proof: Proof) -> str | None:
+    """Why a proven mail may be an old one that someone has sent again, if it may."""
+    if taken.transport == "local" or taken.from_shell:
+        return None
+    if proof.head.date is None:
+        # Only a signature can be replayed: no other proof comes with a mere copy of the mail.
+        return "it has no Date that can be read" if proof.method in ("dkim", "verdict") else None
+    if abs(taken.arrived_at - proof.head.date) > MAX_AGE:
+        return "its Date is over 72 hours from its arrival"
+    return None
 
 
 def _addressed(addressing: Addressing, head: Head) -> None:

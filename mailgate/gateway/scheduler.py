@@ -90,6 +90,8 @@ class Scheduler:
             if (job.thread_id, job.agent) in seen:
                 continue
             seen.add((job.thread_id, job.agent))
+            if job.id in self._site.unchecked_jobs:
+                continue
             agent = self._site.settings.agents.get(job.agent)
             wait = self._awaited(job)
             if agent and holds and not wait:

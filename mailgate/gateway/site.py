@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, cast
@@ -15,11 +15,12 @@ from mailgate.agents.backends import objections
 from mailgate.config.base import ConfigError
 from mailgate.config.file import load
 from mailgate.config.home import Home
+from mailgate.config.leaks import leaks_file
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.settings import Settings
 from mailgate.gateway.directory import Directory
 from mailgate.mail.addressing import Addressing, canonical
-from mailgate.mail.transport import Transport
+from mailgate.mail.transport import SentMail, Transport
 from mailgate.store.database import StoreError
 from mailgate.store.store import Store
 
@@ -58,6 +59,11 @@ class _Account(Transport, Protocol):
     def allow(self, senders: tuple[Sender, ...]) -> list[str]:
         """Take up these senders and their secrets, and say which cannot be read."""
 
+    def read_sent(
+        self, cursor: str | None, since: float
+    ) -> AsyncIterator[tuple[list[SentMail], str]]:
+        """Read Sent past a cursor, or else since a time, in batches that each give a new cursor."""
+
 
 class Site:
     def __init__(
@@ -73,6 +79,8 @@ class Site:
         self.store = store
         self.transports = {transport.name: transport for transport in transports}
         self.alarms: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self.mails_sent = 0  # through the provider, since the start
+        self.unchecked_jobs: set[int] = set()  # Sent may yet show that they have run
         self._backlogs: dict[str, float] = {}  # how long each is waited for
         self._settings = settings
         self._version = version
@@ -92,15 +100,20 @@ class Site:
         self._follow_files()
         return {name: each.addressing for name, each in self.transports.items()}
 
+    @property
+    def account(self) -> _Account:
+        """The transport of the mailbox at a provider, which the config must have."""
+        return cast(_Account, self.transports["mailbox"])
+
     def _follow_files(self) -> None:
         if (version := version_of(self.home.config)) != self._version:
             self._version = version
             self.report("config", self._reload())
         if mailbox := self._settings.mailbox:
             senders = [(s, s.secret_file and version_of(s.secret_file)) for s in mailbox.senders]
-            if senders != self._senders:
+            if (state := (senders, version_of(leaks_file(self.home)))) != self._senders:
                 self._allow(mailbox.senders)
-                self._senders = senders
+                self._senders = state
 
     def _reload(self) -> str | None:
         try:
@@ -116,7 +129,7 @@ class Site:
 
     def _allow(self, senders: tuple[Sender, ...]) -> None:
         """A secret that has leaked must stop working without a restart."""
-        account = cast(_Account, self.transports["mailbox"])
+        account = self.account
         faults = account.allow(senders)
         if account.addressing not in self._redacting:
             self._redacting = account.addressing, *self._redacting

@@ -17,6 +17,10 @@ def marker(token: str) -> str:
     return f"<{token}@thread.mailgate.invalid>"
 
 
+def is_marker(message_id: str) -> bool:
+    return message_id == marker(message_id[1:].partition("@")[0])
+
+
 def needs_token(site: Site, person: str) -> bool:
     known = person.rpartition("@")[2] in _KNOWN
     return known or site.store.notes.get(f"unsigned-threads:{person}") is not None

@@ -29,6 +29,9 @@ class Addressing:
     own_domain: bool = False  # agents are NAME@, not account+NAME@
     alias_in_from: bool = False  # the server lets an alias stand in From
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # by sender
+    # Secrets that count no more since a leak, each with the senders whose it was.
+    retired: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    replaced: tuple[str, ...] = ()  # the senders whose secret replaces the configured one
 
     def person(self, address: str) -> str | None:
         """The allowed sender that this address stands for, as configured."""
@@ -64,7 +67,7 @@ class Addressing:
 
     def redact(self, text: str) -> str:
         """Take every sender's secret out of text that is bound for a prompt, a log or a reply."""
-        for secret in self.secrets.values():
+        for secret in (*self.secrets.values(), *self.retired):
             text = re.sub(re.escape(secret), "[secret]", text, flags=re.IGNORECASE)
         return text
 

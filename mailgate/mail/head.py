@@ -1,6 +1,7 @@
 """Reads the header of a mail from anyone. The body is not looked at, so its size costs nothing."""
 
 import re
+from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 
 from mailgate.mail.automatic import why_automatic
@@ -80,9 +81,13 @@ def _ids(value: bytes) -> tuple[str, ...]:
 
 
 def _date(value: bytes) -> float | None:
+    """A date by RFC 5322 §3.3, or by ISO 8601 as scripts write it. A missing zone is UTC."""
+    text = decode(value[:200]).strip()
     try:
-        parts = parsedate_tz(decode(value[:200]))
-        # A missing zone is UTC, whatever this machine's is.
+        if re.match(r"\d{4}-\d\d-\d\d", text):
+            moment = datetime.fromisoformat(re.sub(r" *(\(.*\)|UTC|GMT)$", "", text.upper()))
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        parts = parsedate_tz(text)
         return float(mktime_tz((*parts[:9], parts[9] or 0))) if parts else None
     except (ValueError, OverflowError, IndexError):
         return None

@@ -1,12 +1,13 @@
 """The contract between the gateway and a way of receiving and sending mail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Head
 
 MAX_AGE = 72 * 3600  # no mail runs unasked that waited longer, on its way or for the gateway
+SENT = "\\Sent"  # `Arrival.folder` for the folder of sent mail, whatever its name
 
 
 class Temporary(Exception):
@@ -37,6 +38,8 @@ class Arrival:
     recipients: tuple[str, ...] = ()  # the SMTP envelope, where we ran the server
     folder: str = ""  # where at the provider it was found
     more: bool = False  # further mail of a backlog follows at once
+    # Retired secrets that still prove this mail, since it came before they leaked.
+    valid_secrets: frozenset[str] = field(default=frozenset(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,15 @@ class Outgoing:
     recipients: tuple[str, ...]
     raw: bytes
     seen: bool = False  # deliver as already read, where the transport can
+
+
+@dataclass(frozen=True)
+class SentMail:
+    """A mail that the account at a provider has sent, as its Sent folder holds it."""
+
+    head: Head
+    stored_at: float  # by the provider's clock
+    kind: str  # from X-Mailgate-Kind, which some providers drop
 
 
 class Intake(Protocol):

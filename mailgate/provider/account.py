@@ -4,26 +4,27 @@ It starts whether or not the provider can be reached, and reports trouble until 
 """
 
 import asyncio
-from collections import deque
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import structlog
 
 from mailgate.config.base import ConfigError
 from mailgate.config.home import Home
+from mailgate.config.leaks import read_leaks
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.mailbox import Sender as Person
 from mailgate.mail.model import Head
-from mailgate.mail.transport import Arrival, Intake, Outgoing, Permanent, Proof, Temporary
-from mailgate.provider import imap
+from mailgate.mail.transport import Arrival, Intake, Outgoing, Permanent, Proof, SentMail, Temporary
+from mailgate.provider.addresses import current_addressing
 from mailgate.provider.login import Credentials
 from mailgate.provider.proofs import Prover
 from mailgate.provider.sender import Sender
+from mailgate.provider.sent import Copies, read_sent
 from mailgate.provider.watcher import Watcher, roles
 
 FIRST_START = 5.0  # seconds that a very first start waits to learn where old mail ends
 LAST_COPIES = 2.0  # seconds that stopping waits for copies in Sent
-MAX_COPIES = 200  # waiting for Sent; past this the oldest is not made
 
 log = structlog.get_logger()
 
@@ -36,15 +37,16 @@ class Account:
     def __init__(self, settings: Mailbox, home: Home) -> None:
         """Raises ConfigError if a sender's secret is missing."""
         self._settings = settings
-        self._prover = Prover(settings, self._knows)
-        self.addressing = self._prover.addressing
+        self._home = home
+        self._leaks = read_leaks(home)
+        self.addressing = current_addressing(settings, settings.secrets(), self._leaks)
+        self._prover = Prover(settings, self._knows, self.addressing)
         self._unprovable: dict[str, str] = {}  # senders whose secret cannot be read, and why
         self._credentials = Credentials(settings, home)
         self._sender = Sender(self._credentials)
         self._watching: list[asyncio.Task[None]] = []
         self._troubles: dict[str, str | None] = {}  # by folder
-        self._copies: deque[Outgoing] = deque(maxlen=MAX_COPIES)
-        self._copying: asyncio.Task[None] | None = None
+        self._copies = Copies(self._credentials)
 
     @property
     def max_size(self) -> int:
@@ -56,18 +58,19 @@ class Account:
         Gives the fault of each secret that cannot be read. Its sender's mail waits, since the
         secret before it may have leaked.
         """
-        self._unprovable, secrets = {}, {}
+        self._unprovable, configured = {}, {}
         for sender in senders:
             try:
                 if secret := sender.secret():
-                    secrets[sender.address] = secret
+                    self._leaks = read_leaks(self._home)
+                    configured[sender.address] = secret
             except ConfigError as error:
                 self._unprovable[sender.address] = f"Mail from {sender.address} waits. {error}"
                 if known := self.addressing.secrets.get(sender.address):
-                    secrets[sender.address] = known  # for the address that their replies go to
+                    configured[sender.address] = known  # for the address that their replies go to
         settings = self._settings.model_copy(update={"senders": senders})
-        self._prover = Prover(settings, self._knows, secrets)
-        self.addressing = self._prover.addressing
+        self.addressing = current_addressing(settings, configured, self._leaks)
+        self._prover = Prover(settings, self._knows, self.addressing)
         return list(self._unprovable.values())
 
     def _knows(self, ids: tuple[str, ...]) -> bool:
@@ -90,9 +93,9 @@ class Account:
 
     async def stop(self) -> None:
         self._sender.close()
-        tasks = [*self._watching, *filter(None, [self._copying])]
-        if self._copying:
-            await asyncio.wait([self._copying], timeout=LAST_COPIES)
+        tasks = [*self._watching, *filter(None, [self._copies.filing])]
+        if self._copies.filing:
+            await asyncio.wait([self._copies.filing], timeout=LAST_COPIES)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -109,9 +112,7 @@ class Account:
         except (Temporary, Permanent) as error:  # a refusal may repeat a secret address
             raise type(error)(self.addressing.redact(str(error))) from None
         if not self._settings.preset.saves_sent:
-            self._copies.append(outgoing)
-            if not self._copying or self._copying.done():
-                self._copying = asyncio.create_task(self._copy_to_sent())
+            self._copies.add(outgoing)
 
     async def file_sent(self, raw: bytes) -> None:
         """Nothing: the owner's own mailbox is not ours."""
@@ -119,18 +120,10 @@ class Account:
     async def withdraw(self, message_id: str) -> None:
         """Nothing: what a provider has delivered is out of reach."""
 
-    async def _copy_to_sent(self) -> None:
-        """The mail has gone, so a copy that cannot be made is only logged."""
-        try:
-            async with imap.connect(self._credentials) as connection:
-                await connection.examine(folder := await connection.sent_folder())
-                while self._copies:
-                    copy = self._copies.popleft()
-                    if not await connection.holds(copy.message_id):  # some servers make one
-                        await connection.append(folder, copy.raw)
-        except Temporary as error:
-            self._copies.clear()
-            log.warning("no copy was put in Sent", cause=str(error))
+    def read_sent(
+        self, cursor: str | None, since: float
+    ) -> AsyncIterator[tuple[list[SentMail], str]]:
+        return read_sent(self._credentials, cursor, since)
 
     def _report(self, folder: str, trouble: str | None) -> None:
         if folder in self._troubles and self._troubles[folder] == trouble:

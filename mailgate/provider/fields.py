@@ -11,8 +11,10 @@ from mailgate.mail.transport import Refused
 
 MAX_FIELDS = 1000
 
-SENT = "\\Sent"  # `Arrival.folder` for the folder of sent mail, whatever its name
-OLD = "\\Old"  # and for a mail from before set-up that was moved into a watched folder
+OLD = "\\Old"  # `Arrival.folder` for a mail from before set-up that was moved into a watched one
+
+# What follows "with" in the Received field of a server that the user logged in to (RFC 3848).
+_SUBMITTED = {"esmtpa", "esmtpsa", "utf8smtpa", "utf8smtpsa", "http", "httprest", "mapi", "cipher"}
 
 
 def split(raw: bytes) -> tuple[bytes, int]:
@@ -45,3 +47,11 @@ class Fields:
         """The unfolded values of the fields with this lower-case name, from the top."""
         found = (value for key, value in self.pairs if key.lower() == name.encode())
         return [b" ".join(value.split()).decode("latin-1") for value in found]
+
+    def came_from_outside(self, provider: str) -> bool:
+        """Forged mail can land in Sent, but cannot shed the fields that the MX gave it."""
+        marks = ["authentication-results", "received-spf"]
+        marks += [] if provider == "gmail" else ["delivered-to"]  # it has one copy
+        hops = [set(re.findall(r"\bwith (?=(\S+))", hop.lower())) for hop in self.all("received")]
+        submitted = all(hop and {word.rstrip(";") for word in hop} <= _SUBMITTED for hop in hops)
+        return not submitted or any(map(self.all, marks))

@@ -194,6 +194,16 @@ class Connection:
         lines = await self._call("UID", "FETCH", ",".join(map(str, uids)), part) if uids else []
         return [bytes(line) for line in lines if isinstance(line, bytearray)]
 
+    async def headers(self, uids: list[int]) -> dict[int, bytes]:
+        """The headers of these mails by UID, without those of mails that are gone."""
+        lines = await self._call("UID", "FETCH", ",".join(map(str, uids)), "(BODY.PEEK[HEADER])")
+        found = {}
+        for before, literal, after in zip(lines, lines[1:], lines[2:], strict=False):
+            # A server may name the UID on either side of the literal.
+            if isinstance(literal, bytearray) and (uid := _number(b"UID", before + b" " + after)):
+                found[uid] = bytes(literal)
+        return found
+
     def forget_news(self) -> None:
         """Call before looking for mail: `wait` then returns for whatever comes after."""
         self._wire.news.clear()
@@ -243,16 +253,27 @@ class Connection:
                 folders.append(Folder(name, flags, top, numbers.get(name)))
         return folders
 
+    async def status(self, folder: str) -> tuple[int, int]:
+        """The UIDVALIDITY and UIDNEXT of a folder that is not open."""
+        lines = await self._call("STATUS", aioimaplib.quoted(folder), "(UIDVALIDITY UIDNEXT)")
+        text = b" ".join(lines)
+        return _number(b"UIDVALIDITY", text) or 0, _number(b"UIDNEXT", text) or 0
+
     async def sent_folder(self) -> str:
-        """The folder for sent mail (RFC 6154). Like a mail client, makes one if there is none."""
+        """The folder for sent mail. Like a mail client, makes one if there is none."""
+        if name := await self.find_sent_folder():
+            return name
+        await self._call("CREATE", "Sent")
+        return "Sent"
+
+    async def find_sent_folder(self) -> str | None:
+        """The folder for sent mail, by use (RFC 6154) or by name."""
         folders = await self.folders(status=False)
         names = [f.name for f in folders if "\\sent" in f.flags]
         names += [
             f.name for f in folders if f.top in _SENT_NAMES and f.name.lower().endswith(f.top)
         ]
-        if not names:
-            await self._call("CREATE", "Sent")
-        return names[0] if names else "Sent"
+        return names[0] if names else None
 
     async def junk_folders(self) -> list[str]:
         """The folders for spam, by use (RFC 6154) or by name."""

@@ -5,9 +5,9 @@ counts, since that address runs no agent whichever gateway reads the mail, now o
 """
 
 import re
-import secrets
 from dataclasses import dataclass
 
+from mailgate.config.leaks import random_word
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.mail.addressing import canonical
 from mailgate.mail.model import MAX_SIZE, Head, Unreadable
@@ -18,7 +18,6 @@ from mailgate.provider.proofs import Prover
 
 ALIAS = "help"
 SEARCHED = 200  # characters of subject and of text, so that one mail holds few guesses
-_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"  # none that looks like another
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,6 @@ class Paired:
     proof: str  # "secret" if nothing else passed
     signer: str | None = None
     why: str = ""  # that nothing did
-
-
-def random_word(length: int) -> str:
-    """Easy to type on a phone. Each character is worth nearly 5 bits."""
-    return "".join(secrets.choice(_LETTERS) for _ in range(length))
 
 
 class Pairing:

@@ -13,37 +13,34 @@ mail, strangers and repeated fields. A refusal names its rule and the fix, and h
 import asyncio
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 from mailgate.config.mailbox import Mailbox, Sender
-from mailgate.mail.addressing import canonical
+from mailgate.mail.addressing import Addressing, canonical
 from mailgate.mail.model import MAX_SIZE, Address, Head
-from mailgate.mail.transport import Arrival, Proof, Refused, Temporary
+from mailgate.mail.transport import SENT, Arrival, Proof, Refused, Temporary
 from mailgate.provider import verdict
 from mailgate.provider.addresses import addressing
-from mailgate.provider.fields import OLD, SENT, Fields
+from mailgate.provider.fields import OLD, Fields
 from mailgate.provider.signatures import MAX_SIGNATURES, Signature, Verifier, signatures
 
-# What follows "with" in the Received field of a server that the user logged in to (RFC 3848).
-_SUBMITTED = {"esmtpa", "esmtpsa", "utf8smtpa", "utf8smtpsa", "http", "httprest", "mapi", "cipher"}
 _ACTED_ON = {"to", "cc", "message-id", "in-reply-to", "references"}
 
 
 class Prover:
     """`knows` says whether one of some message ids is a thread marker of ours.
 
-    Without `secrets` it reads them, and raises ConfigError if one is missing.
+    Without `addresses` it reads the configured secrets, and raises ConfigError if one is missing.
     """
 
     def __init__(
         self,
         settings: Mailbox,
         knows: Callable[[tuple[str, ...]], bool] = lambda ids: False,
-        secrets: Mapping[str, str] | None = None,
+        addresses: Addressing | None = None,
     ) -> None:
-        secrets = settings.secrets() if secrets is None else secrets
-        self.addressing = replace(addressing(settings, secrets=False), secrets=secrets)
+        self.addressing = addresses or addressing(settings)
         self._settings, self._knows = settings, knows
         self._verifier = Verifier(settings.name_server)
 
@@ -85,7 +82,7 @@ class Prover:
         if own and Fields(arrival.raw).all("x-mailgate-kind"):
             raise Refused("own", "mailgate wrote this mail.")
         recipients = [one.address for one in (*head.to, *head.cc)]
-        if any(self.addressing.carries_secret(one, sender.address) for one in recipients):
+        if any(self._holds_secret(one, sender, arrival) for one in recipients):
             return Proof("secret", whole)
         fields = await asyncio.to_thread(Fields, arrival.raw)
         if own and arrival.folder == SENT:
@@ -106,13 +103,13 @@ class Prover:
         except Refused as refusal:
             raise Refused(refusal.rule, refusal.detail + hint) from None
 
+    def _holds_secret(self, address: str, sender: Sender, arrival: Arrival) -> bool:
+        if (given := self.addressing.suffix(address)) in arrival.valid_secrets:
+            return sender.address in self.addressing.retired.get(given, ())
+        return self.addressing.carries_secret(address, sender.address)
+
     def _sent_copy(self, head: Head, fields: Fields) -> Proof:
-        # Forged mail can land in Sent, but cannot shed the fields that the MX gave it.
-        marks = ["authentication-results", "received-spf"]
-        marks += [] if self._settings.provider == "gmail" else ["delivered-to"]  # it has one copy
-        hops = [set(re.findall(r"\bwith (?=(\S+))", hop.lower())) for hop in fields.all("received")]
-        submitted = all(hop and {word.rstrip(";") for word in hop} <= _SUBMITTED for hop in hops)
-        if not submitted or any(map(fields.all, marks)):
+        if fields.came_from_outside(self._settings.provider):
             raise Refused("sent-copy", "This mail is in Sent, but it came from outside.")
         if not self._in_our_thread(head):
             raise Refused(

@@ -56,7 +56,7 @@ class Signature:
             not in ("rsa-sha256", "ed25519-sha256"),  # RFC 8301
             "has l=, so anyone could add text": b"l" in self.tags,
             "leaves out From": "from" not in self.covered,
-            "leaves out Date": "date" not in self.covered or not fields.all("date"),
+            "leaves out Date": "date" not in self.covered and bool(fields.all("date")),
             "leaves out Subject": "subject" not in self.covered and bool(fields.all("subject")),
         }
         for fault, present in faults.items():

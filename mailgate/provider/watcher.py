@@ -21,9 +21,9 @@ import structlog
 from mailgate.mail.addressing import Addressing, canonical
 from mailgate.mail.head import read_head
 from mailgate.mail.model import MAX_SIZE, Head, Unreadable
-from mailgate.mail.transport import MAX_AGE, Arrival, Intake, Temporary
+from mailgate.mail.transport import MAX_AGE, SENT, Arrival, Intake, Temporary
 from mailgate.provider import imap
-from mailgate.provider.fields import OLD, SENT, split
+from mailgate.provider.fields import OLD, split
 from mailgate.provider.login import Credentials, LoginFailed
 
 SWEEP = 60.0  # seconds in one IDLE
@@ -158,11 +158,16 @@ class Watcher:
 
     async def _visit(self, connection: imap.Connection, folder: imap.Folder, owed: bool) -> bool:
         """Look into a folder that an agent's plus tag would pick. True if it was opened."""
-        if not folder.status or _NEVER & {folder.top, *folder.flags}:
+        if _NEVER & {folder.top, *folder.flags} or folder.flags & {"\\noselect", "\\nonexistent"}:
+            return False
+        if not re.fullmatch(r"[\w -]{1,30}", folder.top, re.ASCII):
             return False
         cursor = self._cursor(folder.name)
-        unchanged = (cursor.validity, cursor.following) == folder.status and not cursor.owed
-        if unchanged or not re.fullmatch(r"[\w -]{1,30}", folder.top, re.ASCII):
+        try:
+            status = folder.status or await connection.status(folder.name)
+        except imap.Declined:
+            return False
+        if (cursor.validity, cursor.following) == status and not cursor.owed:
             return False
         try:
             following = await self._open(connection, folder.name, folder.name)

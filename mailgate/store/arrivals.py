@@ -79,6 +79,12 @@ class Arrivals:
         number: int | None = self._db.value("SELECT id FROM arrivals WHERE identity = ?", identity)
         return number
 
+    def identities_under(self, prefix: str, since: float = 0) -> dict[str, int]:
+        """The identities that begin so, of mail taken since a time; each with its mail."""
+        sql = """SELECT identity, id FROM arrivals
+                 WHERE identity > ?1 AND identity < ?1 || char(0x10FFFF) AND taken_at >= ?2"""
+        return {row[0]: row[1] for row in self._db.run(sql, prefix, since)}
+
     def turns_asked(self, sender: str, since: float, until: float) -> int:
         sql = """SELECT count(*) FROM arrivals
                  JOIN messages ON messages.arrival_id = arrivals.id

@@ -24,9 +24,8 @@ class StoreError(Exception):
 def _damaged(path: Path, cause: object) -> StoreError:
     return StoreError(
         f"{path} is damaged ({cause}). With the gateway stopped, move this file away, and its -wal "
-        "and -shm. Then restore your backup, after taking newer mail out of a provider's inbox "
-        "lest it run again. Or start without one: threads, waiting mail and unsent answers are "
-        "then forgotten, while settings and mail folders stay."
+        "and -shm. Then restore your backup. Or start without one: threads, waiting mail and "
+        "unsent answers are then forgotten, while settings and mail folders stay."
     )
 
 

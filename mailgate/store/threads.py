@@ -109,10 +109,16 @@ class Threads:
         return self._db.column(sql, person, most)
 
     def find(self, message_id: str, transport: str) -> Message | None:
-        """The message with this Message-ID or marker. The first to claim an id keeps it."""
+        """The message with this Message-ID or marker.
+
+        An id belongs to the first author who used it. If they reused it, their last mail is meant.
+        """
         source = """messages WHERE (message_id = ?1 OR marker = ?1)
-                    AND (SELECT transport FROM threads WHERE id = thread_id) = ?2 ORDER BY id"""
-        return self._db.one(Message, source, message_id, transport)
+                    AND (SELECT transport FROM threads WHERE id = thread_id) = ?2"""
+        if (first := self._db.one(Message, f"{source} ORDER BY id", message_id, transport)) is None:
+            return None
+        source += " AND author = ?3 ORDER BY id DESC"
+        return self._db.one(Message, source, message_id, transport, first.author)
 
     def by_marker(self, marker: str) -> Message | None:
         return self._db.one(Message, "messages WHERE marker = ?", marker)

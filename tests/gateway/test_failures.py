@@ -182,7 +182,7 @@ def test_a_logged_in_sender_is_never_met_with_silence(gateway):
     mail.set_content("other words")
     gateway.submit(mail)
     gateway.settle()
-    assert sorted(map(kind, gateway.replies(mail))) == ["answer", "answer", "notice"]
+    assert sorted(map(kind, gateway.replies(mail))) == ["answer"] * 4
 
 
 def test_turns_that_start_together_do_not_each_spend_the_days_budget(gateway):

@@ -47,7 +47,8 @@ def test_nobody_unproven_starts_anything_or_hears_back(remote):
     provider.deliver(remote.ask("help", "").as_bytes(), to=to)
     remote.settle()
     assert "turn started" not in remote.log
-    assert [recipients for _, recipients, _ in provider.submitted] == [(remote.owner,)] * 2
+    assert [recipients for _, recipients, _ in provider.submitted] == [(remote.owner,)] * 3
+    assert any("its Date is over 72 hours" in text(mail) for mail in remote.inbox())  # was signed
     log = remote.run("log", "--refused").stdout
     rules = ("stranger", "automatic", "not-addressed", "date", "unreadable", "repeated-header")
     assert all(f"refused by the rule {rule}:" in log for rule in rules)
@@ -73,19 +74,15 @@ def test_a_secret_proves_its_sender_and_reaches_nobody_else(remote):
     remote.provider.deliver(mail.as_bytes(), to=secret)
     (own,) = remote.replies(mail)
     (theirs,) = remote.provider.wait_for(COLLEAGUE)
-    assert own["Reply-To"].addresses[0].addr_spec == secret
+    secret = own["Reply-To"].addresses[0].addr_spec  # a new one, as others saw the first
+    new = secret.partition("--")[2].partition("@")[0]
     assert "Not sent to customer@example.net" in text(own)
     assert {to for _, recipients, _ in remote.provider.submitted for to in recipients} == {
         remote.owner,
         COLLEAGUE,
     }
     seen = (str(theirs.items()), text(theirs), text(own), remote.log, remote.run("log").stdout)
-    assert not any(SECRET in each for each in seen)
-
-    help_mail = remote.compose(f"help--{SECRET}", "", cc=[COLLEAGUE])
-    remote.provider.deliver(help_mail.as_bytes(), to=secret)
-    assert SECRET.encode() in attached(remote.replies(help_mail)[0])["cat.vcf"]
-    assert len(remote.provider.inbox(COLLEAGUE)) == 1
+    assert not any(SECRET in each or new in each for each in seen)
 
     card = remote.compose(secret, "a card")
     card.add_attachment(f"EMAIL:{secret.upper()}", subtype="vcard", filename="cat.vcf")
@@ -93,6 +90,11 @@ def test_a_secret_proves_its_sender_and_reaches_nobody_else(remote):
     remote.replies(card)
     (saved,) = remote.home.glob("threads/*/attachments/*/cat.vcf")
     assert saved.read_text().strip() == "EMAIL:BOT+CAT--[secret]@EXAMPLE.COM"
+
+    help_mail = remote.compose(f"help--{new}", "", cc=[COLLEAGUE])
+    remote.provider.deliver(help_mail.as_bytes(), to=secret)
+    assert b"bot+cat--" in attached(remote.replies(help_mail)[0])["cat.vcf"]
+    assert len(remote.provider.inbox(COLLEAGUE)) == 1
 
 
 def test_only_a_participant_continues_a_thread_and_only_the_requester_approves(remote):

@@ -96,7 +96,7 @@ async def test_sent_gets_one_read_copy_and_its_failure_fails_no_send(gateway, pr
     async with gateway.running(provider.settings()) as account:
         await account.send(mail)
         await account.send(mail)
-        await asyncio.wait([account._copying])
+        await asyncio.wait([account._copies.filing])
         provider.stop_imap()
         await account.send(outgoing(answer(provider)))
     assert [file.name[-4:] for file in provider.files(provider.account, "Sent")] == [":2,S"]
@@ -112,3 +112,14 @@ async def test_blocked_attachments_and_mail_over_the_limit_are_permanent(gateway
                 with pytest.raises(Permanent, match="552"):
                     await account.send(outgoing(raw))
             assert account.max_size == 25_000_000
+
+
+async def test_a_copy_goes_to_sent_though_search_is_refused(gateway, provider, monkeypatch):
+    async def refused(connection, criteria):
+        await connection._call("UID", "SEARCH", "NO-SUCH-KEY")
+
+    monkeypatch.setattr("mailgate.provider.imap.Connection._search", refused)
+    async with gateway.running(provider.settings()) as account:
+        await account.send(outgoing(answer(provider)))
+        await asyncio.to_thread(provider.wait_for, provider.account, 1, "Sent", 20)
+    assert len(provider.files(provider.account, "Sent")) == 1

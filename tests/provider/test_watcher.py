@@ -248,3 +248,13 @@ async def test_mail_filed_by_its_plus_tag_is_found(gateway, monkeypatch):
             deliver(provider, "inbox", to="bot+haiku@example.com")
             assert await gateway.subjects(1) == ["inbox"]
         assert len(provider.inbox(provider.account, "Opus")) == 3
+
+
+async def test_mail_in_a_tags_folder_is_found_without_list_status(gateway, monkeypatch):
+    monkeypatch.setattr(watcher, "SWEEP", 0.05)
+    with Provider(imap_settings="imap_capability = IMAP4rev1\n") as provider:
+        provider.create_folder(provider.account, "Opus")
+        async with gateway.running(provider.settings()):
+            await until(lambda: any(name.endswith(" Opus") for name in gateway.cursors))
+            provider.deliver(provider.mail(ALIAS, subject="Filed"), folder="Opus")
+            assert await gateway.subjects(1) == ["Filed"]

@@ -85,7 +85,16 @@ def test_ids():
 
 @pytest.mark.parametrize(
     ("date", "seconds"),
-    [("Thu, 1 Jan 1970 09:01:00 +0900", 60), ("1 Jan 1970 00:01", 60), ("soon", None)],
+    [
+        ("Thu, 1 Jan 1970 09:01:00 +0900", 60),
+        ("1 Jan 1970 00:01", 60),
+        ("soon", None),
+        ("1970-01-01T09:01:00+09:00", 60),
+        ("1970-01-01 09:01:00 +0900", 60),
+        ("1970-01-01 00:01:00 UTC", 60),
+        ("1970-01-01T00:01:00.000Z", 60),
+        ("1970-13-01", None),
+    ],
 )
 def test_date(date, seconds):
     assert head(f"Date: {date}").date == seconds

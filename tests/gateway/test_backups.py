@@ -1,0 +1,136 @@
+"""Mail that another copy of the gateway has answered: after a restore, or with two at once."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.rig.gateway import Gateway, fetching, kind, shell, text, until
+from tests.rig.profiles import prepend
+from tests.rig.provider import Provider
+
+
+@pytest.fixture
+def hosted(request, tmp_path, api):
+    with Provider(request.param) as provider, Gateway(tmp_path, api.url, provider) as gateway:
+        yield gateway
+        assert "Traceback" not in gateway.log
+
+
+def back_up(gateway):
+    """Copy the database, as the manual says to while the gateway runs."""
+    with (
+        closing(sqlite3.connect(gateway.home / "mailgate.db")) as db,
+        closing(sqlite3.connect(gateway.scratch / "backup.db")) as backup,
+    ):
+        db.backup(backup)
+
+
+def restore(gateway):
+    gateway.stop()
+    for file in gateway.home.glob("mailgate.db*"):
+        file.unlink()
+    shutil.copy(gateway.scratch / "backup.db", gateway.home / "mailgate.db")
+    return gateway
+
+
+def turns(gateway):
+    return gateway.log.count("turn started")
+
+
+def titled(gateway, words):
+    return [mail for mail in gateway.inbox() if words in mail["Subject"]]
+
+
+@pytest.mark.parametrize("hosted", ["generic", "gmail", "microsoft365", "proton"], indirect=True)
+def test_answered_mail_does_not_run_again_and_its_thread_goes_on(hosted):
+    first = hosted.start().ask("cat", "quince")
+    back_up(hosted)
+    follow_up, answer = hosted.ask(first, "and then?"), hosted.ask("cat", "medlar")
+    restore(hosted)
+    unanswered = hosted.send("cat", "while it was down")
+    hosted.start().replies(unanswered)
+    hosted.settle()
+    assert turns(hosted) == 4
+    assert hosted.run("log").stdout.count("rule answered") == 2
+    assert len(titled(hosted, "not run again")) == 1
+    assert "Trouble" not in hosted.run("status").stdout
+
+    assert "quince" in text(hosted.ask(follow_up, "go on"))
+    assert "by Reply" in text(hosted.ask(answer, "by Reply"))
+    bare = hosted.ask(hosted.provider.account, "to the account", answering=answer)
+    assert "to the account" in text(bare)
+
+
+def test_mail_that_waited_in_the_backup_and_has_run_since_does_not_run_again(remote, tmp_path):
+    slow = shell(f"until [ -e {tmp_path}/go ]; do sleep .02; done; echo done")
+    request = (
+        remote.configure(max_turns=1, agents={"slow": slow})
+        .start()
+        .ask("opus", fetching("https://localhost:9/"))
+    )
+    earlier = remote.ask("cat", "quince")
+    remote.send("slow", "keep the others waiting")
+    remote.send(request, "yes")
+    remote.send(earlier, "one of two that share a turn")
+    last = remote.send(earlier, "the other")
+    until(lambda: remote.log.count("accepted") == 6)
+    back_up(remote)
+    (tmp_path / "go").touch()
+    remote.replies(last)
+    remote.settle()
+    before = turns(remote)
+
+    restore(remote).provider.stop_imap()
+    remote.start()
+    until(lambda: "Sent cannot be read" in remote.log or turns(remote) > before)
+    remote.provider.start_imap()
+    remote.settle()
+    assert turns(remote) == before
+
+
+def test_a_request_that_was_approved_after_the_backup_cannot_be_approved_again(remote):
+    request = remote.start().ask("opus", fetching("https://localhost:9/"))
+    back_up(remote)
+    remote.ask(request, "yes")
+    restore(remote).start()
+    assert "answered already" in text(remote.ask(request, "yes"))
+    assert turns(remote) == 2
+
+
+def test_a_second_gateway_is_reported_once(remote, tmp_path, api):
+    (tmp_path / "second").mkdir()
+    with Gateway(tmp_path / "second", api.url, remote.provider) as second:
+        remote.start()
+        second.start()
+        for words in ("quince", "medlar"):
+            remote.replies(remote.send("cat", words))
+            for each in (remote, second):
+                until(lambda each=each: "second gateway" in each.run("status").stdout, timeout=30)
+        remote.settle()
+        for each in (remote, second):
+            reports = titled(remote, "Two gateways")
+            assert sum(f"{each.home}\n" in text(report) for report in reports) == 1
+
+
+def test_mail_that_came_into_sent_from_outside_shows_nothing(remote):
+    provider = remote.start().provider
+    remote.stop()
+    mail = remote.send("cat", "quince")
+    references = f"<{'0' * 20}@thread.mailgate.invalid> {mail['Message-ID']}"
+    fields = {"References": references, "In_Reply_To": mail["Message-ID"]}
+    forged = provider.mail(remote.owner, sender=provider.account, **fields)
+    provider.deliver(prepend(forged, "X-Mailgate-Kind: answer"), provider.account, "Sent")
+    assert kind(remote.start().replies(mail)[0]) == "answer"
+
+
+def test_mail_runs_when_sent_cannot_be_read(remote):
+    provider = remote.start().provider
+    remote.stop()
+    (provider.root / "mail/bot/Maildir/.Sent").chmod(0)
+    mail = remote.send("cat", "quince")
+    assert kind(remote.start().replies(mail)[0]) == "answer"
+    assert "Sent cannot be read" in remote.run("status").stdout
+    (provider.root / "mail/bot/Maildir/.Sent").chmod(0o700)
+    until(lambda: len(provider.files(provider.account, "Sent")) == 1, "the copy in Sent")

@@ -1,0 +1,122 @@
+"""A secret address that others have seen is replaced, and its owner is told."""
+
+import re
+
+import pytest
+
+from tests.rig.gateway import kind, text, until
+
+OLD = "k7secretk7secret"
+COLLEAGUE, CUSTOMER = "me@example.com", "customer@example.net"
+
+
+def with_secret(remote, source="secret_env", colleague=None, **changes):
+    remote.env["SECRET"] = OLD
+    (remote.home / "SECRET").write_text(OLD)
+    senders = [{"address": remote.owner, source: "SECRET"}, {"address": COLLEAGUE}]
+    senders[1] |= colleague or {}
+    return remote.configure(mailbox=remote.provider.settings(senders=senders, **changes))
+
+
+def unsigned(remote, *arguments, **options):
+    """Deliver one copy of a mail that only a secret can prove."""
+    mail = remote.compose(*arguments, **options)
+    remote.provider.deliver(mail.as_bytes(), to=remote.provider.account)
+    return mail
+
+
+def titled(remote, words, user=None):
+    return [mail for mail in remote.inbox(user) if words in mail["Subject"]]
+
+
+def new_secret(remote):
+    (mail,) = until(lambda: titled(remote, "new addresses"), "the new addresses", 20)
+    assert mail["To"] == remote.owner and not mail["Cc"]
+    return re.search(r"cat--(\w+)@", text(mail))[1]
+
+
+@pytest.mark.parametrize("source", ["secret_env", "secret_file"])
+def test_a_secret_in_a_mail_to_a_customer_proves_nothing_more(remote, source):
+    with_secret(remote, source).start()
+    leaking = unsigned(remote, CUSTOMER, "quince", cc=[f"cat--{OLD}"])
+    (answer,) = remote.replies(leaking)
+    new = new_secret(remote)
+    assert "quince" in text(answer) and new != OLD and new in answer["Reply-To"]
+
+    remote.kill()
+    remote.start()
+    for _ in range(3):
+        unsigned(remote, f"cat--{OLD}", "do harm", f"Forged {OLD}")
+    prompt = text(remote.replies(unsigned(remote, answer, f"{OLD} and {new}"))[0])
+    assert "[secret] and [secret]" in prompt and "quince" in prompt
+    assert remote.log.count("turn started") == 2
+    (notice,) = titled(remote, "old address")
+    assert f"bot+cat--{new}@" in text(notice) and len(remote.inbox()) == 4
+    assert {to for _, to, _ in remote.provider.submitted} == {(remote.owner,)}
+
+    log = remote.run("log").stdout
+    assert log.count("rule leaked-secret") == 3
+    assert not any(secret in log + remote.log for secret in (OLD, new))
+    assert f"cat--{new}@" in remote.run("agents", "--vcard").stdout
+    said = remote.run("init", "--owner", remote.owner).stdout
+    assert "agents --vcard" in said and "SECRET is in" not in said
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"From": CUSTOMER, "cc": ["owner@example.org"]},
+        {"From": COLLEAGUE},
+        {"cc": [COLLEAGUE]},
+        {"cc": ["list@example.net"], "List_Id": "<list.example.net>"},
+    ],
+    ids=["reply-all", "from-colleague", "to-colleague", "list"],
+)
+def test_any_mail_that_shows_others_to_know_the_secret_retires_it(remote, fields):
+    with_secret(remote).start().send(f"cat--{OLD}", "Thanks", **fields)
+    new = new_secret(remote)
+    unsigned(remote, f"cat--{OLD}", "do harm")
+    assert kind(remote.replies(unsigned(remote, f"cat--{new}", "go on"))[0]) == "answer"
+    assert "rule leaked-secret" in remote.run("log").stdout
+    assert not any(new in mail.as_string() for mail in remote.inbox(COLLEAGUE))
+
+
+def test_a_backlog_is_judged_by_the_order_of_arrival(remote):
+    with_secret(remote).start().stop()
+    before = unsigned(remote, f"cat--{OLD}", "before")
+    leaking = remote.compose(f"cat--{OLD}", "large", cc=[CUSTOMER])
+    leaking.add_attachment(bytes(2_000_000), "application", "octet-stream", filename="a.bin")
+    for _ in range(2):
+        remote.provider.deliver(leaking.as_bytes(), to=remote.provider.account)
+    unsigned(remote, f"cat--{OLD}", "do harm", Message_ID=leaking["Message-ID"])
+    remote.start()
+    assert [kind(remote.replies(mail)[0]) for mail in (before, leaking)] == ["answer"] * 2
+    until(lambda: "rule=duplicate" in remote.log and titled(remote, "old address"), timeout=20)
+    assert remote.log.count("turn started") == 2 and remote.log.count("rule=leaked-secret") == 1
+
+
+def test_nothing_is_retired_by_a_guess_or_by_those_who_hold_the_secret(remote):
+    with_secret(remote, colleague={"secret_env": "SECRET"}).start()
+    for sender in (CUSTOMER, remote.owner):
+        unsigned(remote, "cat--a-wrong-guess", "hello", cc=[CUSTOMER], From=sender)
+    inner_circle = [remote.owner, COLLEAGUE, "help", f"server+coder--{OLD}@example.com"]
+    unsigned(remote, f"cat--{OLD}", "shared", cc=inner_circle)
+    (answer,) = remote.replies(unsigned(remote, f"cat--{OLD}", "still good"))
+    assert OLD in answer["Reply-To"] and not titled(remote, "address")
+
+
+def test_a_person_at_a_catch_all_domain_is_no_agent(remote):
+    with_secret(remote, aliases="domain").start()
+    unsigned(remote, f"cat--{OLD}@example.com", "hello", cc=["sales@example.com"])
+    assert new_secret(remote) != OLD
+
+
+def test_init_replaces_a_replacement_too(remote):
+    with_secret(remote).start()
+    remote.replies(unsigned(remote, f"cat--{OLD}", "hello", cc=[CUSTOMER]))
+    second = new_secret(remote)
+    assert remote.run("init", "--owner", remote.owner, "--secret").returncode == 0
+    third = re.search(r"cat--(\w+)@", remote.run("agents", "--vcard").stdout)[1]
+    unsigned(remote, f"cat--{second}", "do harm")
+    assert kind(remote.replies(unsigned(remote, f"cat--{third}", "go on"))[0]) == "answer"
+    assert remote.log.count("turn started") == 2 and len(titled(remote, "new addresses")) == 1
