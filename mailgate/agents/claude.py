@@ -14,8 +14,9 @@ from typing import Any
 
 from mailgate.agents import claude_placeholders
 from mailgate.agents.backend import Failure, Outcome, SessionLost, Turn, Unavailable, Usage
+from mailgate.agents.claude_access import Access
 from mailgate.agents.claude_gate import GATED, Gate
-from mailgate.agents.claude_launch import OLDEST, launch, sandbox_lack
+from mailgate.agents.claude_launch import OLDEST, access_of, launch, sandbox_lack
 from mailgate.agents.files import private_temp
 from mailgate.agents.process import GRACE_SECONDS, Child, spawn
 from mailgate.agents.tools import Tools
@@ -38,17 +39,16 @@ def objection(agent: Agent) -> str | None:
 
 
 async def run(turn: Turn) -> Outcome:
-    # Not under `scratch`: it holds sockets, whose paths must be short.
-    with TemporaryDirectory(prefix="", dir=private_temp(), ignore_cleanup_errors=True) as temp:
-        try:
-            return await _Conversation(turn).run(Path(temp))
-        except _RewindRefused:
-            turn.progress.bookmarks.clear()
-            return await _Conversation(turn).run(Path(temp))
-        except (Failure, asyncio.CancelledError):
-            if turn.agent.access == "edit":
-                claude_placeholders.clear(turn.workdir)
-            raise
+    access = await asyncio.to_thread(access_of, turn)
+    sandboxed = [turn.workdir, *access.directories] if turn.agent.access == "edit" else []
+    async with claude_placeholders.managed(sandboxed, exclude=True):
+        # Not under `scratch`: it holds sockets, whose paths must be short.
+        with TemporaryDirectory(prefix="", dir=private_temp(), ignore_cleanup_errors=True) as temp:
+            try:
+                return await _Conversation(access).run(Path(temp))
+            except _RewindRefused:
+                turn.progress.bookmarks.clear()
+                return await _Conversation(access).run(Path(temp))
 
 
 def _failed(result: dict[str, Any]) -> bool:
@@ -63,12 +63,13 @@ def _ask(child: Child, what: str, **details: Any) -> None:
 class _Conversation:
     """The exchange with one process."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._turn = turn = access.turn
         self._progress = turn.progress
         self._sandboxed = turn.agent.access == "edit" and not sandbox_lack()
         self._gate = Gate(turn, sandboxed=self._sandboxed)
-        self._tools = Tools(turn)
+        self._tools = Tools(access.boundary)
         self._prompt_id = str(uuid.uuid4())
         self._displacing = False  # a deferred call has to end before our prompt is taken up
         self._worked = False  # something has happened that a rewind must not drop
@@ -81,8 +82,9 @@ class _Conversation:
 
     async def run(self, temp: Path) -> Outcome:
         turn = self._turn
-        command, env = await asyncio.to_thread(launch, turn, temp)
-        command += self._session()
+        session = self._session()
+        command, env = await asyncio.to_thread(launch, self._access, temp)
+        command += session
         async with spawn(command, cwd=turn.workdir, env=env, marker=turn.marker) as child:
             gate = {"PreToolUse": [{"matcher": GATED, "hookCallbackIds": ["gate"]}]}
             hooks = {} if turn.agent.access == "full" else gate

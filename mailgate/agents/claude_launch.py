@@ -1,8 +1,8 @@
 """How Claude Code is started, so that an access level holds and the user's login still works.
 
 Limits are not kept in a session, so every turn passes all of them. Below `full`, `--restricted`
-shuts out the user's and the project's settings, hooks and MCP servers; the login and CLAUDE.md
-go with them and are put back here.
+shuts out the user's and the project's settings, hooks and MCP servers; the login, the deny rules
+and CLAUDE.md go with them and are put back here.
 """
 
 import json
@@ -17,9 +17,10 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
-from mailgate.agents import claude_placeholders
 from mailgate.agents.backend import Turn
-from mailgate.agents.files import MAX_GUIDANCE, hidden_in, own_environment, read_as_agent, within
+from mailgate.agents.boundary import Boundary
+from mailgate.agents.claude_access import Access
+from mailgate.agents.files import MAX_GUIDANCE, private_temp
 from mailgate.agents.git import literal
 from mailgate.agents.process import environment
 from mailgate.config.secrets import files_named_in
@@ -84,17 +85,27 @@ def sandbox_lack() -> str | None:
     return f"bubblewrap cannot start: {done.stderr.strip()}" if done.returncode else None
 
 
-def launch(turn: Turn, temp: Path) -> tuple[list[str], dict[str, str]]:
-    """The command line, less the session, and the environment."""
-    agent = turn.agent
+def access_of(turn: Turn) -> Access:
+    """A turn's limits. Blocks; raises Failure."""
+    env = login_environment(turn.agent, turn.withheld)
+    usual = filter(None, (env.get("CLAUDE_CODE_TMPDIR"), env.get("TMPDIR"), "/tmp"))
+    shared = [Path(directory, f"claude-{os.getuid()}") for directory in usual]
+    keys = files_named_in(login_settings(turn.agent).get("apiKeyHelper"))
+    return Access(turn, config_directory(turn.agent), (*shared, private_temp(), *keys))
+
+
+def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
+    """The command line, less the session, and the environment. The session is already named."""
+    turn, agent = access.turn, access.turn.agent
     env = login_environment(agent, turn.withheld)
     # A background task would keep the process, and so the turn, alive after its answer.
     env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
     settings: dict[str, Any] = {"crossSessionInbound": "refuse"}
+    settings["permissions"] = {"deny": access.deny()}
     instructions = turn.instructions
     command = [*program(agent), "-p", "--verbose"]
     command += ["--input-format", "stream-json", "--output-format", "stream-json"]
-    command += ["--permission-prompt-tool", "stdio", "--add-dir", str(turn.attachments)]
+    command += ["--permission-prompt-tool", "stdio"]
     command += ["--permission-mode", _mode(turn)]
     command += ["--mcp-config", '{"mcpServers":{"mail":{"type":"sdk","name":"mail"}}}']
     command += ["--allowedTools", "mcp__mail"]
@@ -104,16 +115,23 @@ def launch(turn: Turn, temp: Path) -> tuple[list[str], dict[str, str]]:
         command += ["--restricted", "--strict-mcp-config"]
         command += ["--tools", _EDIT if agent.writes else _READ]
         settings |= login_settings(agent)
-        settings |= _confinement(turn, env, settings, temp)
+        settings["autoMemoryEnabled"] = False  # it would carry one thread's words into another
+        settings["useAutoModeDuringPlan"] = False
+        transcripts = f"/{literal(str(config_directory(agent)))}/projects/**/*.jsonl"
+        command += ["--disallowedTools", f"Read({transcripts})"]
         # The usual temporary directory holds the output of every other session's commands.
         # And an approval names a directory, so no earlier `cd` may carry over.
         own = dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), str(temp))
         own["CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR"] = "1"
-        own |= claude_placeholders.ignoring(turn, temp) if "sandbox" in settings else {}
+        if agent.writes and not sandbox_lack():
+            settings["sandbox"], script = access.sandbox(env, temp)
+            settings["sandbox"]["credentials"] = _credentials(env, settings.get("env", {}))
+            own["CLAUDE_ENV_FILE"] = str(turn.scratch / "before-command.sh")
+            Path(own["CLAUDE_ENV_FILE"]).write_bytes(os.fsencode(script))
         settings["env"] = settings.get("env", {}) | own
         env |= own
-        instructions += _guidance(turn)
-    for path in turn.writable if agent.writes else ():
+        instructions += f"\n\n{access.boundary.describe()}{_guidance(access.boundary)}"
+    for path in access.directories:
         command += ["--add-dir", str(path)]
     if agent.model:
         command += [f"--model={agent.model}"]
@@ -137,81 +155,19 @@ def _mode(turn: Turn) -> str:
     return "acceptEdits" if turn.agent.writes else "default"
 
 
-def _confinement(
-    turn: Turn, env: dict[str, str], login: dict[str, Any], temp: Path
-) -> dict[str, Any]:
-    config, users_env = config_directory(turn.agent), login.get("env", {})
-    usual = filter(None, (env.get("CLAUDE_CODE_TMPDIR"), env.get("TMPDIR"), "/tmp"))
-    shared = [Path(directory, f"claude-{os.getuid()}").resolve() for directory in usual]
-    places = (
-        *turn.hidden,
-        config,
-        *shared,
-        temp.parent,
-        *files_named_in(login.get("apiKeyHelper")),
-    )
-    hidden = [path for path in dict.fromkeys(places) if path.exists()]
-    roots = (turn.workdir, turn.attachments, *turn.writable)
-    # File tools are kept to the roots already, and a rule against a directory around a root would
-    # override that root. Claude Code also lets them into its own transcripts.
-    reachable = [path for path in hidden if within(path, roots)] + [config / "projects"]
-    deny = [_rule(tool, path) for path in reachable for tool in ("Read", "Edit")]
-    deny += [_rule("Edit", path) for path in (turn.attachments, *own_environment(roots))]
-    # All worktrees of a repository share one stash, so a pop would bring in another's work.
-    deny += ["Bash(git stash:*)"] if turn.branches else []
-    settings: dict[str, Any] = {
-        "autoMemoryEnabled": False,  # it would carry one thread's words into another
-        "useAutoModeDuringPlan": False,
-        "permissions": {"deny": deny},
-    }
-    if turn.agent.writes and not sandbox_lack():
-        secret = {name for name in env if any(fnmatchcase(name, s) for s in _SECRET)}
-        settings["sandbox"] = {
-            "enabled": True,
-            "failIfUnavailable": True,
-            "allowUnsandboxedCommands": True,
-            "filesystem": _sandboxed_files(turn, hidden, temp),
-            "network": {"allowedDomains": list(turn.network)},
-            "credentials": {
-                "envVars": [{"name": name, "mode": "deny"} for name in {*secret, *users_env}]
-            },
-        }
-    return settings
+def _credentials(env: dict[str, str], users_env: dict[str, str]) -> dict[str, Any]:
+    """The variables that sandboxed commands do not get."""
+    secret = {name for name in env if any(fnmatchcase(name, s) for s in _SECRET)}
+    return {"envVars": [{"name": name, "mode": "deny"} for name in sorted({*secret, *users_env})]}
 
 
-def _sandboxed_files(turn: Turn, hidden: list[Path], temp: Path) -> dict[str, list[str]]:
-    roots = (turn.workdir, turn.attachments, *turn.writable)
-    # For git, when the directory is only a part of the thread's worktree.
-    worktree = [path for path in turn.workdir.parents if (path / ".git").is_file()][:1]
-    worktree = [path for path in worktree if not hidden_in(path, hidden)]
-    files = {
-        "denyRead": hidden,
-        "allowRead": [path for path in (*roots, *worktree, temp) if within(path, hidden)],
-        "denyWrite": [path for path in (*hidden, *own_environment(roots)) if within(path, roots)],
-    }
-    if turn.branches:
-        # The sandbox opens all of a worktree's repository, where the user's branches are.
-        # `denyWrite` has no exceptions, but what is hidden and shown again is read-only.
-        refs = turn.branches.parents[1]
-        files["denyRead"] = [*hidden, refs]
-        files["allowRead"] += [refs]
-        files["allowWrite"] = [turn.branches]
-        files["denyWrite"] += refs.parent.glob("packed-refs")
-    return {key: list(map(str, paths)) for key, paths in files.items()}
-
-
-def _rule(tool: str, path: Path) -> str:
-    """Rules are gitignore patterns, in which `//` starts an absolute path."""
-    return f"{tool}(/{literal(str(path))}{'' if path.is_file() else '/**'})"
-
-
-def _guidance(turn: Turn) -> str:
+def _guidance(boundary: Boundary) -> str:
     """The project's CLAUDE.md, with the files that it imports."""
     waiting = [Path("CLAUDE.md"), Path(".claude/CLAUDE.md"), Path("CLAUDE.local.md")]
     parts = []
     for path in waiting:
         with suppress(OSError, ValueError):
-            text = read_as_agent(turn, path, MAX_GUIDANCE).decode("utf-8-sig", errors="replace")
+            text = boundary.read(path, MAX_GUIDANCE).decode("utf-8-sig", errors="replace")
             parts.append(f"\n\n# The project's instructions, from {path}\n\n{text}")
             for name in re.findall(r"(?<!\S)@(\S+)", text):
                 imported = Path(os.path.normpath(path.parent / name))

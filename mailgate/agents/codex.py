@@ -7,16 +7,15 @@ shell, and to ask for a command outside the sandbox. Such a request ends the tur
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
 from importlib.metadata import version
 from typing import Any
 
-from mailgate.agents import codex_outside
+from mailgate.agents import claude_placeholders, codex_outside
 from mailgate.agents.answer import Answer, limit_reached
 from mailgate.agents.backend import Failure, Outcome, SessionLost, Turn, Unavailable, Usage
 from mailgate.agents.codex_access import Access, Json
-from mailgate.agents.files import MAX_GUIDANCE, read_as_agent
+from mailgate.agents.files import MAX_GUIDANCE
 from mailgate.agents.process import Child, spawn
 from mailgate.agents.reading import TOOLS, Image, Reader, Refused
 from mailgate.agents.tools import Tools
@@ -50,10 +49,14 @@ def objection(agent: Agent) -> str | None:
 
 async def run(turn: Turn) -> Outcome:
     """Run one turn. Raises Failure."""
-    access = Access(turn)
+    access = await asyncio.to_thread(Access, turn)
+    sandboxed = access.boundary.writable if turn.agent.access == "edit" else []
     # Not in the project: Codex would start with the settings that it finds there.
-    async with spawn(access.command(), cwd=turn.scratch, env=access.env, marker=turn.marker) as it:
-        return await _Conversation(replace(turn, hidden=access.hidden), access, it).run()
+    async with (
+        claude_placeholders.managed(sandboxed, exclude=False),
+        spawn(access.command(), cwd=turn.scratch, env=access.env, marker=turn.marker) as child,
+    ):
+        return await _Conversation(turn, access, child).run()
 
 
 class _Rejected(Failure):
@@ -65,12 +68,12 @@ class _Conversation:
         self.turn, self.access, self.child = turn, access, child
         self.progress = turn.progress
         self.events = child.events()
-        self.reader = Reader(turn)
-        self.tools = Tools(turn)
+        self.reader = Reader(access.boundary)
+        self.tools = Tools(access.boundary)
         self.answer = Answer()
         self.thread: str | None = None
         self.running: str | None = None  # the id of our turn
-        self.outside = codex_outside.Outside(turn, access.keyless)
+        self.outside = codex_outside.Outside(turn, access)
         self.prompt = self.outside.prompt()
         self.denied: list[str] = []
         self.resets: float | None = None
@@ -86,7 +89,8 @@ class _Conversation:
             raise Unavailable("Codex is not logged in.", _LOG_IN)
         await self.open(settings)
         text = {"type": "text", "text": self.prompt}
-        started = await self.call("turn/start", threadId=self.thread, input=[text])
+        cwd = str(self.turn.workdir)
+        started = await self.call("turn/start", threadId=self.thread, input=[text], cwd=cwd)
         self.running = started["turn"]["id"]
         ended = await self.until(
             lambda event: (
@@ -105,7 +109,7 @@ class _Conversation:
         turn = self.turn
         listed = await self.call("skills/list", cwds=[str(turn.workdir)])
         skills = [skill for place in listed["data"] for skill in place["skills"]]
-        params = self.access.thread(settings, skills)
+        params = await asyncio.to_thread(self.access.thread, settings, skills)
         params["developerInstructions"] = standing = await asyncio.to_thread(self.instructions)
         if turn.session:
             method = "thread/fork" if turn.fork else "thread/resume"
@@ -153,8 +157,9 @@ class _Conversation:
         if self.turn.agent.access == "edit":
             parts.append(f"A command that the sandbox prevents needs {codex_outside.NAME}.")
         if self.turn.agent.access != "full":
+            parts.append(self.access.boundary.describe())
             with suppress(OSError):
-                notes = read_as_agent(self.turn, "AGENTS.md", MAX_GUIDANCE)
+                notes = self.access.boundary.read("AGENTS.md", MAX_GUIDANCE)
                 parts.append(f"The project's AGENTS.md:\n\n{notes.decode(errors='replace')}")
         return "\n\n".join(filter(None, parts))
 

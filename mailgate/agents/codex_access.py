@@ -5,6 +5,7 @@ else in it or in the project could widen the level is switched off for the turn.
 profile bounds commands and patches; `sandbox_mode` would let them read every file.
 """
 
+import json
 import os
 import secrets
 import shutil
@@ -15,8 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from mailgate.agents.backend import Failure, Turn
-from mailgate.agents.files import own_environment
+from mailgate.agents.boundary import Boundary
+from mailgate.agents.codex_rules import Rules
+from mailgate.agents.files import hidden_in, within
 from mailgate.agents.process import MARKER, turn_environment
+from mailgate.agents.sandbox import Sandbox
 
 Json = dict[str, Any]
 
@@ -34,7 +38,7 @@ _FEATURES_OFF = (
 
 
 class Access:
-    """How to start Codex for one turn."""
+    """How to start Codex for one turn. Blocks; raises Failure."""
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
@@ -59,12 +63,14 @@ class Access:
         }
         moved = (login.get("CODEX_SQLITE_HOME"), *map(settings.get, ("sqlite_home", "log_dir")))
         own = [self._home / os.path.expanduser(path) for path in moved if path]
-        self.hidden = tuple(path.resolve() for path in (*turn.hidden, self._home, *own))
+        self._rules = Rules(turn, self._home, self.env)
+        self._rules.check()
+        self.boundary = Boundary(turn, self._rules.for_gateway, (self._home, *own))
         self._temporary = turn.scratch / "tmp"
         # Profiles of one name are merged, so ours has a name that no file can have.
-        self.profile = (
-            ":danger-full-access" if self._level == "full" else f"mailgate-{secrets.token_hex(4)}"
-        )
+        self.profile = f"mailgate-{secrets.token_hex(4)}"
+        if self._level == "full" and not self._denied():
+            self.profile = ":danger-full-access"
 
     def command(self) -> list[str]:
         off = () if self._level == "full" else _FEATURES_OFF
@@ -72,7 +78,10 @@ class Access:
         return [*(self._turn.agent.command or ["codex"]), "app-server", *flags]
 
     def thread(self, settings: Json, skills: list[Json]) -> Json:
-        """The parameters that open a thread, given the user's settings and skills in force."""
+        """The parameters that open a thread, given the user's settings and skills in force.
+
+        Its `cwd` need not be the working directory, so each turn names that. Blocks.
+        """
         config: Json = {
             # `$name` in a mail would put a skill's file into the prompt.
             "skills": {"config": [{"path": skill["path"], "enabled": False} for skill in skills]},
@@ -80,13 +89,52 @@ class Access:
         }
         if self._level != "full":
             config |= self._confined(settings)
+        elif self._denied():
+            config["permissions"] = {self.profile: self._all_but_denied()}
+        cwd = self._turn.workdir
+        if self._rules.unloaded:
+            cwd = self._rules_project()
+            config.setdefault("projects", {})[str(cwd)] = {"trust_level": "trusted"}
         return {
-            "cwd": str(self._turn.workdir),
+            "cwd": str(cwd),
             "model": self._turn.agent.model,
             "permissions": self.profile,
             "approvalPolicy": "never",
             "config": config,
         }
+
+    def outside(self, script: str) -> list[str]:
+        """The command line of an approved script, which only the owner's deny entries bound."""
+        shell = ["bash", "-c", f"exec 2>&1\n{script}"]
+        if not self._denied():
+            return shell
+        profile = f"permissions.{self.profile}={_inline(self._all_but_denied())}"
+        options = ["-c", profile, "-P", self.profile, "-C", str(self._turn.workdir)]
+        return [*(self._turn.agent.command or ["codex"]), "sandbox", *options, "--", *shell]
+
+    def _rules_project(self) -> Path:
+        """A directory with only the project's command rules, for Codex to trust in its place.
+
+        Codex reads them as a thread opens. Trusting the project would load its other settings too.
+        """
+        project = self._turn.scratch.resolve() / "project"
+        (rules := project / ".codex" / "rules").mkdir(parents=True, exist_ok=True)
+        for number, file in enumerate(self._rules.project_files):
+            shutil.copyfile(file, rules / f"{number}.rules")
+        return project
+
+    def _all_but_denied(self) -> Json:
+        files = {":root": "write"}
+        # Named, or Codex would protect them at the top of each writable place.
+        for top in (Path("/"), self._turn.workdir):
+            names = ("", ".git", ".agents", ".aws", ".codex")
+            files |= {str(top / name): "write" for name in names}
+        return {"filesystem": files | self._denied(), "network": {"enabled": True}}
+
+    def _denied(self) -> dict[str, str]:
+        """The owner's deny entries. For an absent file, Codex would make a placeholder."""
+        globs = self.boundary.rules.globs
+        return {glob: "deny" for glob in globs if _is_pattern(glob) or os.path.exists(glob)}
 
     def _confined(self, settings: Json) -> Json:
         turn, edit = self._turn, self._level == "edit"
@@ -94,8 +142,20 @@ class Access:
         workdir = turn.workdir.resolve()
         projects = {*map(str, (workdir, *workdir.parents)), *(settings.get("projects") or ())}
         network = {"enabled": True, "domains": hosts} if hosts else {"enabled": False}
+        # At `read` this is for apply_patch, which cannot be taken away, and tells whether a file
+        # holds a line. Codex adds the system's directories to every profile.
+        files = dict.fromkeys((":root", "/etc", "/usr"), "deny")
+        variables = {"TMPDIR": str(self._temporary)}
+        if edit:
+            self._temporary.mkdir(exist_ok=True)
+            view = Sandbox(self.boundary, self.env, self._temporary, self._installation())
+            files = self._files(view)
+            variables |= view.environment(self._temporary / "cache")
+            variables["SHLVL"] = "1"  # an outermost bash on a socket reads ~/.bashrc, not BASH_ENV
+            variables["BASH_ENV"] = str(self._temporary / "before-command.sh")
+            Path(variables["BASH_ENV"]).write_bytes(os.fsencode(f"unset BASH_ENV\n{view.seal()}"))
         return {
-            "permissions": {self.profile: {"filesystem": self._files(), "network": network}},
+            "permissions": {self.profile: {"filesystem": files, "network": network}},
             "features": dict.fromkeys(_FEATURES_OFF, False)
             | {"shell_tool": edit, "view_image": edit, "network_proxy": bool(hosts)},
             "agents": {"enabled": False},
@@ -108,35 +168,43 @@ class Access:
             "allow_login_shell": False,  # a shell profile may export keys
             "shell_environment_policy": {
                 "inherit": "all",
-                "include_only": [*self.keyless, "TMPDIR", MARKER],
-                "set": {"TMPDIR": str(self._temporary)},
+                "include_only": [*self.keyless, *variables, MARKER],
+                "set": variables,
             },
         }
 
-    def _files(self) -> dict[str, str]:
-        turn = self._turn
-        if self._level == "read":
-            # For apply_patch, which cannot be taken away, and tells whether a file holds a line.
-            # Codex adds the system's directories to every profile.
-            return dict.fromkeys((":root", "/etc", "/usr"), "deny")
-        writable = [path.resolve() for path in (turn.workdir, self._temporary, *turn.writable)]
-        rules = {":root": "read"} | dict.fromkeys(map(str, writable), "write")
-        rules |= dict.fromkeys(map(str, own_environment(writable)), "read")
-        # Codex's installer puts the program in its directory, and the sandbox must run it. Within
-        # a hidden directory, only a writable one can hold something readable.
-        packages = self._home / "packages"
+    def _installation(self) -> list[Path]:
+        """Codex starts each command through itself, so the sandbox must hold it."""
         program = os.path.expanduser(self.command()[0])
-        found = shutil.which(program, path=self.env.get("PATH"))
-        if found and Path(found).resolve().is_relative_to(packages):
+        if not (found := shutil.which(program, path=self.env.get("PATH"))):
+            return []
+        real = Path(found).resolve()
+        # npm's `codex` is a script, beside or above the package that holds the program.
+        package = [path for path in real.parents if path.name == "@openai"]
+        helpers = [real.parent.parent / name for name in ("codex-path", "codex-resources")]
+        return [real, *real.parent.glob("codex-*"), *helpers, *package]
+
+    def _files(self, view: Sandbox) -> dict[str, str]:
+        writable = [*self.boundary.writable, self._temporary.resolve()]
+        # A command that a rule allows leaves the sandbox, unless the profile denies something.
+        (decoy := self._temporary.resolve() / "denied").mkdir(exist_ok=True)
+        # Within a hidden directory, only a writable one can hold something readable.
+        covered = [path for path in view.readable if within(path, view.hidden)]
+        rules = {":minimal": "read"} | {str(p): "read" for p in view.readable if p not in covered}
+        if hidden_in(packages := self._home / "packages", covered):  # where its installer puts it
             rules[str(packages)] = "write"
             rules |= dict.fromkeys(map(str, packages.iterdir()), "read")
-        for path in self.hidden:
-            above = (p for p in path.parents if p in self.hidden or p in writable)
-            if next(above, None) not in self.hidden:  # a mount within a hidden one would fail
-                rules[str(path)] = "deny"
-                if set(str(path)) & set("*?[]"):  # Codex takes it for a pattern, and hides nothing
-                    advice = "Move it to a path without *, ? or square brackets."
-                    raise Failure(f"Codex cannot hide {path} from this agent.", advice)
+        rules |= dict.fromkeys(map(str, writable), "write")
+        rules |= dict.fromkeys(map(str, self.boundary.read_only()), "read")
+        for path in view.hidden or [decoy]:
+            if _is_pattern(str(path)):  # Codex would hide nothing
+                advice = "Move it to a path without *, ? or square brackets."
+                raise Failure(f"Codex cannot hide {path} from this agent.", advice)
+            rules[str(path)] = "deny"
+        for glob in self._denied():
+            shown = within(Path(glob), view.readable) and not within(Path(glob), view.hidden)
+            if shown or _is_pattern(glob):
+                rules[glob] = "deny"
         return rules
 
     def lend_attachments(self) -> str:
@@ -151,3 +219,14 @@ class Access:
             f"Commands cannot open {turn.attachments}. They find a copy of its files in "
             "$TMPDIR/attachments, made anew for each mail."
         )
+
+
+def _is_pattern(path: str) -> bool:
+    return bool(set(path) & set("*?[]"))
+
+
+def _inline(value: Any) -> str:
+    """A table of texts and booleans as one line of TOML."""
+    if not isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    return "{" + ",".join(f"{_inline(key)}={_inline(each)}" for key, each in value.items()) + "}"

@@ -4,9 +4,11 @@ Codex's own approvals cannot do this. While its profile hides any file, an appro
 has no network and no keys, so `git push` would be asked for, granted, and fail.
 """
 
+import asyncio
 from typing import Any
 
 from mailgate.agents.backend import Request, Turn
+from mailgate.agents.codex_access import Access
 from mailgate.agents.process import spawn
 from mailgate.agents.reading import MAX_RESULT, Refused
 
@@ -29,8 +31,8 @@ TOOL = {
 class Outside:
     """One turn's approvals. `request` is set once the turn has to end with one."""
 
-    def __init__(self, turn: Turn, env: dict[str, str]) -> None:
-        self._turn, self._env = turn, env
+    def __init__(self, turn: Turn, access: Access) -> None:
+        self._turn, self._access = turn, access
         allowed = turn.decision.request if turn.decision and turn.decision.allowed else None
         self._once = allowed.shown if allowed else None
         self.request: Request | None = None
@@ -49,14 +51,16 @@ class Outside:
         turn, command = self._turn, given.get("command")
         if not isinstance(command, str) or not command.strip() or "\0" in command:
             raise Refused("`command` must be the text of a shell command.")
+        if await asyncio.to_thread(self._access.boundary.rules.forbids, command):
+            raise Refused("Not run: the owner's rules forbid this command.")
         if self.request is None and command == self._once:
             self._once = None
         elif self.request or not (turn.agent.access == "full" or command in turn.commands):
             reason = str(given.get("reason", ""))
             self.request = self.request or Request("command", command, command, reason)
             raise Refused("Not run: the sender is being asked by mail.")
-        shell = ["bash", "-c", f"exec 2>&1\n{command}"]
-        async with spawn(shell, cwd=turn.workdir, env=self._env, marker=turn.marker) as child:
+        shell, env = self._access.outside(command), self._access.keyless
+        async with spawn(shell, cwd=turn.workdir, env=env, marker=turn.marker) as child:
             child.stdin.close()
             output = b""
             while chunk := await child.stdout.read(65536):

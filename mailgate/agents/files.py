@@ -1,16 +1,13 @@
-"""Files that the gateway reads on an agent's behalf, and only where the agent could itself."""
+"""Helpers for files that agents can reach: paths, and opening without following a link."""
 
 import os
 import stat
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from mailgate.agents.backend import Turn
-
 MAX_GUIDANCE = 256 * 1024  # of a CLAUDE.md or AGENTS.md
 
-# Under the user's home. Agents below `full` read none of them.
+# Under the user's home. They stay hidden even if the owner opens a directory around them.
 _STORES = (
     *(".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".password-store", ".terraform.d"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".vault-token"),
@@ -60,28 +57,14 @@ def within(path: Path, places: Iterable[Path]) -> bool:
     return any(path.is_relative_to(place) for place in places)
 
 
-def own_environment(roots: Iterable[Path]) -> list[Path]:
-    """The virtual environment that the gateway runs from, if it is a project's too."""
-    path = Path(sys.prefix).resolve()
-    return [path] if within(path, roots) else []
-
-
 def hidden_in(directory: Path, hidden: Iterable[Path]) -> list[Path]:
     """The hidden places that lie inside a directory."""
     return [path for path in hidden if path.is_relative_to(directory)]
 
 
-def read_as_agent(turn: Turn, name: str | Path, limit: int) -> bytes:
-    """Read a file of the turn's directories. Raises OSError, also for one out of bounds."""
-    path = Path(os.path.realpath(turn.workdir / name))
-    if turn.agent.access != "full" and not _in_bounds(turn, path):
-        raise PermissionError(f"{name} is outside your directories")
-    return read_exactly(path, limit)
-
-
 def read_exactly(path: Path, limit: int) -> bytes:
     """Read the regular file at this resolved path, following no link. Raises OSError."""
-    with open(_open(path), "rb") as file:
+    with open(open_exactly(path, os.O_RDONLY), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(f"{path.name} is not a regular file")
         if len(data := file.read(limit + 1)) > limit:
@@ -89,23 +72,13 @@ def read_exactly(path: Path, limit: int) -> bytes:
     return data
 
 
-def _in_bounds(turn: Turn, path: Path) -> bool:
-    for root in (turn.workdir, turn.attachments, *turn.writable):
-        if path.is_relative_to(root):
-            # By identity, not by name: macOS finds `.SSH` too.
-            secret = [place for place in hidden_in(root, turn.hidden) if place.exists()]
-            steps = [step for step in (path, *path.parents) if step.exists()]
-            return not any(step.samefile(place) for step in steps for place in secret)
-    return False
-
-
-def _open(path: Path) -> int:
-    """Open step by step, so that a link swapped in after the check is not followed."""
+def open_exactly(path: Path, flags: int) -> int:
+    """Open a resolved path step by step, so that a link swapped in meanwhile is not followed."""
     descriptor = os.open("/", os.O_RDONLY)
-    for part in path.parts[1:]:
-        mode = os.O_RDONLY if part == path.name else getattr(os, "O_PATH", os.O_RDONLY)
+    steps = [(part, getattr(os, "O_PATH", os.O_RDONLY)) for part in path.parts[1:-1]]
+    for part, mode in (*steps, (path.name or ".", flags)):
         try:
-            inner = os.open(part, mode | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+            inner = os.open(part, mode | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=descriptor)
         finally:
             os.close(descriptor)
         descriptor = inner

@@ -185,11 +185,15 @@ def literal(name: str) -> str:
     return re.sub(r"([\\*?\[\]])", r"\\\1", name)
 
 
-def excludes_file(directory: Path) -> Path:
-    """The user's own list of what to ignore in every repository. It need not exist."""
-    named = _run(["config", "--path", "core.excludesFile"], directory, {}, fine=(0, 1))
-    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
-    return directory / (os.fsdecode(named).strip() or usual)
+def global_settings(directory: Path) -> list[tuple[str, str]]:
+    """The user's own settings that apply in a directory, in order, with what they include."""
+    words = os.fsdecode(_run(["config", "-z", "--show-scope", "--list"], directory, {})).split("\0")
+    settings = []
+    for scope, entry in zip(words[:-1:2], words[1::2], strict=True):
+        key, has_value, value = entry.partition("\n")
+        if scope == "global":
+            settings.append((key, value if has_value else "true"))
+    return settings
 
 
 def _is_directory(path: Path) -> bool:

@@ -28,6 +28,7 @@ _ALLOWED = (
     *("LC_*", "XDG_*_HOME", "XDG_RUNTIME_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
     "NODE_EXTRA_CA_CERTS",
+    *("CARGO_HOME", "RUSTUP_HOME", "PYENV_ROOT", "JAVA_HOME"),  # where toolchains have been moved
 )
 
 

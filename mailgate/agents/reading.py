@@ -1,8 +1,8 @@
 """Read-only tools that the gateway serves to an agent whose own way to read is a shell.
 
-The arguments are the model's and are not trusted. Only the turn's directory and attachments can
-be read, less what is hidden within them. The calls block, so they belong in a thread. A search is
-for plain words: a regular expression could hold the whole gateway for minutes.
+The arguments are the model's and are not trusted. Only what the turn's boundary allows can be
+read. The calls block, so they belong in a thread. A search is for plain words: a regular
+expression could hold the whole gateway for minutes.
 """
 
 import base64
@@ -19,8 +19,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from mailgate.agents.backend import Turn
-from mailgate.agents.files import read_as_agent
+from mailgate.agents.boundary import Boundary
 
 MAX_RESULT = 40_000  # characters
 MAX_LINE = 8_000  # bytes; a longer line is shown in parts
@@ -69,30 +68,18 @@ TOOLS: dict[str, type[_Read | _List]] = {
 }
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    """What a path is, however it is spelt: macOS ignores letter case."""
-    with suppress(OSError):
-        found = path.stat()
-        return found.st_dev, found.st_ino
-    return None
-
-
 class Reader:
     """The tools for one turn."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._workdir = turn.workdir.resolve()
-        # The nearest of these above a file decides: attachments lie within a hidden directory.
-        readable = {_identity(path): True for path in (turn.workdir, turn.attachments)}
-        self._rules = readable | {_identity(path): False for path in turn.hidden}
-        self._rules.pop(None, None)
+    def __init__(self, boundary: Boundary) -> None:
+        self._boundary = boundary
+        self._workdir = boundary.turn.workdir.resolve()
 
     def call(self, tool: str, arguments: Any) -> str | Image:
         """Serve a call to one of TOOLS. Raises Refused."""
         try:
             asked = TOOLS[tool].model_validate(arguments)
-            path = self._locate(asked.path)
+            path = self._boundary.locate(asked.path)
             if isinstance(asked, _Read):
                 return self._read(path, asked.first_line)
             files = self._files(path, asked.pattern)
@@ -105,26 +92,19 @@ class Reader:
         except (OSError, ValueError) as error:
             raise Refused(getattr(error, "strerror", None) or str(error)) from None
 
-    def _locate(self, name: str) -> Path:
-        path = Path(os.path.realpath(self._workdir / name))
-        rules = (self._rules.get(_identity(above)) for above in (path, *path.parents))
-        if not next((rule for rule in rules if rule is not None), False):
-            raise Refused("Only the working directory and this thread's attachments can be read.")
-        return path
-
     def _name(self, path: Path) -> str:
         name = str(path).removeprefix(f"{self._workdir}/")
         return os.fsencode(name).decode(errors="replace")
 
     def _read(self, path: Path, first_line: int) -> str | Image:
         if kind := _IMAGES.get(path.suffix.lower()):
-            data = read_as_agent(self._turn, path, MAX_IMAGE)
+            data = self._boundary.read(path, MAX_IMAGE)
             return Image(f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
         lines = islice(self._lines(path), first_line - 1, None)
         return _bounded(f"{number}\t{line}" for number, line in lines)
 
     def _lines(self, path: Path) -> Iterator[tuple[int, str]]:
-        file = io.BytesIO(read_as_agent(self._turn, path, MAX_FILE))
+        file = io.BytesIO(self._boundary.read(path, MAX_FILE))
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
             if b"\0" in line:
                 raise Refused("That is not a text file.")
@@ -134,19 +114,16 @@ class Reader:
         if not stat.S_ISDIR(top.stat().st_mode):
             yield top
             return
-        glob, seen = pattern.replace("**/", "*"), 0
+        glob, seen, hides = pattern.replace("**/", "*"), 0, self._boundary.hides
         for directory, below, names in os.walk(top):
             here = Path(directory)
-            below[:] = sorted(n for n in below if n not in _BULK and self._shown(here / n))
+            below[:] = sorted(n for n in below if n not in _BULK and not hides(here / n))
             if (seen := seen + len(names)) > MAX_FILES:
                 raise Refused(f"There are over {MAX_FILES} files. Name a smaller directory.")
             for path in (here / name for name in sorted(names)):
                 spellings = (path.name, str(path.relative_to(top)))
-                if any(fnmatchcase(name, glob) for name in spellings) and self._shown(path):
+                if any(fnmatchcase(name, glob) for name in spellings) and not hides(path):
                     yield path
-
-    def _shown(self, path: Path) -> bool:
-        return self._rules.get(_identity(path), True)
 
     def _search(self, files: Iterable[Path], texts: list[str]) -> Iterator[str]:
         wanted, searched = [text.casefold() for text in texts], 0

@@ -4,13 +4,13 @@ They run outside any sandbox, so each keeps to what the agent could read by itse
 """
 
 import asyncio
-import os
 from pathlib import Path
 from typing import Any
 
-from mailgate.agents.backend import Turn
-from mailgate.agents.files import hidden_in, read_as_agent
+from mailgate.agents.boundary import Boundary
+from mailgate.agents.files import hidden_in
 from mailgate.agents.git import PLAIN_DIFF, Git, GitError
+from mailgate.agents.repository import repository_of
 
 MAX_ATTACHED = 50 * 1024 * 1024  # in one answer
 MAX_SHOWN = 60_000  # characters; a longer result would not be given to the model
@@ -36,8 +36,8 @@ _TOOLS = {
 class Tools:
     """One turn's tools, and the files that it has attached."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, boundary: Boundary) -> None:
+        self._boundary = boundary
         self.files: dict[str, bytes] = {}
         self.notes: list[str] = []
 
@@ -66,26 +66,50 @@ class Tools:
     def _call(self, tool: str | None, given: dict[str, str]) -> str:
         if tool == "attach":
             return self._attach(given)
-        turn = self._turn
-        if (git := Git.around(turn.workdir)) is None:
-            raise GitError("Your directory is not in a git repository.")
-        only = Path(os.path.normpath(turn.workdir / given.get("path", "")))
-        if not only.is_relative_to(turn.workdir):
-            raise PermissionError(f"{only} is outside your directory")
-        paths = git.pathspec(only, hidden_in(turn.workdir, turn.hidden))
-        if tool == "git_log":
-            start = git.commit(given.get("revision") or "HEAD")
-            shape = ("-50", "--format=medium", "--name-status", "--no-follow")
-            text = git.text("log", *shape, *PLAIN_DIFF, start, *paths)
-        else:
-            git = git.leaving_no_trace(turn.scratch)
-            born = given.get("base") or git.text("rev-parse", "-q", "--verify", "HEAD", fine=(0, 1))
-            base = git.commit(born) if born else git.text("mktree")  # the empty tree
-            target = git.commit(given["target"]) if given.get("target") else git.snapshot(paths)
-            text = git.text("diff-tree", "-r", "-M", "--patch", *PLAIN_DIFF, base, target, *paths)
+        boundary, command = self._boundary, "git log" if tool == "git_log" else "git diff"
+        if boundary.rules.forbids(command):
+            raise PermissionError(f"`{command}` is denied by the owner's settings")
+        only = boundary.locate(given.get("path", ""))
+        # The path may be in another repository than the working directory's, if that is readable.
+        around = [place for place in boundary.places if only.is_relative_to(place)]
+        place = max(around, key=lambda path: len(path.parts), default=boundary.turn.workdir)
+        repository = repository_of(place, boundary.places)
+        if repository is None or not only.is_relative_to(repository.git.top):
+            raise GitError(f"{only} is not in a git repository that you can read.")
+        git = repository.git
+        paths = git.pathspec(only, hidden_in(only, boundary.hidden))
+        text = self._log(git, given, paths) if tool == "git_log" else self._diff(git, given, paths)
         if len(text) > MAX_SHOWN:
             return text[:MAX_SHOWN] + "\n[cut: ask for one path at a time]"
         return text or "(nothing)"
+
+    def _log(self, git: Git, given: dict[str, str], paths: list[str]) -> str:
+        log = (
+            "log",
+            "-50",
+            "--no-follow",
+            *PLAIN_DIFF,
+            git.commit(given.get("revision") or "HEAD"),
+        )
+        denied = self._excluding_denied(git, *log, "--format=", paths=paths)
+        return git.text(*log, "--format=medium", "--name-status", *paths, *denied)
+
+    def _diff(self, git: Git, given: dict[str, str], paths: list[str]) -> str:
+        git = git.leaving_no_trace(self._boundary.turn.scratch)
+        born = given.get("base") or git.text("rev-parse", "-q", "--verify", "HEAD", fine=(0, 1))
+        base = git.commit(born) if born else git.text("mktree")  # the empty tree
+        target = git.commit(given["target"]) if given.get("target") else git.snapshot(paths)
+        diff = ("diff-tree", "-r", *PLAIN_DIFF, base, target)
+        denied = self._excluding_denied(git, *diff, paths=paths)
+        return git.text(*diff, "-M", "--patch", *paths, *denied)
+
+    def _excluding_denied(self, git: Git, *command: str, paths: list[str]) -> list[str]:
+        """Pathspecs that leave out the denied files among those that a command would show."""
+        if not self._boundary.rules.globs:
+            return []
+        names = set(git.names(*command, "-z", "--name-only", "--no-renames", *paths))
+        denies = self._boundary.rules.denies
+        return [f":(literal,exclude){name}" for name in names if denies(git.top / name)]
 
     def _attach(self, given: dict[str, str]) -> str:
         name = Path(given.get("name") or given.get("path", "")).name
@@ -94,7 +118,7 @@ class Tools:
         room = MAX_ATTACHED - sum(map(len, self.files.values()))
         try:
             if "path" in given:
-                data = read_as_agent(self._turn, given["path"], room)
+                data = self._boundary.read(given["path"], room)
             elif len(data := given["content"].encode()) > room:
                 raise OSError(f"{name} is too large")
         except OSError as error:

@@ -208,6 +208,9 @@ def _put_project(
     writable: Annotated[
         list[Path] | None, typer.Option(help="Further paths to write to. Repeat it for each.")
     ] = None,
+    readable: Annotated[
+        list[Path] | None, typer.Option(help="Further paths to read. Repeat it for each.")
+    ] = None,
     network: Annotated[
         list[str] | None, typer.Option(metavar="HOST", help="Hosts to reach. Repeat it for each.")
     ] = None,
@@ -221,6 +224,7 @@ def _put_project(
         "worktree": worktree,
         "setup": setup,
         "writable": [absolute(each) for each in writable] if writable else None,
+        "readable": [absolute(each) for each in readable] if readable else None,
         "network": network or None,
     }
     _put("projects", name, values, unset, new=new)

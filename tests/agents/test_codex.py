@@ -12,6 +12,7 @@ import pytest
 
 from mailgate.agents import codex as backend
 from mailgate.agents.backend import Decision, Failure, Unavailable
+from mailgate.agents.codex_access import Access
 from mailgate.agents.reading import MAX_RESULT, Reader, Refused
 from mailgate.config.settings import Agent
 from tests.rig.bench import SECRET, bench_for, tool
@@ -43,6 +44,10 @@ def sh(script, **more):
 
 def outside(script):
     return tool("run_outside_sandbox", command=script, reason="It must.")
+
+
+def reader_for(turn):
+    return Reader(Access(turn).boundary)
 
 
 def results(bench):
@@ -102,7 +107,7 @@ def test_the_reader_keeps_to_its_directories(bench):
     (bench.workdir / "private/key").write_text(SECRET)
     os.mkfifo(bench.workdir / "pipe")
     turn = bench.turn()
-    reader = Reader(replace(turn, hidden=(*turn.hidden, bench.workdir / "private")))
+    reader = reader_for(replace(turn, hidden=(*turn.hidden, bench.workdir / "private")))
     for path in ("link", "up/password", "../../../password", "private/key", "pipe", "a\0", "."):
         with pytest.raises(Refused):
             reader.call("read_file", {"path": path})
@@ -115,7 +120,7 @@ def test_the_reader_keeps_to_its_directories(bench):
 
 def test_the_reader_gives_a_long_file_in_parts(bench):
     (bench.workdir / "long").write_text("line\n" * 100_000)
-    reader = Reader(bench.turn())
+    reader = reader_for(bench.turn())
     start = reader.call("read_file", {"path": "long"})
     assert len(start) < MAX_RESULT + 100 and "first_line" in start
     assert reader.call("read_file", {"path": "long", "first_line": 100_000}) == "100000\tline"
@@ -152,8 +157,9 @@ def test_a_hidden_directory_within_the_project_stays_hidden(editor):
 
 
 def test_a_path_that_codex_would_not_hide_runs_nothing(editor):
+    (secret := editor.workdir / "mail [old]").mkdir()
     with pytest.raises(Failure, match="cannot hide"):
-        editor.run("Hello", hidden=(editor.root / "mail [old]",))
+        editor.run("Hello", hidden=(secret,))
     assert not editor.api.requests
 
 

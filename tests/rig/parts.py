@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import sys
 from functools import cache
 from importlib.util import find_spec
 from itertools import cycle, islice
@@ -40,6 +41,11 @@ def claude():
 
 def codex():
     return _bundled("codex_cli_bin", "bin/codex")
+
+
+def uv():
+    path = Path(sys.executable).with_name("uv")
+    return str(path) if path.exists() else missing("uv is not installed; run scripts/test.py")
 
 
 @cache

@@ -1,0 +1,3 @@
+from tests.rig.confined import agent
+
+__all__ = ["agent"]
