@@ -7,7 +7,7 @@ from mailgate.config.base import ConfigError
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
 from mailgate.gateway.figures import duration
-from mailgate.gateway.holds import BUDGET, backend_hold
+from mailgate.gateway.holds import BUDGET, login_hold
 from mailgate.mail.legible import one_line
 from mailgate.store.holds import Hold
 from mailgate.store.outbox import Unsent
@@ -18,9 +18,9 @@ LONG_UNSENT = 15 * 60  # seconds; longer than the outbox's longest pause
 
 def examine(report: Report, home: Home, settings: Settings) -> None:
     store = Store(home.path)
-    in_use = {BUDGET, *(backend_hold(agent.backend) for agent in settings.agents.values())}
+    in_use = (BUDGET, *map(login_hold, settings.agents.values()))
     for hold in store.holds.all().values():
-        if hold.name in in_use:
+        if hold.name.startswith(in_use):
             report.check("held", _held, hold)
     unsent = [each for each in store.outbox.all() if each.recipients]
     if refused := [each for each in unsent if each.refused_at]:

@@ -63,8 +63,8 @@ def review(
                     )
                 store.listeners.put(name, own_wake())
                 print(f"{name} is a new live session: `mailgate next --as {name}` takes its mail.")
-        elif Path.home().resolve().is_relative_to(workdir):
-            fail(f"{name} would get all of {workdir}; move the file into a directory of its own")
+        elif project and Path.home().resolve().is_relative_to(workdir):
+            project = None  # a project that is the whole home would give the agent all of it
         thread = earlier and earlier.thread_id
         if not thread:
             begun = new_thread(away_transport(settings), project, str(workdir))

@@ -49,6 +49,21 @@ class Home:
         """One directory for each running turn."""
         return self.path / "scratch"
 
+    @property
+    def snapshots(self) -> Path:
+        """The files as they were around each writing turn, for `/undo`."""
+        return self.path / "snapshots"
+
+    @property
+    def merges(self) -> Path:
+        """The journal of each `/merge` that is under way."""
+        return self.path / "merges"
+
+    @property
+    def reserve(self) -> Path:
+        """Room for answers that are ready when the disk is full."""
+        return self.path / "reserve"
+
     def create(self) -> None:
         """Make the directory if need be, for its owner alone."""
         try:

@@ -47,9 +47,11 @@ class Agent(Table):
     def _complete(self) -> Self:
         if self.backend in ("command", "acp") and not self.command:
             raise ValueError(f'backend "{self.backend}" needs its program: command = ["PROGRAM"]')
-        if self.backend == "command" and "access" in self.model_fields_set:
+        confined = "access" in self.model_fields_set and self.access != "full"
+        if self.backend == "command" and confined:
             raise ValueError(
-                'backend "command" runs your own program and cannot enforce a level: remove access'
+                'backend "command" runs your own program and cannot enforce a level: '
+                'remove access, or set it to "full" if the program writes in its directory'
             )
         return self
 

@@ -1,9 +1,11 @@
 """The mail with which a turn ends: an answer, a request or a failure, and what was changed."""
 
+import os
 from dataclasses import replace
 
 from mailgate.agents.backend import Failure, Outcome
 from mailgate.gateway import approvals
+from mailgate.gateway.sessions import Interrupted
 from mailgate.mail.model import Attachment, Content, Verbatim
 from mailgate.workspace.changes import Changes
 
@@ -11,7 +13,7 @@ MAX_INLINE_DIFF = 300  # lines
 
 
 def cut_off(how: str) -> Failure:
-    return Failure(
+    return Interrupted(
         f"The turn was interrupted: the gateway {how} while it ran.",
         "Its processes have been ended. It may have done part of its work.",
     )
@@ -34,11 +36,12 @@ def transcript(outcome: Outcome) -> str:
     return (outcome.text + asked).strip()
 
 
-def failure(agent: str, error: Failure) -> Content:
-    text = f"**{agent}** could not answer. {error.cause}\n\n"
-    text += f"{error.advice} Reply `/retry` to run the mail again.".strip()
-    details = (Verbatim("Details", error.detail[-4000:]),) if error.detail else ()
-    return Content("failure", text, details)
+def failure(agent: str, error: Failure, detail: str) -> Content:
+    """`detail` is the error's, without secrets."""
+    retry = "Reply `/retry` to run the mail again." if error.retry else ""
+    text = f"**{agent}** could not answer. {error.cause}\n\n" + f"{error.advice} {retry}".strip()
+    details = (Verbatim("Details", detail[-4000:]),) if detail else ()
+    return Content("failure", text.strip(), details)
 
 
 def stopped(agent: str) -> Content:
@@ -46,12 +49,24 @@ def stopped(agent: str) -> Content:
     return Content("notice", text + "Reply to go on from here, or `/retry` to resume that work.")
 
 
-def with_changes(content: Content, changes: Changes, turn: int) -> Content:
+def with_words(content: Content, said: str) -> Content:
+    """Add what an agent had said before its turn was cut short."""
+    if not said.strip():
+        return content
+    return replace(content, blocks=(*content.blocks, Verbatim("It had said", said.strip())))
+
+
+def with_changes(content: Content, changes: Changes, name: str) -> Content:
+    """`name` is that of the attached files, less their endings."""
     blocks, files = list(content.blocks), list(content.attachments)
     if changes.summary:
         blocks.append(Verbatim("Changes", changes.summary))
+    if changes.others:
+        blocks.append(Verbatim("Changes that no diff shows", "\n".join(changes.others)))
+    if changes.listing:
+        files.append(Attachment(f"{name}-files.txt", "text/plain", os.fsencode(changes.listing)))
     if patch := changes.patch:
-        files.append(Attachment(f"turn-{turn}.patch", "text/x-diff", patch))
+        files.append(Attachment(f"{name}.patch", "text/x-diff", patch))
         short = patch.count(b"\n") <= MAX_INLINE_DIFF and len(patch) <= MAX_INLINE_DIFF * 100
         if short and b"\nGIT binary patch\n" not in patch:
             blocks.append(Verbatim("Diff", patch.decode(errors="replace"), "diff"))

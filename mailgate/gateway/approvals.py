@@ -1,17 +1,14 @@
-"""Approval by reply: the mail that asks, and what a reply does to an open request.
+"""Requests for approval: the mail that asks, and what a stored answer allows.
 
-An answer counts only in reply to the request itself, from the person who caused it, and once.
+A request keeps the directory and the access with which it was shown. Its answer holds only there.
 """
 
-import time
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from mailgate.agents.backend import Decision, Request
-from mailgate.gateway import words
-from mailgate.gateway.site import Site
-from mailgate.gateway.writer import Writer
 from mailgate.mail.model import Content, Link, Verbatim
-from mailgate.store.threads import Message
+from mailgate.store.store import Store
 from mailgate.store.turns import Approval
 
 LIFETIME = 7 * 24 * 3600
@@ -23,24 +20,54 @@ _ASKS = {
     "question": ("has a question", "Question"),
 }
 _ALWAYS = {"command": "this exact command", "fetch": "this host"}
-_CLOSED = {
-    "stopped": "was withdrawn by `/stop`",
-    "expired": "expired after a week",
-    "declined": "was closed by a later mail",
-    "unclear": "was put again in a later mail, which you can answer",
-}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Where, and with what access, an agent works."""
+
+    directory: str
+    access: str  # empty if it was not recorded
+
+    def change_to(self, now: "Conditions") -> str:
+        """What has changed, in words; empty if nothing has."""
+        if self.directory != now.directory:
+            return f"the directory has changed from {self.directory} to {now.directory}"
+        if self.access and self.access != now.access:
+            return f"the access has changed from {self.access} to {now.access}"
+        return ""
+
+
+def to_store(request: Request, conditions: Conditions) -> dict[str, Any]:
+    return asdict(request) | {"conditions": asdict(conditions)}
+
+
+def request_of(approval: Approval) -> Request:
+    request = Request(**{k: v for k, v in approval.request.items() if k != "conditions"})
+    return replace(request, options=tuple(request.options))  # JSON made it a list
+
+
+def conditions_of(store: Store, approval: Approval) -> Conditions:
+    if recorded := approval.request.get("conditions"):
+        return Conditions(**recorded)
+    # A request without them has the directory of the turn that ended with it.
+    turns = store.turns.of_thread(approval.thread_id)
+    earlier = [t for t in turns if t.agent == approval.agent and t.started_at <= approval.asked_at]
+    return Conditions(earlier[-1].workdir if earlier else "", "")
 
 
 def decision(approval: Approval) -> Decision:
-    request = Request(**approval.request)
-    request = replace(request, options=tuple(request.options))  # JSON made it a list
-    return Decision(request, approval.allowed, approval.words)
+    return Decision(request_of(approval), approval.allowed, approval.words)
 
 
-def granted(approvals: list[Approval], kind: str) -> frozenset[str]:
-    """The commands or hosts that `always` has approved in a thread."""
-    requests = (approval.request for approval in approvals if approval.answer == "always")
-    return frozenset(r["scope"] for r in requests if r["kind"] == kind and r["scope"])
+def granted(store: Store, thread: int, kind: str, now: Conditions) -> frozenset[str]:
+    """The commands or hosts that `always` has approved in a thread. A command is for one place."""
+    return frozenset(
+        approval.request["scope"]
+        for approval in store.approvals.of_thread(thread)
+        if approval.answer == "always" and approval.request["kind"] == kind
+        if kind != "command" or conditions_of(store, approval).directory == now.directory
+    ) - {""}
 
 
 def asking(agent: str, request: Request, workdir: str) -> Content:
@@ -63,74 +90,3 @@ def asking(agent: str, request: Request, workdir: str) -> Content:
         blocks.append(Verbatim("Its reason", request.reason))
     links = tuple(Link(answer.capitalize(), answer) for answer in answers)
     return Content("approval", f"**{agent}** {asks}.\n\n{how}", tuple(blocks), links)
-
-
-class Verdicts:
-    def __init__(self, site: Site, writer: Writer) -> None:
-        self._approvals = site.store.approvals
-        self._turns = site.store.turns
-        self._writer = writer
-
-    def settle(self, message: Message, parent: Message | None) -> dict[str, int | None]:
-        """Which agents a mail now runs, each with the request that it closes for that agent."""
-        verdict = words.verdict(message.text)
-        approvals = self._approvals.of_thread(message.thread_id)
-        waiting = {each.agent: each for each in approvals if not each.closed_at}
-        asked = next((each for each in approvals if parent and each.message_id == parent.id), None)
-        decides = verdict or (asked and words.choice(message.text, asked.request["options"]))
-        doubt = asked and asked.request["kind"] != "question" and words.doubtful(message.text)
-        if (decides or doubt) and (excuse := self._void(message, asked, waiting, verdict)):
-            self._writer.notice(message, f"Your answer approves nothing: {excuse}")
-            return {}
-        if asked and doubt:
-            self._ask_again(asked, message, doubt)
-            return {}
-        if asked and (verdict or asked.agent in message.agents) and not asked.closed_at:
-            answered = self._answer(asked, message, verdict)
-            if verdict or answered:
-                return {asked.agent: asked.id}
-        runs: dict[str, int | None] = dict.fromkeys(message.agents)
-        for agent in runs.keys() & waiting.keys():
-            self._approvals.close(waiting[agent].id, "declined")
-            runs[agent] = waiting[agent].id
-        return runs
-
-    def _ask_again(self, asked: Approval, message: Message, lines: list[str]) -> None:
-        """Neither guess will do: one ignores a condition, the other a plain yes."""
-        turn = self._turns.last(asked.thread_id, asked.agent)
-        content = asking(asked.agent, decision(asked).request, turn.workdir if turn else "")
-        why = "Nothing has run yet: there were words below your yes. If they are only your "
-        why += "signature, say yes again, and it is known from then on."
-        blocks = (*content.blocks, Verbatim("Below your yes", "\n".join(lines)))
-        content = replace(content, body=f"{why}\n\n{content.body}", blocks=blocks)
-        again = self._writer.write(message, content, asked.agent)
-        self._approvals.close(asked.id, "unclear")
-        self._approvals.ask(asked.thread_id, again.id, asked.agent, asked.requester, asked.request)
-
-    def _answer(self, asked: Approval, message: Message, verdict: str | None) -> bool:
-        """Close the request if this mail of its requester's answers it."""
-        if asked.request["kind"] == "question" and message.author == asked.requester:
-            chosen = words.choice(message.text, asked.request["options"])
-            chosen = chosen or "\n".join(words.own_lines(message.text))
-            if chosen and not (message.forwarded or message.files):
-                self._approvals.close(asked.id, "yes", chosen)
-                return True
-        if verdict:
-            self._approvals.close(asked.id, verdict)
-        return False
-
-    @staticmethod
-    def _void(
-        message: Message, asked: Approval | None, waiting: dict[str, Approval], verdict: str | None
-    ) -> str | None:
-        if asked is None:
-            if verdict != "no" and waiting.keys() & set(message.agents):
-                return "it does not answer the open request. Reply to that mail itself."
-            return None  # plain conversation
-        if asked.closed_at:
-            return f"that request {_CLOSED.get(asked.answer, 'has been answered already')}."
-        if time.time() - asked.asked_at > LIFETIME:
-            return f"that request {_CLOSED['expired']}."
-        if message.author != asked.requester:
-            return f"only {asked.requester} can answer that request."
-        return None

@@ -1,19 +1,17 @@
 """The commands that people give by mail. They skip the queue, and each gets a reply."""
 
-import asyncio
 import time
-from dataclasses import replace
 
-from mailgate.agents.git import GitError
 from mailgate.gateway import words
 from mailgate.gateway.figures import duration, money
 from mailgate.gateway.scheduler import Scheduler
 from mailgate.gateway.site import Site
-from mailgate.gateway.workspace import worktree_of
 from mailgate.gateway.writer import Writer, last_of
-from mailgate.mail.model import Content, Verbatim
-from mailgate.store.threads import Message, Thread
+from mailgate.mail.model import Verbatim
+from mailgate.store.threads import Message
 from mailgate.store.turns import Job
+
+WORDS_BELOW = "Words below this command start no turn. They go along with your next mail."
 
 
 class Commands:
@@ -68,7 +66,7 @@ class Commands:
 
     def _notice(self, message: Message, text: str, *blocks: Verbatim) -> None:
         if words.says_more(message.text):
-            text += "\n\nWords below a command start no turn. They go along with your next mail."
+            text += f"\n\n{WORDS_BELOW}"
         self._writer.notice(message, text, *blocks)
 
     def _status(self, message: Message) -> None:
@@ -165,30 +163,6 @@ class Commands:
         recent = [j for j in failed if j.agent in message.agents and j.id > went_on.get(j.agent, 0)]
         stopped = [job for job in recent if job.set_aside_at and parent and parent.turn_id]
         return sorted({*meant, *stopped} if meant else recent, key=_id)
-
-    async def merge(self, thread: Thread) -> Content:
-        """Land the thread's branch, and say how that went."""
-        tree = worktree_of(self._site, thread)
-        if tree is None or not tree.path.exists():
-            why = "Threads get one in a project with `worktree = true`."
-            if thread.workdir:
-                why = "It began in a terminal, so its changes are made in place."
-            text = "There is nothing to merge: this thread has no branch of its own."
-            return Content("notice", f"{text} {why}")
-        refusal = Content("failure", "Nothing was merged, and nothing has changed.")
-        if self._store.jobs.waiting_in(thread.id) or self._scheduler.busy(thread.id, tree.project):
-            why = "An agent is at work in this thread or project. Send /merge when it has answered."
-            return replace(refusal, blocks=(Verbatim("Why", why),))
-        subject = self._store.threads.subject(thread.id) or f"Work on {tree.branch}"
-        try:
-            with self._scheduler.reserving(tree.project, tree.path):
-                landed = await asyncio.to_thread(tree.merge, subject)
-        except GitError as error:
-            why = f"{error}\n\nThe work is kept in {tree.path}, on the branch {tree.branch}."
-            return replace(refusal, blocks=(Verbatim("Why", why),))
-        if not landed:
-            return Content("notice", "There is nothing to merge: the project has all of this work.")
-        return Content("notice", "Merged.", (Verbatim("Landed", landed),))
 
 
 def _id(job: Job) -> int:

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 
 from mailgate.agents.process import GRACE_SECONDS
+from mailgate.gateway.actions import Actions
 from mailgate.gateway.admission import Admission
 from mailgate.gateway.commands import Commands
 from mailgate.gateway.directory import HELP
@@ -14,6 +15,7 @@ from mailgate.gateway.intake import Door
 from mailgate.gateway.live import Live
 from mailgate.gateway.outbox import Courier
 from mailgate.gateway.recovery import recover
+from mailgate.gateway.reserve import Reserve
 from mailgate.gateway.routing import Router
 from mailgate.gateway.scheduler import Scheduler
 from mailgate.gateway.sent_folder import SentFolder
@@ -35,17 +37,18 @@ class Gateway:
         self._site = site
         self._store = site.store
         self._writer = Writer(site)
-        self._scheduler = Scheduler(site, self._writer)
+        self._reserve = Reserve(site.home.reserve)
+        self._scheduler = Scheduler(site, self._writer, self._reserve)
         commands = Commands(site, self._writer, self._scheduler)
         self._sent = SentFolder(site, self._writer)
-        router = Router(site, self._writer, commands)
+        router = Router(site, self._writer, commands, Actions(site, self._scheduler))
         self._admission = Admission(site, self._writer, router, self._sent)
         self._couriers = {name: Courier(site, each) for name, each in site.transports.items()}
 
     async def run(self, stop: asyncio.Event, ready: Callable[[], None]) -> None:
         """Serve until `stop` is set. Raises ConfigError if a transport cannot start."""
         site = self._site
-        recovering = asyncio.create_task(recover(site, self._writer))
+        recovering = asyncio.create_task(recover(site, self._writer, self._reserve))
         stopping = asyncio.create_task(stop.wait())  # recovery may be waiting for disk space
         await asyncio.wait([recovering, stopping], return_when=asyncio.FIRST_COMPLETED)
         if recovering.cancel():

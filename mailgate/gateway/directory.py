@@ -103,6 +103,7 @@ As the first line of a reply:
 - `/status` says what each agent is doing.
 - `/stop` ends the thread's work at once.
 - `/retry` runs a failed mail again.
+- `/undo` takes back the changes of the answer that you reply to, and later ones.
 - `/merge` lands the thread's branch, in a project with worktrees.
 
 The attached cards put the agents in your address book.

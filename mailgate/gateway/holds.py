@@ -1,8 +1,11 @@
 """What keeps a job from starting although a slot is free, and the one notice that says so."""
 
+import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from hashlib import sha256
+from typing import NamedTuple
 
 from mailgate.agents.backend import Unavailable
 from mailgate.agents.backends import budgeted
@@ -10,19 +13,37 @@ from mailgate.agents.process import is_running
 from mailgate.config.settings import Agent
 from mailgate.gateway.figures import clock, midnight, money
 from mailgate.gateway.site import Site
+from mailgate.gateway.workspace import Workspace
 from mailgate.gateway.writer import Writer
 from mailgate.store.holds import Hold
 from mailgate.store.threads import Message
 from mailgate.store.turns import Job
 
 BUDGET = "budget"
+_ACCOUNT = "account:"
 RESERVE = 1.0  # US dollars set aside for a running turn, when turns have no budget
 RECHECK_SECONDS = 5  # for what ends without a ring: a killed terminal, an edited budget
 LOGIN_PAUSES = (10, 600)  # the shortest and longest wait before a login is tried again
 
 
-def backend_hold(backend: str) -> str:
-    return f"backend:{backend}"
+class Account(NamedTuple):
+    """The names of the holds that can keep an agent from its model."""
+
+    login: str
+    model: str
+
+
+def login_hold(agent: Agent) -> str:
+    """Agents share a login if they start the same program with the same variables."""
+    started = json.dumps([agent.command, agent.env], sort_keys=True)
+    return f"{_ACCOUNT}{agent.backend}:{sha256(started.encode()).hexdigest()[:16]}"
+
+
+def account_of(agent: Agent, workspace: Workspace) -> Account:
+    login = login_hold(agent)
+    if agent.access == "full":  # the project's own settings may name another login
+        login += f" in {workspace.project.path if workspace.project else agent.workdir}"
+    return Account(login, f"{login} with {agent.model}")
 
 
 def terminal_hold(thread: int) -> str:
@@ -50,13 +71,16 @@ class Holding:
         return budgeted(agent) and left is not None and needed > 0 and needed >= left
 
     def in_force(self) -> dict[str, Hold]:
-        """Lift the holds that have ended. A back end's stays until a turn gets through."""
+        """Lift the holds that have ended. An account's stays until a turn gets through."""
         holds, left = self._store.holds, self.budget_left()
         current = holds.all()
         spent = left is not None and left < 1e-9
+        agents = self._site.settings.agents.values() if current else ()
+        logins = tuple(map(login_hold, agents))
         for hold in list(current.values()):
             over = hold.name == BUDGET and (not spent or hold.since < midnight())
-            if over or (hold.holder and not is_running(hold.holder)):
+            unused = hold.until is not None and not hold.name.startswith(logins)
+            if over or unused or (hold.holder and not is_running(hold.holder)):
                 holds.lift(hold.name)
                 del current[hold.name]
         if spent and BUDGET not in current:
@@ -66,22 +90,27 @@ class Holding:
             holds.put(current[BUDGET])
         return current
 
-    def against(self, job: Job, agent: Agent, holds: dict[str, Hold], *, probing: bool) -> float:
-        """Seconds for which this job must wait, or 0. `probing`: its back end is being tried."""
-        names = [terminal_hold(job.thread_id), backend_hold(agent.backend)]
+    def against(
+        self, job: Job, agent: Agent, account: Account, holds: dict[str, Hold], tried: set[str]
+    ) -> float:
+        """Seconds for which this job must wait, or 0. A running turn is trying those in `tried`."""
+        names = [terminal_hold(job.thread_id), *account]
         names += [BUDGET] if budgeted(agent) else []
         for hold in filter(None, map(holds.get, names)):
             wait = RECHECK_SECONDS if hold.until is None else hold.until - time.time()
-            if wait > 0 or probing:
+            if wait > 0 or hold.name in tried:
                 message = self._store.threads.message(job.message_id)
                 holds[hold.name] = self._tell(hold, message, job.agent)
                 return wait if wait > 0 else RECHECK_SECONDS
         return 0
 
-    def begin(self, backend: str, error: Unavailable, message: Message, agent: str) -> None:
-        """Hold a back end's queue, or go on holding it."""
-        name, now = backend_hold(backend), time.time()
-        hold = self._store.holds.all().get(name) or Hold(name, "", now)
+    def begin(self, account: Account, error: Unavailable, message: Message, agent: str) -> None:
+        """Hold an account or one of its models, or go on holding it."""
+        name, now = account.model if error.model_only else account.login, time.time()
+        holds = self._store.holds.all()
+        if error.model_only and (login := holds.get(account.login)) and (login.until or 0) <= now:
+            self._store.holds.lift(login.name)
+        hold = holds.get(name) or Hold(name, "", now)
         shortest, longest = LOGIN_PAUSES
         until = now + min(max((now - hold.since) / 2, shortest), longest)
         reason = f"{error.cause} {error.advice} Work resumes by itself then, or on `/retry`."
@@ -92,21 +121,24 @@ class Holding:
         self._store.holds.put(hold)
         self._tell(hold, message, agent)
 
-    def end(self, backend: str, turn_began: float) -> None:
+    def end(self, account: Account, turn_began: float) -> None:
         """A turn got through. That proves nothing if it began before the hold."""
-        hold = self._store.holds.all().get(backend_hold(backend))
-        if hold and hold.since <= turn_began:
-            self._store.holds.lift(hold.name)
+        for hold in filter(None, map(self._store.holds.all().get, account)):
+            if hold.since <= turn_began:
+                self._store.holds.lift(hold.name)
 
-    def hasten(self, backend: str) -> bool:
-        """Have a held back end tried at once, with a new notice if it is still unavailable."""
-        if hold := self._store.holds.all().get(backend_hold(backend)):
-            self._store.holds.put(replace(hold, until=time.time(), told=()))
-        return hold is not None
+    def hasten(self, account: Account, thread: int) -> bool:
+        """Have a held account tried at once. If that fails, this thread is told again."""
+        held = list(filter(None, map(self._store.holds.all().get, account)))
+        for hold in held:
+            others = tuple(each for each in hold.told if not each.startswith(f"{thread} "))
+            self._store.holds.put(replace(hold, until=time.time(), told=others))
+        return bool(held)
 
     def _tell(self, hold: Hold, message: Message, agent: str) -> Hold:
-        if message.author not in hold.told:
-            hold = replace(hold, told=(*hold.told, message.author))
+        """Each person hears of a hold once in each thread that it keeps waiting."""
+        if (reader := f"{message.thread_id} {message.author}") not in hold.told:
+            hold = replace(hold, told=(*hold.told, reader))
             with self._store.transaction():
                 self._store.holds.put(hold)
                 text = f"Your mail is kept and has to wait. {hold.reason}"

@@ -2,12 +2,14 @@
 
 import asyncio
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
 
 from mailgate.gateway import words
 from mailgate.gateway.directory import MAX_AGENTS, Addressees
+from mailgate.gateway.signature import MAX_BANNER, Habits
 from mailgate.gateway.site import Site
 from mailgate.gateway.unsigned import marker
 from mailgate.gateway.workspace import save_attachments
@@ -16,6 +18,8 @@ from mailgate.mail.model import Attachment, Mail
 from mailgate.mail.transport import Refused
 from mailgate.store.arrivals import Taken
 from mailgate.store.threads import Message, Thread
+
+EARLIER_MAILS = 50  # of a sender, from which their signature is known
 
 
 @dataclass(frozen=True)
@@ -94,8 +98,6 @@ async def message_of(
         )
         files = await save_attachments(site.home, thread, admitted.taken.id, named)
     text = mail.text
-    if mail.forwarded or words.opens_with_verdict(text):
-        text = _signed(site, admitted, parent)
     borrowed = mail.forwarded and (":" in head.subject[:15] or head.subject in mail.forwarded)
     if not (parent or borrowed or words.own_lines(text)):
         text = f"{head.subject}\n\n{text}".strip()  # the subject is the instruction
@@ -123,17 +125,25 @@ async def message_of(
     )
 
 
-def _signed(site: Site, admitted: Admitted, parent: Message | None) -> str:
-    """A signature would pass for a note that asks for changes, or for a condition on a "yes"."""
-    threads, sender = site.store.threads, admitted.mail.head.sender
-    earlier = threads.last_words(admitted.person, 20)
-    text = words.with_signature_marked(admitted.mail.text, earlier, sender.name if sender else "")
-    if parent and parent.kind == "approval" and parent.parent_id and not parent.turn_id:
-        # The request was put again because of these very lines, and the answer is still yes.
-        lines = words.doubtful(text)
-        if lines == words.doubtful(threads.message(parent.parent_id).text):
-            return words.marked(text, len(lines))
-    return text
+def habits_of(site: Site, admitted: Admitted) -> Habits:
+    """What the sender's earlier mail shows to be their signature, or their provider's banner."""
+    taken, sender = admitted.taken, admitted.mail.head.sender
+    earlier = site.store.threads.habits(admitted.person, taken.transport, taken.id, EARLIER_MAILS)
+    return Habits.of(sender.name if sender else "", [] if taken.from_shell else earlier)
+
+
+def with_banner_set_aside(admitted: Admitted, habits: Callable[[], Habits]) -> Admitted:
+    """The mail with its banner quoted, where that would otherwise change what the mail means."""
+    mail = admitted.mail
+    lines = words.own_lines(mail.text)[: MAX_BANNER + 1]
+    if not (mail.forwarded or any(map(words.is_instruction, lines[1:]))):
+        return admitted
+    text = habits().without_banner(mail.text)
+    if mail.forwarded and habits().is_only_signature(text):
+        text = f"-- \n{text}" if words.own_lines(text) else text  # so that it is no note
+    elif not words.is_instruction(text):
+        return admitted
+    return replace(admitted, mail=replace(mail, text=text))
 
 
 def _mistyped(site: Site, text: str) -> list[str]:

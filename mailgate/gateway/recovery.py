@@ -1,54 +1,78 @@
 """What a start does about the last run: a cut-off turn is ended and reported, never repeated."""
 
+import asyncio
 import shutil
 import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import structlog
 
+from mailgate.agents import claude_placeholders
 from mailgate.agents.process import end_processes
-from mailgate.gateway import answers
+from mailgate.gateway import actions, answers, review
+from mailgate.gateway.ending import Closer, Ending
 from mailgate.gateway.hindrances import LATE
+from mailgate.gateway.reserve import Reserve
 from mailgate.gateway.site import Site
 from mailgate.gateway.worker import until_stored
-from mailgate.gateway.working import withdraw
-from mailgate.gateway.workspace import unstage
-from mailgate.gateway.writer import Writer, last_of
+from mailgate.gateway.workspace import Workspace, unstage
+from mailgate.gateway.writer import Writer
 from mailgate.mail.transport import MAX_AGE
 from mailgate.store.turns import TurnRecord
 
 log = structlog.get_logger()
 
 
-async def recover(site: Site, writer: Writer) -> None:
+async def recover(site: Site, writer: Writer, reserve: Reserve) -> None:
     store, orphans = site.store, site.store.turns.running()
     if orphans:
         await end_processes({turn.marker for turn in orphans})
     shutil.rmtree(site.home.scratch, ignore_errors=True)
+    await actions.recover(site.home, store)
 
     async def record() -> None:
         with store.transaction():
             _set_aside_late(site, writer)
-            for turn in orphans:
-                _report(site, writer, turn)
             store.outbox.try_again()
             for part in store.notes.under("trouble:"):
                 store.notes.put(f"trouble:{part}", None)
 
     await until_stored(record)
+    answered = reserve.kept()
+    for turn in orphans:
+        await until_stored(partial(_close, site, writer, turn, answered.get(turn.marker)))
+    if answered:
+        reserve.release()
+    reserve.claim()
 
 
-def _report(site: Site, writer: Writer, turn: TurnRecord) -> None:
-    store = site.store
+async def _close(site: Site, writer: Writer, turn: TurnRecord, answered: Ending | None) -> None:
+    """End a turn with the answer that a full disk kept back, or else as interrupted."""
+    store, thread = site.store, site.store.threads.get(turn.thread_id)
+    agent = site.settings.agents.get(turn.agent)
     jobs = [job for job in store.jobs.of_thread(turn.thread_id) if job.turn_id == turn.id]
     mails = [store.threads.message(number) for number in sorted(job.message_id for job in jobs)]
-    content = answers.failure(turn.agent, answers.cut_off("crashed or was killed"))
-    writer.write(last_of(mails), content, turn.agent, turn_id=turn.id)
-    store.turns.end(turn.id, "failed")
-    withdraw(site, turn, mails[-1])
-    unstage(store.threads.get(turn.thread_id))
-    log.warning(
-        "turn was interrupted", mail=mails[-1].arrival_id, agent=turn.agent, gateway=turn.owner
+    comments = review.take_up(store, turn, mails[-1]) if answered else []
+    closer = Closer(writer, Workspace.of(site, thread, agent), turn, jobs, mails, comments)
+    if turn.backend == "claude":
+        with suppress(OSError):
+            await asyncio.to_thread(claude_placeholders.clear, Path(turn.workdir))
+    changes = await closer.changes()
+    ending = answered or Ending(
+        answers.cut_off("crashed or was killed"),
+        session=turn.session,
+        borrowed=turn.borrowed,
+        heard_up_to=turn.heard_up_to,
+        memory=turn.memory,
+        notes=("The changes include any made while the gateway was down.",) if changes.text else (),
     )
+    await closer.close(ending, changes)
+    unstage(thread)
+    if not answered:
+        about = {"mail": mails[-1].arrival_id, "agent": turn.agent, "gateway": turn.owner}
+        log.warning("turn was interrupted", **about)
 
 
 def _set_aside_late(site: Site, writer: Writer) -> None:

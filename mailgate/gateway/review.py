@@ -13,8 +13,8 @@ from typing import Any
 
 from mailgate.agents.files import read_exactly
 from mailgate.agents.git import Git
-from mailgate.gateway.closing import is_courtesy
 from mailgate.gateway.site import Site
+from mailgate.gateway.words import is_courtesy
 from mailgate.mail import anchors
 from mailgate.mail.charsets import decode
 from mailgate.mail.comments import Comment, comments
@@ -25,6 +25,7 @@ from mailgate.store.items import Item
 from mailgate.store.store import Store
 from mailgate.store.threads import Message
 from mailgate.store.turns import TurnRecord
+from mailgate.workspace.loan import Loan
 
 MAX_FILE = 1024 * 1024
 EXCERPT = 60  # characters of a passage, beside its comment's outcome
@@ -208,14 +209,15 @@ def take_up(store: Store, turn: TurnRecord, last: Message) -> list[Item]:
     return taken
 
 
-def listing(items: Sequence[Item]) -> str:
+def listing(items: Sequence[Item], loan: Loan | None) -> str:
     """The comments as the end of a prompt. Blocks."""
     if not items:
         return ""
     lines = ["\n\nThe sender's review comments, numbered:"]
     for item in items:
         place = locate(item) or {}
-        lines.append(f"\n#{item.id} on {item.file or 'your answer'}{_where(place)}")
+        file = loan.copy if loan and item.file == str(loan.original) else item.file
+        lines.append(f"\n#{item.id} on {file or 'your answer'}{_where(place)}")
         lines += [f"> {line}" for line in place.get("quote", "").splitlines()]
         lines += [f"  {line}" for line in item.text.splitlines()]
     lines.append(

@@ -3,27 +3,41 @@
 Everything slow is done first. One transaction then stores the mail with all that follows from it.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
 import structlog
 
-from mailgate.gateway import review, words
-from mailgate.gateway.approvals import Verdicts
-from mailgate.gateway.commands import Commands
+from mailgate.gateway import actions, review, words
+from mailgate.gateway.actions import Actions
+from mailgate.gateway.commands import WORDS_BELOW, Commands
 from mailgate.gateway.directory import HELP, Addressees
 from mailgate.gateway.hindrances import Case, hindrance, set_aside
-from mailgate.gateway.placing import Admitted, addressees, answers_directly, message_of, parent_of
+from mailgate.gateway.placing import (
+    Admitted,
+    addressees,
+    answers_directly,
+    habits_of,
+    message_of,
+    parent_of,
+    with_banner_set_aside,
+)
+from mailgate.gateway.signature import Habits
 from mailgate.gateway.site import Site
+from mailgate.gateway.undo import Outcome
+from mailgate.gateway.verdicts import Verdicts
 from mailgate.gateway.writer import Writer
 from mailgate.mail.transport import Refused
 from mailgate.store.arrivals import ACCEPTED
-from mailgate.store.threads import Message, new_thread
+from mailgate.store.threads import UNDO, Message, new_thread
 
 log = structlog.get_logger()
 
 
 class Router:
-    def __init__(self, site: Site, writer: Writer, commands: Commands) -> None:
+    def __init__(self, site: Site, writer: Writer, commands: Commands, actions: Actions) -> None:
+        self._actions = actions
         self._site = site
         self._store = site.store
         self._writer = writer
@@ -32,6 +46,8 @@ class Router:
 
     async def route(self, admitted: Admitted) -> None:
         store, taken = self._store, admitted.taken
+        habits = cache(partial(habits_of, self._site, admitted))  # most mail does not need them
+        admitted = with_banner_set_aside(admitted, habits)
         parent = parent_of(self._site, admitted)
         number = parent.thread_id if parent else taken.thread_id
         thread = store.threads.get(number) if number else new_thread(taken.transport)
@@ -44,7 +60,10 @@ class Router:
         case = Case(taken, admitted.mail, message, thread, to, admitted.fault)
         rule, excuse = hindrance(self._site, case)
         remarks = [] if rule or command else await review.remarks(self._site, message, parent)
-        merged = await self._commands.merge(thread) if command == "/merge" and not rule else None
+        acted = None
+        if command in actions.NAMES and (not rule or await self._actions.has_begun(taken, thread)):
+            rule, excuse = "", ""
+            acted = await self._actions.run(command, taken, thread, parent)
 
         with store.transaction():
             self._refuse_duplicate(admitted)
@@ -54,14 +73,16 @@ class Router:
             store.arrivals.describe(taken.id, admitted.person, message.subject, detail)
             if rule:
                 set_aside(store, self._writer, message, rule, excuse)
-            elif merged:
-                self._writer.write(message, merged)
+            elif acted:
+                self._report(message, acted, to, habits)
             elif command:
                 self._commands.run(command, message, parent)
             else:
                 direct = parent and answers_directly(admitted.mail, parent)
-                self._dispatch(message, parent if direct else None, to, remarks)
+                self._dispatch(message, parent if direct else None, to, remarks, habits)
             store.arrivals.decide(taken.id, rule or ACCEPTED, admitted.identity)
+        if acted:
+            self._actions.forget(taken)
         log.info(rule or ACCEPTED, thread=thread.id, agents=",".join(message.agents))
         self._site.wake("live")
         store.bell.ring()
@@ -82,7 +103,9 @@ class Router:
             if not (words.command(message.text) or words.verdict(message.text)):
                 missing = tuple(agent for agent in to.agents if agent not in had)
                 if missing:
-                    self._dispatch(replace(message, agents=missing), None, Addressees(missing), [])
+                    self._dispatch(
+                        replace(message, agents=missing), None, Addressees(missing), [], Habits
+                    )
         self._site.wake("live")
         store.bell.ring()
 
@@ -90,16 +113,35 @@ class Router:
         if first := self._store.arrivals.first_with(admitted.identity):
             raise Refused("duplicate", f"it came before, as mail {first}")
 
+    def _report(
+        self, message: Message, acted: Outcome, to: Addressees, habits: Callable[[], Habits]
+    ) -> None:
+        """Answer `/merge` or `/undo`. Words below an undo that was done then run as a request."""
+        more = habits().unexplained(words.own_lines(message.text)[1:])
+        if not acted.for_agents:
+            footer = (*acted.content.footer, *([WORDS_BELOW] if more else []))
+            self._writer.write(message, replace(acted.content, footer=footer))
+            return
+        withdrawn = []
+        for approval in self._store.approvals.open_in(message.thread_id).values():
+            self._store.approvals.close(approval.id, "undone")  # it was about other files
+            withdrawn.append(f"The request from {approval.agent} is withdrawn.")
+        content = replace(acted.content, footer=(*acted.content.footer, *withdrawn))
+        self._writer.write(message, content, kind=UNDO, text=acted.for_agents)
+        if more:
+            self._dispatch(message, None, to, [], habits)
+
     def _dispatch(
         self,
         message: Message,
         parent: Message | None,
         to: Addressees,
         remarks: list[review.Remark],
+        habits: Callable[[], Habits],
     ) -> None:
         if to.help or to.unknown or not to.agents:
             self._introduce(message, to)
-        for agent, approval in self._verdicts.settle(message, parent).items():
+        for agent, approval in self._verdicts.settle(message, parent, habits).items():
             commented = review.request(self._store, message, agent, remarks)
             if not self._site.directory.is_live(agent):
                 self._store.jobs.add(message.thread_id, message.id, agent, approval)

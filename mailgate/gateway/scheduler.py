@@ -15,7 +15,8 @@ from pathlib import Path
 
 from mailgate.config.settings import Agent
 from mailgate.gateway.approvals import LIFETIME
-from mailgate.gateway.holds import Holding
+from mailgate.gateway.holds import Holding, account_of
+from mailgate.gateway.reserve import Reserve
 from mailgate.gateway.site import Site
 from mailgate.gateway.turn import Run
 from mailgate.gateway.workspace import Workspace, unstage
@@ -24,7 +25,8 @@ from mailgate.store.turns import Job
 
 
 class Scheduler:
-    def __init__(self, site: Site, writer: Writer) -> None:
+    def __init__(self, site: Site, writer: Writer, reserve: Reserve) -> None:
+        self._reserve = reserve
         self._site = site
         self._store = site.store
         self._writer = writer
@@ -55,10 +57,12 @@ class Scheduler:
             self._site.wake("scheduler")
 
     def try_now(self, thread: int) -> bool:
-        """Cut short the wait of any held back end that this thread's mail needs."""
-        agents = self._site.settings.agents
-        names = {job.agent for job in self._store.jobs.waiting_in(thread)} & agents.keys()
-        return sum(self._holding.hasten(agents[name].backend) for name in names) > 0
+        """Cut short the wait of any held account that this thread's mail needs."""
+        agents, held = self._site.settings.agents, False
+        for job in self._store.jobs.waiting_in(thread):
+            if agent := agents.get(job.agent):
+                held |= self._holding.hasten(account_of(agent, self._workspace(job)), thread)
+        return held
 
     async def work(self) -> float | None:
         if (patience := self._site.backlog_seconds()) > 0:
@@ -95,8 +99,9 @@ class Scheduler:
             agent = self._site.settings.agents.get(job.agent)
             wait = self._awaited(job)
             if agent and holds and not wait:
-                probing = any(run.record.backend == agent.backend for run in self._runs)
-                wait = self._holding.against(job, agent, holds, probing=probing)
+                tried = {name for run in self._runs for name in run.account or ()}
+                account = account_of(agent, self._workspace(job))
+                wait = self._holding.against(job, agent, account, holds, tried)
             if wait:
                 waits.append(wait)
             elif agent is None or not self._in_the_way(job, agent):
@@ -145,7 +150,7 @@ class Scheduler:
         record = self._store.turns.start(jobs, backend, str(workspace.place), secrets.token_hex(16))
         self._served[job.thread_id] = self._store.jobs.newest() + 0.5
         preparing = self._preparing[job.thread_id]
-        return Run(self._writer, self._holding, workspace, record, jobs, preparing)
+        return Run(self._writer, self._holding, self._reserve, workspace, record, jobs, preparing)
 
     async def _attend(self, run: Run) -> None:
         try:

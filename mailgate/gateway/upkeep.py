@@ -10,9 +10,11 @@ from contextlib import suppress
 import structlog
 
 from mailgate.agents.git import GitError
+from mailgate.gateway import snapshots
 from mailgate.gateway.scheduler import Scheduler
 from mailgate.gateway.site import Site
 from mailgate.gateway.workspace import attachments_of, refused_mail_of, worktree_of
+from mailgate.store.database import StoreError
 from mailgate.store.threads import Thread
 
 log = structlog.get_logger()
@@ -50,6 +52,10 @@ class Upkeep:
         store.outbox.give_up(before)
         wanted = {*store.arrivals.spooled(), *store.outbox.spooled()}
         await asyncio.to_thread(store.spool.sweep, wanted)
+        try:
+            await snapshots.sweep(self._site.home, before)
+        except StoreError as error:
+            log.warning("old snapshots are kept", cause=str(error))
 
         def untouched() -> list[str]:
             entries = os.scandir(threads) if threads.exists() else ()
@@ -81,7 +87,6 @@ class Upkeep:
             return
         try:
             with self._scheduler.reserving(tree.path):
-                if await asyncio.to_thread(tree.remove_if_merged):
-                    (tree.path.parent / "checked-out").unlink(missing_ok=True)
+                await asyncio.to_thread(tree.remove_if_merged)
         except GitError as error:
             log.warning("a worktree is kept", path=str(tree.path), cause=str(error))

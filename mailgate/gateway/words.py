@@ -7,15 +7,31 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from mailgate.gateway import closing
 from mailgate.mail import phrases
 
-_COMMANDS = ("/stop", "/status", "/retry", "/merge")
-_VERDICTS = {"yes": "yes", "はい": "yes", "always": "always", "no": "no", "いいえ": "no"}
+UNDO_ANYWAY = "/undo force"
+
+_COMMANDS = ("/stop", "/status", "/retry", "/merge", "/undo", UNDO_ANYWAY)
+_YES = (
+    r"y|yes|yep|yeah|yup|ok|okay|sure|fine|alright|all right|go|go ahead|go on|go for it|proceed"
+    r"|do|do it|run it|approved?|i approve|allow(ed)?|accept(ed)?|confirm(ed)?|agreed|lgtm"
+    r"|(sounds|looks) good|ja|oui|s[ií]|sim|да|好的?|是的?|可以|네|예"
+    r"|(はい|ええ|ok|了解|承認|どうぞ|(実行して|進めて)ください|お願い(いた)?します)(です|します)?"
+)
+_NO = r"n|no|nope|deny|denied|declined?|reject(ed)?|nein|non|não|нет|いいえ|不|아니요"
+_COURTESY = r"please|pls|thanks|thank you|thx|bitte|danke|merci|gracias|por favor|ありがとう"
 _NAME = r"[@＠]([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)?)(?!['’])[:,、：]?\s*"
 _PICK = re.compile(f"(?:{_NAME})+")
-_TOKEN = re.compile(r"\[request ([0-9a-f]{20})\]")
-_NOT_TYPED = re.compile(f"{_TOKEN.pattern}|{phrases.APPENDED}", re.I)  # "Sent from my phone"
+_TOKEN = re.compile(r"\[request[\s+]([0-9a-f]{20})\]")
+# What mail clients add: "Sent from my phone", a picture's placeholder, a rule.
+_STOCK = re.compile(rf"{phrases.APPENDED}|\[(image|cid):.*\]|[-_=*~—]{{3,}}|—", re.I)
+_GREETING = re.compile(r"(hi|hello|hey|dear)( [\w.-]+)?[,!.]?", re.I)
+_SIGN_OFF = re.compile(  # each with what follows it, so a line needs a space at its end
+    rf"(?:(?:all the |with |yours |and |& )?(?:{phrases.SIGN_OFF}|(?:many )?thanks(?: again)?"
+    r"|thank you|thx|take care|以上|ありがとうございます"
+    r"|(?:引き続き|どうぞ)?(?:よろしく|宜しく)?お願い(?:いた|致)?します)[\s,.!/、。]+)+",
+    re.I,
+)
 _HOST = re.compile(
     r"https?://([a-z0-9.-]+)"
     # Without a scheme, only endings that no common file name has: `setup.sh` is a domain too.
@@ -24,13 +40,34 @@ _HOST = re.compile(
 )
 
 
+def _made_of(needed: str, allowed: str) -> re.Pattern[str]:
+    """Matches up to six phrases, each followed by a space, of which one is `needed`."""
+    other = f"(?:(?:{needed}|{allowed}) )"
+    return re.compile(f"{other}{{0,2}}(?:{needed}) {other}{{0,3}}")
+
+
+_VERDICTS = {
+    "yes": _made_of(_YES, _COURTESY),
+    "always": _made_of("always", f"{_YES}|{_COURTESY}"),
+    "no": _made_of(_NO, _COURTESY),
+}
+
+
+def typed_lines(text: str) -> list[str]:
+    """The lines that are neither quoted nor added by a mail client, signature included."""
+    unquoted = (line for line in text.splitlines() if not _trimmed(line).startswith(">"))
+    # Some clients turn a reply link's line breaks into spaces, so its token ends a line too.
+    lines = (_trimmed(part) for line in unquoted for part in _TOKEN.split(line)[::2])
+    return [line for line in lines if line and line != "--" and not _STOCK.fullmatch(line[:400])]
+
+
 def own_lines(text: str) -> list[str]:
-    """The lines that the sender typed, down to the signature's dashes."""
-    lines = [line.strip().strip("\ufeff\u200b") for line in text.splitlines()]
-    if "--" in lines:
-        lines = lines[: lines.index("--")]
-    unquoted = (line for line in lines if line and line[0] != ">")
-    return [line for line in unquoted if not _NOT_TYPED.fullmatch(line[:400])]
+    """The typed lines down to the signature's dashes (RFC 3676 §4.3)."""
+    return typed_lines(re.split(r"(?m)^[ \t]*--[ \t\r]*$", text, maxsplit=1)[0])
+
+
+def _trimmed(line: str) -> str:
+    return line.strip().strip("\ufeff\u200b")
 
 
 def _bare(line: str) -> str:
@@ -50,59 +87,28 @@ def picks(text: str) -> list[str]:
     return re.findall(_NAME, found[0].lower()) if found else []
 
 
-def with_signature_marked(text: str, earlier: Sequence[str], name: str = "") -> str:
-    """With dashes above the lines that the sender's `earlier` mails or name show to be theirs."""
-    # What stood below a "yes" teaches nothing, unless it was found to be a signature then.
-    others = [own_lines(other[-2000:]) for other in earlier if not opens_with_verdict(other)]
-    sure = [signature(other) for other in earlier if opens_with_verdict(other)]
-    sure += [[name], name.split()[:1], ["".join(name.split())]]
-    others += [["", *lines] for lines in sure] * 2
-    own = own_lines(text)[opens_with_verdict(text) :]
-    return marked(text, closing.known_signature(own, others))
-
-
-def marked(text: str, count: int) -> str:
-    """With dashes above the last so many of the sender's own lines."""
-    if not count:
-        return text
-    lines = text.splitlines()
-    at = [index for index, line in enumerate(lines) if own_lines(line)][
-        len(own_lines(text)) - count
-    ]
-    return "\n".join([*lines[:at], "-- ", *lines[at:]])
-
-
-def signature(text: str) -> list[str]:
-    """The sender's lines below the first dashes."""
-    return own_lines(re.split(r"(?m)^[ \t]*--[ \t]*$|\Z", text, maxsplit=1)[1])
-
-
-def opens_with_verdict(text: str) -> bool:
-    return _first(text) in _VERDICTS
-
-
 def command(text: str) -> str | None:
     """A command stands alone on its line, or "/merge these two functions" would be one."""
-    line = _first(text).rstrip("?")
+    line = " ".join(_first(text).rstrip("?").split())
     if re.match(r"/stop[\s,.!]", line):  # stopping too readily does no harm
         return "/stop"
     return line if line in _COMMANDS else None
 
 
 def verdict(text: str) -> str | None:
-    """`yes`, `always` or `no`. A "yes" with more than a signature below it is none of them."""
-    word = _VERDICTS.get(_first(text))
-    return word if word in (None, "no") or _below(text) == "signature" else None
+    """`yes`, `always` or `no`, if the first line says that and nothing else."""
+    line = re.sub(r"[\s,.!;、。+—–-]+", " ", _first(text)[:200]).strip() + " "
+    return next((name for name, pattern in _VERDICTS.items() if pattern.fullmatch(line)), None)
 
 
-def doubtful(text: str) -> list[str]:
-    """The lines below a "yes" that may be a signature or a condition."""
-    approving = _VERDICTS.get(_first(text)) in ("yes", "always")
-    return own_lines(text)[1:] if approving and _below(text) == "doubt" else []
+def is_instruction(text: str) -> bool:
+    """Whether the first line is meant for the gateway: a command, verdict, pick or number."""
+    return bool(command(text) or verdict(text) or picks(text) or _numbers(text))
 
 
-def _below(text: str) -> str:
-    return closing.judge(own_lines(text)[1:])
+def is_courtesy(text: str) -> bool:
+    """Whether this is only a greeting or a sign-off."""
+    return bool(_GREETING.fullmatch(text) or _SIGN_OFF.fullmatch(f"{text[:400]} "))
 
 
 def says_more(text: str) -> bool:
@@ -110,11 +116,16 @@ def says_more(text: str) -> bool:
     return command(text) != _first(text) or len(own_lines(text)) > 1
 
 
+def _numbers(text: str) -> list[int]:
+    numbers = re.split(r"[\s,、&]+(?:and\s+)?", _first(text).lstrip("#"))
+    return list(map(int, numbers)) if all(re.fullmatch(r"\d{1,3}", n) for n in numbers) else []
+
+
 def choice(text: str, options: Sequence[str]) -> str | None:
     """The options whose numbers the first line gives, one a line."""
-    numbers = re.split(r"[\s,、&]+(?:and\s+)?", _first(text).lstrip("#"))
-    if all(re.fullmatch(r"\d{1,3}", n) and 0 < int(n) <= len(options) for n in numbers):
-        return "\n".join(options[int(number) - 1] for number in numbers)
+    numbers = _numbers(text)
+    if numbers and all(0 < number <= len(options) for number in numbers):
+        return "\n".join(options[number - 1] for number in numbers)
     return None
 
 
@@ -124,8 +135,8 @@ def request_line(token: str) -> str:
 
 
 def request_token(text: str) -> str | None:
-    lines = (line.strip() for line in text.splitlines())
-    return next((found[1] for line in lines if (found := _TOKEN.fullmatch(line))), None)
+    unquoted = (line for line in text.splitlines() if not _trimmed(line).startswith(">"))
+    return next((found[1] for line in unquoted if (found := _TOKEN.search(line))), None)
 
 
 def hosts(text: str) -> set[str]:

@@ -10,9 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from mailgate.agents.backend import Failure
+from mailgate.agents.backends import backend
 from mailgate.agents.files import credential_stores, private_temp
 from mailgate.agents.git import GitError
 from mailgate.agents.process import environment, spawn
+from mailgate.config.defaults import repository
 from mailgate.config.home import Home
 from mailgate.config.settings import Agent, Project
 from mailgate.gateway.site import Site
@@ -20,6 +22,7 @@ from mailgate.mail.model import Attachment
 from mailgate.mail.names import safe_name
 from mailgate.store.spool import write_durably
 from mailgate.store.threads import Thread
+from mailgate.workspace.loan import Loan
 from mailgate.workspace.worktree import Worktree
 
 
@@ -72,6 +75,20 @@ def unstage(thread: Thread) -> None:
         shutil.rmtree(private_temp() / thread.token)
 
 
+def _loan(site: Site, thread: Thread, agent: Agent | None, desk: Path) -> Loan | None:
+    """Outside a project or repository, a confined agent gets the file under review and no more."""
+    if not thread.workdir or thread.project or (agent and not _is_confined(agent)):
+        return None
+    review = site.store.reviews.of_thread(thread.id)
+    if review is None or repository(Path(review.path).parent):
+        return None
+    return Loan(Path(review.path), desk)
+
+
+def _is_confined(agent: Agent) -> bool:
+    return agent.access != "full" and backend(agent.backend).CONFINES
+
+
 @dataclass(frozen=True)
 class Workspace:
     site: Site
@@ -79,6 +96,7 @@ class Workspace:
     project: Project | None
     worktree: Worktree | None
     place: Path  # the working directory, or the worktree around it
+    loan: Loan | None = None  # of a file under review that lies in no project
 
     @classmethod
     def of(cls, site: Site, thread: Thread, agent: Agent | None) -> "Workspace":
@@ -91,6 +109,8 @@ class Workspace:
             agent.workdir if agent else None,
         )
         desk = site.home.threads / thread.token / "desk"
+        if loan := _loan(site, thread, agent, desk):
+            return cls(site, thread, None, None, desk, loan)
         return cls(site, thread, project, worktree, next(filter(None, choices), desk))
 
     @cached_property
@@ -107,7 +127,8 @@ class Workspace:
     async def open(self) -> Path:
         """Make sure of the working directory, and return it. Raises Failure."""
         if self.thread.project and not self.project:
-            raise Failure(f"The project {self.thread.project} is no longer in the config.")
+            cause = f"The project {self.thread.project} is no longer in the config."
+            raise Failure(cause, "Add it again, or start a new thread.")
         for path in self.project.writable if self.project else ():
             with suppress(OSError):  # the sandbox opens only what exists
                 path.mkdir(parents=True)
@@ -119,17 +140,19 @@ class Workspace:
                 raise Failure("The worktree could not be made.", advice, str(error)) from None
         if self.place.is_relative_to(self.site.home.threads):
             self.place.mkdir(parents=True, exist_ok=True)
+        if self.loan:
+            try:
+                await asyncio.to_thread(self.loan.lend)
+            except OSError as error:
+                raise Failure("The file under review could not be read.", "", str(error)) from None
         if not self.place.is_dir():
             advice = "Create it, or correct the agent's `workdir` or the project's `path`."
             raise Failure("The working directory does not exist.", advice, str(self.place))
         return self.place
 
     def _check_out(self, worktree: Worktree) -> Path:
-        whole = self.place.parent / "checked-out"
-        if not (whole.exists() and worktree.path.exists()):
-            whole.unlink(missing_ok=True)
+        if not (worktree.checked_out.exists() and worktree.path.exists()):
             worktree.create()
-            write_durably(whole, b"")  # without it, the next turn would start the worktree afresh
         return worktree.workdir
 
     async def set_up(self, workdir: Path, marker: str) -> None:

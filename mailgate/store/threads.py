@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from mailgate.store.database import Database
 
+UNDO = "undo"  # the kind of the notice that reports an `/undo`, which agents are told
+
 
 @dataclass(frozen=True)
 class Thread:
@@ -107,6 +109,33 @@ class Threads:
             "SELECT text FROM messages WHERE kind = 'mail' AND author = ? ORDER BY id DESC LIMIT ?"
         )
         return self._db.column(sql, person, most)
+
+    def habits(self, person: str, transport: str, before: int, most: int) -> list[tuple[str, bool]]:
+        """The ends of a person's last mails from a mail client, and whether each was a forward.
+
+        `before` is an arrival's id.
+        A reply to a request counts only if it approved: its other lines may have been conditions.
+        """
+        sql = """SELECT IIF(length(m.text) <= 8000, m.text,
+                            substr(m.text, 1, 2000) || char(10) || substr(m.text, -6000)),
+                        m.forwarded != ''
+                 FROM messages m INDEXED BY messages_by_person
+                 JOIN arrivals ON arrivals.id = m.arrival_id
+                 LEFT JOIN approvals asked ON asked.message_id = m.parent_id
+                 WHERE m.kind = 'mail' AND m.author = ? AND transport = ? AND NOT from_shell
+                 AND m.arrival_id < ?
+                 AND (asked.id IS NULL OR asked.answer IN ('yes', 'always') AND EXISTS (
+                     SELECT 1 FROM jobs WHERE jobs.thread_id = m.thread_id
+                     AND jobs.message_id = m.id AND approval_id = asked.id))
+                 ORDER BY m.id DESC LIMIT ?"""
+        return [
+            (row[0], bool(row[1])) for row in self._db.run(sql, person, transport, before, most)
+        ]
+
+    def answered_since(self, message: Message) -> bool:
+        """Whether an agent has answered in the thread after this message."""
+        sql = "SELECT 1 FROM messages WHERE thread_id = ? AND id > ? AND kind = 'answer'"
+        return bool(self._db.value(sql, message.thread_id, message.id))
 
     def find(self, message_id: str, transport: str) -> Message | None:
         """The message with this Message-ID or marker.

@@ -154,6 +154,12 @@ class Turns:
         source = "turns WHERE thread_id = ? AND agent = ? ORDER BY id DESC"
         return self._db.one(TurnRecord, source, thread, agent)
 
+    def outcome_before(self, turn: TurnRecord) -> str:
+        """How the same agent's turn before this one ended. One that had to wait does not count."""
+        sql = """SELECT outcome FROM turns WHERE thread_id = ? AND agent = ? AND id < ?
+                 AND outcome != 'held' ORDER BY id DESC LIMIT 1"""
+        return str(self._db.value(sql, turn.thread_id, turn.agent, turn.id) or "")
+
     def of_thread(self, thread: int) -> list[TurnRecord]:
         return self._db.all(TurnRecord, "turns WHERE thread_id = ? ORDER BY id", thread)
 

@@ -1,83 +1,262 @@
-"""What a turn changed in its directory, by comparing the files before and after. Blocks."""
+"""What a revision changed, put into words and a patch for the sender. Blocks.
+
+Every file is either in the patch or named beside it. What git ignores, such as `.env`, is only
+ever named, so that its content stays out of the mail.
+"""
 
 import os
+import stat
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from mailgate.agents.files import hidden_in
 from mailgate.agents.git import PLAIN_DIFF, Git, GitError
+from mailgate.workspace.gitdir import (
+    SYMBOLIC,
+    Effects,
+    RefChange,
+    Refs,
+    effects_of,
+    index_entries,
+    reader_of,
+    with_index,
+)
+from mailgate.workspace.revisions import Revision, ignored_among, repository_of
+from mailgate.workspace.snapshot import Difference, Entry, Snapshot, is_file
+
+MAX_DIFFED_FILES = 20_000
+MAX_DIFFED_BYTES = 12 * 1024 * 1024  # old and new together; the largest files are left out first
+MAX_SUMMARY = 100  # files with a line of their own
+MAX_NAMED = 12  # files in one line
 
 
 @dataclass(frozen=True)
 class Changes:
-    summary: str = ""  # a line for each file, then the totals
+    summary: str = ""  # a line for each file in the patch, then the totals
     patch: bytes = b""  # for `git apply`, from the top of the repository
-    trouble: str = ""  # why some or all of it is missing
+    others: tuple[str, ...] = ()  # a line for each kind of change that the patch does not show
+    listing: str = ""  # every file, if the lines above had to leave some out
+    trouble: str = ""  # why some or all of this is missing
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, (self.summary, *self.others)))
 
 
-class Before:
-    """A directory as it was when a turn began, the user's uncommitted work included."""
+def changes_of(revision: Revision) -> Changes:
+    return _Report(revision).changes()
 
-    def __init__(self, workdir: Path, hidden: tuple[Path, ...], scratch: Path) -> None:
-        self._trouble = ""
-        try:
-            git = Git.around(workdir)
-            if git is None or _ignored(git, workdir):
-                git = Git.temporary(workdir, scratch)
-            # One index for both looks, so that nothing the agent tells git can hide a change.
-            self._git = git = git.leaving_no_trace(scratch).with_own_index(scratch)
-            self._paths = git.pathspec(workdir, hidden_in(workdir, hidden))
-            self._tree = git.record(self._paths, git.untracked(self._paths))
-            self._nested = git.nested(self._paths)
-            # The listing also has directories that merely hold nothing but ignored files.
-            listed = git.untracked(self._paths, "--ignored", "--directory")
-            names = b"".join(os.fsencode(f"./{name}") + b"\0" for name in listed)
-            ignored = git.run("check-ignore", "-z", "--stdin", stdin=names, fine=(0, 1))
-            self._ignored = {os.fsdecode(name[2:]) for name in ignored.split(b"\0") if name}
-            (scratch / "began").touch()
-            self._began = (scratch / "began").stat().st_ctime_ns  # by the file system's clock
-        except (GitError, OSError) as error:
-            self._trouble = f"Changes could not be listed: {error}"
+
+def named(paths: Sequence[str]) -> str:
+    """Paths in one line. Many paths are summed up by directory, and cut off if need be."""
+    if len(paths) > MAX_NAMED:
+        places = Counter(map(_outermost, paths))
+        alone = {_outermost(path): path for path in paths}
+        paths = [
+            f"{place} ({count:,} files)" if count > 1 else alone[place]
+            for place, count in places.items()
+        ]
+    more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
+    return os.fsencode(", ".join(paths[:MAX_NAMED]) + more).decode(errors="replace")
+
+
+def _outermost(path: str) -> str:
+    """The first directory of a relative path, and the last of an absolute one."""
+    first, slash, _ = path.rpartition("/") if path.startswith("/") else path.partition("/")
+    return first + slash
+
+
+def name_of(path: Path, top: Path) -> str:
+    return str(path.relative_to(top) if path.is_relative_to(top) else path)
+
+
+def ref_name(change: RefChange, top: Path, own_git: Path | None) -> str:
+    """A ref as people call it, with its repository unless that is the working directory's."""
+    name = {"refs/stash": "the stash"}.get(change.name, change.name)
+    name = name.replace("refs/heads/", "branch ").replace("refs/tags/", "tag ")
+    if own_git and own_git.is_relative_to(change.directory):
+        return name
+    return f"{name} in {name_of(change.directory, top)}"
+
+
+def short(value: str) -> str:
+    return value.removeprefix(f"{SYMBOLIC}refs/heads/") if SYMBOLIC in value else value[:10]
+
+
+class _Report:
+    def __init__(self, revision: Revision) -> None:
+        assert revision.after
+        self._scope, self._before, self._after = revision.scope, revision.before, revision.after
+        self._effects: Effects = effects_of(revision)
+        self._nested: dict[Path, bool] = {}
 
     def changes(self) -> Changes:
-        if self._trouble:
-            return Changes(trouble=self._trouble)
-        git = self._git
+        files = [each for each in self._effects.files if is_file(each.old) or is_file(each.new)]
+        summary, patch, trouble = "", b"", ""
         try:
-            # What was ignored, such as `.env`, stays out of the mail if `.gitignore` has changed.
-            found = {name: self._ignored_as(name) for name in git.untracked(self._paths)}
-            now = git.record(self._paths, [name for name in found if not found[name]])
-            trees = ("-r", "-M", *PLAIN_DIFF, self._tree, now)
-            summary = git.text("diff-tree", "--stat=72", *trees).replace("\n ", "\n")
-            nested = [name for name in git.nested(self._paths) if self._touched(git.top / name)]
-            nested += [name for name in self._nested if not (git.top / name).exists()]
-        except (GitError, OSError) as error:
-            return Changes(trouble=f"Changes could not be listed: {error}")
-        left_out = {
-            "No longer ignored, and not in the diff": sorted(set(filter(None, found.values()))),
-            "Changed within a repository of its own, and not in the diff": nested,
-        }
-        trouble = " ".join(f"{why}: {', '.join(n[:20])}" for why, n in left_out.items() if n)
-        try:
-            patch = git.run("diff-tree", "--patch", "--binary", *trees) if summary else b""
+            shown = _within_limits(self._not_ignored([f for f in files if self._has_diff(f)]))
+            summary, patch = self._diff(shown) if shown else ("", b"")
         except GitError as error:
-            return Changes(summary, trouble=f"There is no patch: {error}")
-        return Changes(summary, patch, trouble)
+            shown, trouble = [], f"There is no patch: {error}"
+        in_patch = {each.path for each in shown}
+        rest = [each for each in files if each.path not in in_patch]
+        others = (*self._file_lines(rest), *self._cache_lines(), *self._git_lines())
+        listing = ""
+        if len(shown) > MAX_SUMMARY or len(rest) > MAX_NAMED:
+            listing = "".join(f"{_verb(each)}: {self._name(each.path)}\n" for each in files)
+        return Changes(summary, patch, others, listing, trouble)
 
-    def _ignored_as(self, name: str) -> str | None:
-        candidates = (name, *(f"{parent}/" for parent in PurePath(name).parents))
-        return next((each for each in candidates if each in self._ignored), None)
+    def _name(self, path: Path) -> str:
+        return name_of(path, self._scope.top)
 
-    def _touched(self, directory: Path) -> bool:
-        for place, directories, files in os.walk(directory):
-            directories[:] = [name for name in directories if name != ".git"]
-            if any(
-                os.lstat(f"{place}/{name}").st_ctime_ns >= self._began for name in (".", *files)
-            ):
-                return True
-        return False
+    def _has_diff(self, difference: Difference) -> bool:
+        path, old, new = difference
+        return (
+            path.is_relative_to(self._scope.directory)
+            and ".git" not in path.relative_to(self._scope.directory).parts
+            and not self._is_nested(path.parent)
+            and all(entry.covered for entry in (old, new) if entry)
+            and not (old and new and old.chunks == new.chunks and _mode(old) == _mode(new))
+        )
+
+    def _is_nested(self, directory: Path) -> bool:
+        """Whether a directory belongs to a submodule or another repository within ours."""
+        if directory == self._scope.directory:
+            return False
+        if directory not in self._nested:
+            here = any(each.get(directory / ".git") for each in (self._before, self._after))
+            self._nested[directory] = here or self._is_nested(directory.parent)
+        return self._nested[directory]
+
+    def _not_ignored(self, files: list[Difference]) -> list[Difference]:
+        """Judged by the rules at the start, so that changing them shows and hides no old file."""
+        scope, ignored = self._scope, set(self._scope.ignored)
+
+        def was_ignored(name: str) -> bool:
+            return name in ignored or any(f"{each}/" in ignored for each in PurePath(name).parents)
+
+        files = [each for each in files if not was_ignored(self._name(each.path))]
+        if added := [self._name(each.path) for each in files if each.old is None]:
+            git = repository_of(scope.directory)
+            git = git if git and git.top == scope.top else None
+            ignored = set(ignored_among(git, scope.top, added))
+            files = [each for each in files if self._name(each.path) not in ignored]
+        return files
+
+    def _diff(self, files: list[Difference]) -> tuple[str, bytes]:
+        """Made in an empty repository, where no setting or attribute of an agent's applies."""
+        stream = [
+            *_commit("before", self._before, {self._name(each.path): each.old for each in files}),
+            *_commit("after", self._after, {self._name(each.path): each.new for each in files}),
+        ]
+        with tempfile.TemporaryDirectory() as scratch:
+            git = Git.temporary(Path(scratch), Path(scratch))
+            git.run("fast-import", "--quiet", stdin=b"".join(stream))
+            compare = ("diff-tree", "-r", "-M", *PLAIN_DIFF)
+            summary = git.text(*compare, f"--stat=72,60,{MAX_SUMMARY}", "before", "after")
+            patch = git.run(*compare, "--patch", "--binary", "before", "after")
+        return summary.replace("\n ", "\n"), patch
+
+    def _file_lines(self, files: list[Difference]) -> Iterator[str]:
+        groups: dict[str, list[str]] = {}
+        for each in files:
+            lost = "" if each.old is None or each.old.covered else ", and not covered by /undo"
+            groups.setdefault(_verb(each) + lost, []).append(self._name(each.path))
+        for verb in sorted(groups, key=lambda verb: verb == "Added"):
+            yield f"{verb}: {named(groups[verb])}"
+
+    def _cache_lines(self) -> Iterator[str]:
+        """New caches that git does not ignore would be committed, with whatever they hold."""
+        caches = [
+            each
+            for each in self._effects.files
+            if each.old is None and each.new and each.new.is_cache
+            if each.path.is_relative_to(self._scope.directory)
+        ]
+        with suppress(GitError):
+            if caches := self._not_ignored(caches):
+                yield f"Added as caches: {named([f'{self._name(each.path)}/' for each in caches])}"
+
+    def _git_lines(self) -> Iterator[str]:
+        effects, scope = self._effects, self._scope
+        for change in effects.refs[:MAX_NAMED]:
+            name = ref_name(change, scope.top, scope.own_git)
+            if not change.new:
+                yield f"Deleted {name}, which was at {short(change.old)}"
+            elif not change.old:
+                yield f"Created {name} at {short(change.new)}"
+            else:
+                yield f"Moved {name} from {short(change.old)} to {short(change.new)}"
+        if rest := effects.refs[MAX_NAMED:]:
+            yield f"Changed {len(rest):,} more refs: {named([change.name for change in rest])}"
+        if count := len(effects.lost_objects):
+            place = self._name(Path(os.path.commonpath([f.path for f in effects.lost_objects])))
+            yield f"Deleted or repacked git history: {count:,} files in {place}"
+        if effects.lost_logs:
+            yield f"Cut reflogs: {named([self._name(each.path) for each in effects.lost_logs])}"
+        for index in effects.indexes:
+            with suppress(GitError):
+                if names := self._unstaged(index):
+                    yield f"Replaced what was staged of: {named(names)}"
+
+    def _unstaged(self, index: Difference) -> list[str]:
+        """The files whose staged version is gone, and did not go into a commit. Raises GitError."""
+        directory = index.path.parent
+        content = self._before.read(index.old)
+        old, new = (self._head(each, directory) for each in (self._before, self._after))
+        if not (old and new):
+            return []
+        with with_index(directory, content) as (git, _):
+            compare = ("diff-index", "--cached", "-z", "--name-only", "--end-of-options")
+            staged = set(git.names(*compare, old)) & set(git.names(*compare, new))
+        if not staged:
+            return []
+        before = index_entries(directory, content)
+        after = index_entries(directory, self._after.read(index.new))
+        return sorted(name for name in staged if before.get(name) != after.get(name))
+
+    def _head(self, snapshot: Snapshot, directory: Path) -> str:
+        """The commit that was checked out."""
+        read = reader_of(snapshot)
+        head = Refs(read, directory).get("HEAD")
+        common = self._scope.shared if directory == self._scope.own_git else None
+        if head.startswith(SYMBOLIC):
+            return Refs(read, common or directory).get(head.removeprefix(SYMBOLIC))
+        return head
 
 
-def _ignored(git: Git, path: Path) -> bool:
-    """Whether a surrounding repository, such as one of dot-files, disowns this directory."""
-    return path != git.top and bool(git.run("check-ignore", "--", str(path), fine=(0, 1)))
+def _verb(difference: Difference) -> str:
+    if not is_file(difference.new):
+        return "Deleted"
+    return "Overwritten" if is_file(difference.old) else "Added"
+
+
+def _within_limits(files: list[Difference]) -> list[Difference]:
+    def size(difference: Difference) -> int:
+        return sum(entry.size for entry in (difference.old, difference.new) if entry)
+
+    kept, total = [], 0
+    for each in sorted(files, key=size)[:MAX_DIFFED_FILES]:
+        if (total := total + size(each)) > MAX_DIFFED_BYTES:
+            break
+        kept.append(each)
+    return kept
+
+
+def _mode(entry: Entry) -> bytes:
+    if stat.S_ISLNK(entry.mode):
+        return b"120000"
+    return b"100755" if entry.mode & stat.S_IXUSR else b"100644"
+
+
+def _commit(branch: str, snapshot: Snapshot, files: dict[str, Entry | None]) -> Iterator[bytes]:
+    """A commit that holds just these files, in the format of git-fast-import(1)."""
+    yield f"commit refs/heads/{branch}\ncommitter mailgate <> 0 +0000\ndata 0\n".encode()
+    for name, entry in files.items():
+        if entry and not entry.is_directory:
+            quoted = b"".join(b"\\%03o" % byte for byte in os.fsencode(name))
+            data = snapshot.read(entry)
+            yield b'M %s inline "%s"\ndata %d\n%s\n' % (_mode(entry), quoted, len(data), data)

@@ -92,6 +92,23 @@ def test_nothing_is_taken_or_started_and_a_finished_answer_waits(victim, disk):
     assert len(list(victim.home.glob("spool/*"))) == 1
 
 
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_finished_answer_outlives_a_stop_on_a_full_disk(victim, disk, how):
+    if isinstance(disk, Limit):
+        pytest.skip("a limit on the size of files also forbids writing over one")
+    ledger = victim.start().ledger
+    ledger.check()
+    ledger.send(takes="held")
+    until(lambda: ledger.runs)
+    disk.fill()
+    victim.release()
+    until(lambda: any((victim.home / "reserve").read_bytes()[:4]), "the answer to be kept")
+    victim.stop(how)
+    disk.free()
+    victim.start()
+    assert ledger.check() == {"mails": 1, "runs": 1, "answer": 1, "repeats": 0}
+
+
 def test_a_turn_whose_start_cannot_be_stored_does_not_run(victim, disk):
     ledger = victim.configure(max_turns=1).start().ledger
     ledger.check()

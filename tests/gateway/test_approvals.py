@@ -52,8 +52,6 @@ def test_no_and_other_words_decline_and_reach_the_agent(gateway, runs, api):
     request = gateway.ask(answer, outside(runs))
     answer = gateway.ask(request, "yes, but use the other server\n!!say understood")
     assert text(answer).startswith("understood") and "request was declined" in text(answer)
-    answer = gateway.ask(gateway.ask(answer, outside(runs)), "Yes.\nHm, that is production.")
-    assert "that is production" in api.requests[-1].user_texts[-1]
     assert "approves nothing" in text(gateway.ask(request, "yes"))
     request = gateway.ask(answer, outside(runs))
     gateway.ask(request, "/stop")
@@ -67,7 +65,63 @@ def test_yes_works_above_a_signature_that_earlier_mail_has_shown(gateway, runs):
     assert runs.read_text() == "ran\n"
 
 
-def test_a_yes_above_doubtful_lines_is_asked_again(gateway, runs, api):
+def test_plain_affirmatives_approve(gateway, runs):
+    for count, word in enumerate(("ok", "Go ahead\n\nOwner", "{button}"), 1):
+        request = gateway.ask("coder", outside(runs))
+        link = urlsplit(re.search(r"mailto:[^\s>]+", text(request))[0])
+        flattened = parse_qs(link.query)["body"][0].replace("\r\n", " ")
+        gateway.ask(request, word.format(button=flattened), From=f"The Owner <{gateway.owner}>")
+        assert runs.read_text() == "ran\n" * count
+
+
+def test_anything_typed_with_a_yes_runs_nothing(gateway, runs):
+    request = gateway.ask("coder", outside(runs))
+    history = "On Mon, 4 Jan 2027 at 10:00, coder <coder@mailgate.internal> wrote:\n{quote}"
+    for reply in (
+        "yes\nUse Staging",
+        "yes\nhttps://example.org/first",
+        "yes\n-- \nwait, do not run it yet",
+        "ok\nUse Staging",
+        "After the backup:\nyes",
+        "👍",
+        f"yes\n\n{history}\n> echo staging instead",
+    ):
+        quote = "\n".join(f"> {line}" for line in text(request).splitlines())
+        request = gateway.ask(request, reply.replace("{quote}", quote))
+        assert kind(request) == "approval" and "Nothing has run" in text(request), reply
+    assert runs.read_text() == ""
+    quote = "\n".join(f"> {line}" for line in text(request).splitlines())
+    gateway.ask(request, f"yes\n\n{history}".replace("{quote}", quote))
+    assert runs.read_text() == "ran\n"
+
+
+def test_a_providers_banner_is_set_aside(gateway, runs):
+    banner = "CAUTION: external mail\nDo not click links unless you know the sender.\n\n"
+    answer = gateway.ask(gateway.ask("coder", banner + outside(runs)), banner + "yes")
+    assert runs.read_text() == "ran\n"
+    assert "Nothing is running" in text(gateway.ask(answer, banner + "/stop"))
+    assert "Hello" in text(gateway.ask(answer, banner + "@cat Hello")).partition("New mail")[2]
+
+
+@pytest.mark.parametrize("change", ["project", "workdir", "read", "full"])
+def test_a_request_lapses_when_its_directory_or_access_changes(gateway, runs, tmp_path, change):
+    (other := tmp_path / "prod").mkdir()
+    gateway.configure(projects={"prod": {"path": str(other)}})
+    request = gateway.ask("coder", outside(runs))
+    if change == "project":
+        gateway.ask("cat.prod", "What is there?", answering=request)
+    elif change == "workdir":
+        gateway.configure(agents={"coder": {"access": "edit", "workdir": str(other)}})
+    else:
+        gateway.configure(agents={"coder": {"access": change}})
+    answer = gateway.ask(request, "always")
+    assert kind(answer) == "answer" and "The request lapsed" in text(answer)
+    assert runs.read_text() == "" and text(gateway.ask(answer, "!!say on")).startswith("on")
+    if change == "workdir":
+        assert kind(gateway.ask(answer, outside(runs))) == "approval"
+
+
+def test_lines_that_were_shown_and_sent_again_are_a_signature(gateway, runs, api):
     request = gateway.ask("coder", outside(runs))
     again = gateway.ask(request, "Yes\n\nOops!\nWrong thread, ignore that.")
     assert kind(again) == "approval" and "Oops!" in text(again) and str(runs) in text(again)
@@ -109,7 +163,7 @@ def test_a_reply_link_works_in_a_client_that_drops_in_reply_to(gateway, runs):
 
 
 def test_mail_sent_before_a_request_waits_for_its_answer(gateway, runs, api):
-    first = gateway.send("coder", "!!sleep 1\n" + outside(runs))
+    first = gateway.send("coder", "!!sleep 1\n" + outside(runs) + "\nCheers,\nQuince")
     until(gateway.processes)
     later = gateway.send("coder", "!!say the later one", answering=first)
     (request,) = gateway.replies(first)

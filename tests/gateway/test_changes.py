@@ -70,7 +70,7 @@ def test_the_gateways_git_runs_nothing_that_an_agent_planted(gateway, app, tmp_p
         "cd ..; git add nested; git init -q other; echo more >> notes.txt"
     )
     answer = gateway.ask("coder.app", bash(plant))
-    assert "+more" in text(answer) and "not in the diff: nested/, other/" in text(answer)
+    assert "+more" in text(answer) and "nested/ (" in text(answer) and "other/ (" in text(answer)
     gateway.ask(answer, bash("echo c > nested/a") + tool("mcp__mail__git_diff"))
     assert not (tmp_path / "planted").exists()
     git(app, "status")
@@ -210,3 +210,64 @@ def test_a_project_that_is_part_of_a_repository_has_git_in_its_worktree(gateway,
     answer = gateway.ask("coder.part", bash("echo b > a.txt; git status --short -uno"))
     assert "M a.txt" in text(answer) and "Merged" in text(gateway.ask(answer, "/merge"))
     assert (app / "part/a.txt").read_text() == "b\n"
+
+
+def test_a_merge_lands_on_the_branch_that_the_thread_began_from(gateway, app):
+    answers = [gateway.ask("coder.trees", bash(f"echo > {name}")) for name in "ab"]
+    next(gateway.home.glob("threads/*/worktree/b")).parent.with_name("target").unlink()
+    git(app, "switch", "-qc", "unrelated")
+    (app / "notes.txt").write_text("unfinished\n")
+    for answer in answers:  # the second worktree is as the first release made them
+        assert " on main" in text(gateway.ask(answer, "/merge"))
+    assert {"a", "b"} <= set(git(app, "ls-tree", "--name-only", "main").split())
+    assert git(app, "status", "--short") == " M notes.txt\n" and not (app / "a").exists()
+
+
+def test_an_agent_that_switches_branch_is_put_back_on_its_own(gateway, app):
+    git(app, "switch", "-qc", "feature/login")
+    git(app, "commit", "-q", "--allow-empty", "-m", "Begin the login")
+    git(app, "switch", "-q", "main")
+    answer = gateway.ask("coder.trees", bash("git switch feature/login && echo > login.py"))
+    assert "had checked out feature/login" in text(answer)
+    git(app, "switch", "-q", "feature/login")
+    assert "Merged" in text(gateway.ask(answer, "/merge"))
+    assert "login.py" in git(app, "ls-tree", "main")
+
+
+KILLING_GIT = """#!/bin/sh
+# Kills the gateway once, around the step of the merge that the file `step` names.
+read -r when words < {step} 2>/dev/null && case "$*" in $words)
+    rm {step}
+    [ "$when" = after ] && /usr/bin/git "$@"
+    [ "$when" = during ] && /usr/bin/git "$@" && git read-tree HEAD && : > "$GIT_DIR/index.lock"
+    kill -9 $PPID; exit 1
+esac
+exec /usr/bin/git "$@"
+"""
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "during read-tree -m*",
+        "after read-tree -m*",
+        "after update-ref -m*",
+        "before diff-tree -r --stat*",
+    ],
+)
+def test_a_merge_that_is_killed_lands_once_and_says_so(gateway, app, tmp_path, step):
+    answer = gateway.ask(
+        "coder.trees", bash("echo new > calc.py; mkdir d; echo > d/a; rm notes.txt")
+    )
+    git(app, "commit", "-q", "--allow-empty", "-m", "The owner's own")
+    (tmp_path / "bin/git").write_text(KILLING_GIT.format(step=tmp_path / "step"))
+    (tmp_path / "bin/git").chmod(0o755)
+    (tmp_path / "step").write_text(step + "\n")
+    mail = gateway.send(answer, "/merge")
+    gateway.process.wait(60)
+    gateway.kill()
+    (reply,) = gateway.start().replies(mail)
+    assert "Merged" in text(reply) and "3 files changed" in text(reply)
+    assert not git(app, "status", "--short") and (app / "calc.py").read_text() == "new\n"
+    assert git(app, "rev-list", "--count", "main") == "4\n"
+    assert "nothing to merge" in text(gateway.ask(answer, "/merge"))

@@ -110,7 +110,7 @@ def test_stop_ends_everything_at_once_and_the_session_stays_usable(gateway):
     assert "quince" in text(gateway.ask(notices[1], "!!recall"))
 
 
-def test_a_usage_limit_holds_the_queue_with_one_notice_and_lifts_itself(gateway, api):
+def test_a_usage_limit_tells_each_thread_once_and_lifts_itself(gateway, api):
     gateway.env["CLAUDE_CODE_OAUTH_TOKEN"] = gateway.env.pop("ANTHROPIC_API_KEY")
     gateway.start()
     limit = {
@@ -126,7 +126,7 @@ def test_a_usage_limit_holds_the_queue_with_one_notice_and_lifts_itself(gateway,
     second = gateway.send("opus", "!!say second")
     assert kind(gateway.ask("cat", "other back ends go on")) == "answer"
     assert text(gateway.replies(first, 2)[1]).startswith("first")
-    assert [kind(reply) for reply in gateway.replies(second)] == ["answer"]
+    assert [kind(reply) for reply in gateway.replies(second, 2)] == ["notice", "answer"]
     assert api.requests[1].at >= limit["reset"]
 
 

@@ -1,66 +1,83 @@
 """What counts as a command, a verdict or a named host."""
 
+import random
+
 import pytest
 
 from mailgate.gateway import words
+from mailgate.gateway.signature import Habits
+
+TOKEN = "[request 0123456789abcdef0123]"
+VERDICTS = {
+    "yes": (
+        *("Yes.", "ＹＥＳ！", "y", "ok", "OK!", "Yes please", "go ahead", "approve", "Yes 👍"),
+        *(
+            "Yes, go ahead. Thanks",
+            "please do",
+            "はい、",
+            "はい、お願いします。",
+            "OKです",
+            "Ja bitte",
+        ),
+        *(f"yes  {TOKEN}", f"yes {TOKEN} Sent from my iPhone", "@coder yes"),
+    ),
+    "always": ("> asked\n\n  always \n", "Yes, always"),
+    "no": ("No\nbut thanks", "no thanks", "いいえ"),
+    None: (
+        *("yes?", "yes, on staging", "ok but wait", "go away", "thanks", "please", "yes no", "👍"),
+        *("do not", "not ok", "> yes", "-- \nyes", "yesterday", f"yes, later {TOKEN}"),
+    ),
+}
 
 
-@pytest.mark.parametrize(
-    ("text", "verdict"),
-    [
-        ("Yes.", "yes"),
-        ("ＹＥＳ！", "yes"),
-        ("> asked\n\n  always \n", "always"),
-        ("はい、\n\niPhoneから送信", "yes"),
-        ("yes\n\nIf you are not the intended recipient, delete this.", "yes"),
-        ("No\nbut thanks", "no"),
-        ("yes?", None),
-        ("yes, on staging", None),
-        ("Yes\nActually, don't run it.", None),
-        ("yes\nif the tests pass", None),
-        ("Yes 👍", "yes"),
-        ("Yes.\n\nThanks,\nowner", "yes"),
-        ("yes\n\nBest regards\nThe Owner\nSoftware engineer, Example Ltd\n+44 20 7946 0000", "yes"),
-        ("yes\n\nThe Owner | Head of Tools | owner@example.org", "yes"),
-        ("yes\nThe Owner\n\nThis e-mail is confidential. Do not copy it unless asked.", "yes"),
-        ("はい\n\nよろしくお願いいたします。\n株式会社見本 開発部", "yes"),
-        ("Yes.\nOh wait, no, that is prod. Do not run it.", None),
-        ("Yes\n\n(but only on staging)", None),
-        ("Yes\nPlease let the backup finish.", None),
-        ("Yes\nSTAGING ONLY", None),
-        ("Yes\nThanks. Use the other server.", None),
-        ("Yes\nThanks\nRun it on staging", None),
-        ("Yes\n\nCheers,\nOwner\n\nP.S. on staging", None),
-        ("always\nfor the tests", None),
-        ("はい\n本番では実行しないでください", None),
-        ("yes\n-owner", "yes"),
-        ("yes\nThanks and regards,\nOwner\nSent from some app on Android", "yes"),
-        ("yes\nThe Owner (they/them)\nNOTICE: This email is confidential. If you", "yes"),
-        ("Yes\nTomorrow", None),
-        ("Yes\nDRY RUN", None),
-        ("Yes\nConditions:\n- make a backup", None),
-        ("Yes\nThanks,\nOwner\n\nUse the staging database rather than prod", None),
-        ("はい\n担当者\n本番では実行しないでください", None),
-        ("Yes\n先备份数据库", None),
-        ("> yes", None),
-        ("-- \nyes", None),
-    ],
-)
+@pytest.mark.parametrize(("text", "verdict"), [(t, v) for v in VERDICTS for t in VERDICTS[v]])
 def test_verdicts(text, verdict):
     assert words.verdict(text) == verdict
 
 
-def test_a_signature_is_learned_from_other_mail_but_not_from_other_verdicts():
-    closing = "the owner\nno trees were harmed"
-    reply = f"> Run it?\nYes\n\nThanks!\n{closing}"
-    assert words.verdict(reply) is None
-    assert words.verdict(words.with_signature_marked(reply, [f"Fix it.\n\n{closing}"])) == "yes"
-    assert words.with_signature_marked(reply, [reply] * 3) == reply
-    habit = "yes\nOnly on staging."
-    assert words.with_signature_marked(habit, ["Deploy.\nOnly on staging."] * 3) == habit
-    assert words.verdict(words.with_signature_marked("yes\nOwner", [], "Owner Of-it")) == "yes"
-    condition = words.with_signature_marked(f"yes\non staging\n{closing}", [f"Hi\n{closing}"])
-    assert words.verdict(condition) is None
+def besides(reply, *earlier, name="The Owner"):
+    habits = Habits.of(name, [(text, False) for text in earlier])
+    return habits.unexplained(words.typed_lines(habits.without_banner(reply))[1:])
+
+
+@pytest.mark.parametrize(
+    "below", ["Sent from my iPhone", "iPhoneから送信", "The Owner", "-owner", "-- \nOwner", TOKEN]
+)
+def test_stock_lines_and_the_name_are_not_typed_for_one_mail(below):
+    assert besides(f"yes\n\n{below}") == []
+
+
+@pytest.mark.parametrize(
+    "line", ["Use Staging", "https://example.org/first", "Tomorrow", "先备份数据库", "👎", "Owner?"]
+)
+@pytest.mark.parametrize("dashes", ["", "-- \n"])
+def test_any_other_line_is(line, dashes):
+    assert besides(f"yes\n{dashes}{line}", "Hello\nThe Owner", line) == [line]
+
+
+def test_lines_that_earlier_mail_carries_are_a_signature_or_a_banner():
+    banner, signature = (
+        "CAUTION: external mail\nThink before you click",
+        "Tools\nno calls after six",
+    )
+    earlier = [f"{banner}\n\n{task}\n\n{signature}" for task in ("Deploy it", "Use staging")]
+    assert besides(f"{banner}\n\nyes\n{signature.upper()}", *earlier) == []
+    assert besides(f"{banner}\nyes\nUse staging\n{signature}", *earlier) == ["Use staging"]
+    habits = Habits.of("", [("continue\nOwner", False), ("Fix this\nOwner", True)])
+    for text in ("continue\nOwner", "Fix this\n/stop"):
+        assert habits.without_banner(text) == text
+
+
+def test_no_text_breaks_the_reading_or_loses_a_word():
+    rng = random.Random(1)
+    pieces = ("yes", "/stop", "\n", "\r\n", "> ", "-- ", TOKEN, "CAUTION", " ", "\u2028", "@a", "2")
+    for _ in range(2000):
+        text, *earlier = ("".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(4))
+        marked = Habits.of("Owner", [(each, False) for each in earlier]).without_banner(text)
+        assert marked.replace("> ", "") == text.replace("> ", "")
+        if words.is_instruction(text):
+            assert words.verdict(marked) == words.verdict(text)
+            assert words.command(marked) == words.command(text)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +87,8 @@ def test_a_signature_is_learned_from_other_mail_but_not_from_other_verdicts():
         ("@opus: /status?", "/status"),
         ("/merge these two functions", None),
         ("/stopwatch", None),
+        ("/Undo  force", "/undo force"),
+        ("/undo the rename", None),
         ("Please\n/merge", None),
     ],
 )

@@ -36,8 +36,9 @@ def test_codex_leaves_its_sandbox_only_after_yes(gateway, gpt, tmp_path):
     call = tool("run_outside_sandbox", command=f"echo ran >> {tmp_path}/runs", reason="To count")
     request = gateway.ask("gpt", call)
     assert kind(request) == "approval" and not (tmp_path / "runs").exists()
-    # The scripted model repeats the call only when it is told to.
-    answer = gateway.ask(request, f"yes\n-- \n{call}!!say finished")
+    # The scripted model repeats the call only when it is told to, so that is sent as a signature.
+    signed = f"yes\n-- \n{call}!!say finished"
+    answer = gateway.ask(gateway.ask(request, signed), signed)
     assert text(answer).startswith("finished") and (tmp_path / "runs").read_text() == "ran\n"
 
 

@@ -166,7 +166,7 @@ def test_no_word_is_lost_and_nobody_else_is_answered(gateway, desk, work):
 
 def test_an_edit_agent_works_through_the_comments(gateway, work, api):
     gateway.configure(agents={"coder": {"access": "edit"}}).start()
-    plan = work / "plan.md"
+    plan = repository(work / "app") / "plan.md"
     invited = reviewing(gateway, plan, PLAN, "coder")
     script = tool("Read", file_path=str(plan))
     script += tool("Edit", file_path=str(plan), old_string="# Plan", new_string="# Steps\n\nNew.")
@@ -297,3 +297,18 @@ def test_a_mistyped_agent_is_refused_and_a_reading_one_is_pointed_out(gateway, w
     assert "opsu@" not in text(gateway.ask("help", ""))
     reading = gateway.run("review", plan, "--as", "reader")
     assert reading.returncode == 0 and "cannot revise the file" in reading.stderr
+
+
+def test_outside_a_project_an_agent_gets_the_file_and_nothing_beside_it(gateway, api):
+    (documents := gateway.user / "Documents").mkdir()
+    (documents / "taxes.txt").write_text("private figures\n")
+    gateway.configure(agents={"coder": {"access": "edit"}}).start()
+    invited = reviewing(gateway, plan := documents / "plan.md", PLAN, "coder")
+    plan.write_text(edited := PLAN.replace("# Plan", "# The plan"))
+    script = f"cat taxes.txt {documents}/taxes.txt; sed -i s/oak/ash/g plan.md"
+    calls = tool("Read", file_path=str(documents / "taxes.txt")) + tool("Bash", command=script)
+    answer = gateway.ask(invited, calls)
+    assert not any(request.mentions("private figures") for request in api.requests)
+    assert plan.read_text() == edited.replace("oak", "ash") and "The ash step" in text(answer)
+    gateway.ask(answer, "/undo")
+    assert plan.read_text() == edited

@@ -158,6 +158,9 @@ class Gateway:
                 ("approvals", "asked_at"),
             ):
                 db.execute(f"UPDATE {table} SET {column} = {column} - ?", [days * 86400])
+        for archive in self.home.glob("snapshots/archive.db"):
+            with closing(sqlite3.connect(archive)) as db, db:
+                db.execute("UPDATE revisions SET at = at - ?", [days * 86400])
         for path in (*self.home.glob("threads/*"), *self.home.glob("spool/*")):
             os.utime(path, (time.time() - days * 86400,) * 2)
         return self

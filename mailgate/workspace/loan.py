@@ -1,0 +1,85 @@
+"""Lending one file to an agent that may not see the directory around it. Blocks.
+
+The agent works on a copy. Sandboxes cannot open a single file well, because editors save by
+making a new file beside it.
+"""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from mailgate.agents.files import read_exactly
+from mailgate.workspace.undo import MAX_MERGED, merge_text
+
+
+@dataclass(frozen=True)
+class Loan:
+    original: Path
+    desk: Path  # the agent's directory
+
+    @property
+    def copy(self) -> Path:
+        return self.desk / self.original.name
+
+    @property
+    def _lent(self) -> Path:
+        """The content that the original and the copy last had in common."""
+        return self.desk.with_name("lent")
+
+    def lend(self) -> None:
+        """Bring the copy up to date with the original. Raises OSError."""
+        if self.original.exists():
+            content = read_exactly(self.original, MAX_MERGED)
+            lent, copied = _read(self._lent), _read(self.copy)
+            being_edited = None not in (lent, copied) and lent != copied  # by another agent
+            if not being_edited and (content, content) != (lent, copied):
+                self._share(content)
+
+    def take_back(self) -> str:
+        """Carry the copy's changes over to the original. If that fails, says why."""
+        lent, changed = _read(self._lent), _read(self.copy)
+        if lent is None or changed == lent:
+            return ""
+        if changed is None:
+            self._lent.unlink()
+            return f"The agent removed its copy. {self.original} is as it was."
+        current = _read(self.original)
+        merged = changed if current == lent else merge_text(current or b"", lent, changed)
+        if merged is None:
+            self._lent.unlink()
+            return f"{self.original} was not changed: you have edited the same lines meanwhile."
+        try:
+            _replace(self.original, merged)
+            self._share(merged)
+        except OSError as error:
+            return f"{self.original} could not be changed: {error.strerror}."
+        return ""
+
+    def _share(self, content: bytes) -> None:
+        self.desk.mkdir(parents=True, exist_ok=True)
+        _replace(self.copy, content)
+        _replace(self._lent, content)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return read_exactly(path, MAX_MERGED)
+    except OSError:
+        return None
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write a file in one step, keeping its mode and following no link."""
+    descriptor, new = tempfile.mkstemp(dir=path.parent, prefix=".new-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        if path.is_file() and not path.is_symlink():
+            shutil.copymode(path, new)
+        os.replace(new, path)
+    finally:
+        Path(new).unlink(missing_ok=True)

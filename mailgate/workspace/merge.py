@@ -1,0 +1,257 @@
+"""Landing a thread's work on its target branch, whole or not at all. Blocks; raises GitError.
+
+The merge is worked out first and written to a journal. Then the target's checkout is updated, and
+then its ref, which is the moment at which the work has landed. After a crash, `recover` reads the
+journal, and finishes a merge that had landed or rolls back one that had not.
+"""
+
+import json
+import os
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mailgate.agents.git import PLAIN_DIFF, SECONDS, Git, GitError
+from mailgate.config.disk import write_private
+from mailgate.workspace.worktree import Worktree, contains, current_branch, has_branch, is_halfway
+
+LOCK_SECONDS = 3  # how long a git that has outlived the gateway is given to finish
+
+
+@dataclass(frozen=True)
+class _Merge:
+    """The journal's content."""
+
+    project: str
+    worktree: str
+    branch: str
+    target: str
+    checkout: str  # the working tree that has the target checked out; empty if none has
+    base: str  # the target's commit before
+    merged: str  # and after
+    head: str  # the worktree's commit before
+    tree: str  # its work
+    left_out: dict[str, str]
+
+    @property
+    def source(self) -> Worktree:
+        return Worktree(Path(self.project), Path(self.worktree), self.branch)
+
+
+def merge(source: Worktree, subject: str, journal: Path) -> str:
+    """Land the work and list it; empty if there is none. Changes nothing when it refuses.
+
+    The journal stays. With it, a second call gives the same list and lands nothing.
+    """
+    if journal.exists() and (landed := recover(journal)):
+        return landed
+    if (planned := _plan(source, subject)) is None:
+        return ""
+    journal.parent.mkdir(exist_ok=True)
+    write_private(journal, json.dumps(asdict(planned)))
+    try:
+        if checkout := _checkout(planned):
+            checkout.run("update-index", "-q", "--ignore-submodules", "--refresh", fine=(0, 1))
+            checkout.run("read-tree", "-m", "-u", planned.base, planned.merged)
+        move = (f"refs/heads/{planned.target}", planned.merged, planned.base)
+        (checkout or source.main()).run("update-ref", "-m", f"merge {source.branch}", *move)
+    except GitError:
+        _roll_back(planned)
+        journal.unlink()
+        raise
+    return _finish(planned)
+
+
+def recover(journal: Path) -> str:
+    """Settle a merge that was cut off. Lists what it landed; empty if it was rolled back."""
+    begun = _Merge(**json.loads(journal.read_text()))
+    source, since = begun.source, journal.stat().st_mtime
+    locks = [source.common() / f"refs/heads/{name}.lock" for name in (begun.target, begun.branch)]
+    for git in filter(None, (_checkout(begun), source.own())):
+        locks += [git.directory / "index.lock", git.directory / "HEAD.lock"]
+    _remove_stale(locks, since)
+    if contains(source.main(), f"refs/heads/{begun.target}", begun.merged):
+        return _finish(begun)
+    _roll_back(begun)
+    journal.unlink()
+    return ""
+
+
+def _plan(source: Worktree, subject: str) -> _Merge | None:
+    """Make the merge commit, and check that it can land. Only new objects are written."""
+    main, own, target = source.main(), source.own(), source.target()
+    if not target:
+        raise GitError(f"The thread began on no branch, and {main.top} is on none. Check one out.")
+    if not has_branch(main, target):
+        raise GitError(
+            f"The thread began from {target}, which no longer exists. "
+            f"Make that branch again, or merge {source.branch} in a terminal."
+        )
+    if current_branch(own) != source.branch or is_halfway(own):
+        raise GitError("The agent is in the middle of a merge or rebase. Ask it to finish that.")
+    checkout = _checkout_of(main, target)
+    # A rebase detaches HEAD, and would overwrite the branch when it ends.
+    for git in filter(None, (checkout, None if current_branch(main) else main)):
+        if is_halfway(git):
+            raise GitError(f"{git.top} is in the middle of a merge or rebase. Finish that first.")
+
+    base = main.commit(f"refs/heads/{target}")
+    work = source.work(base)
+    merged = work.parent
+    if not work.is_committed(own):
+        merged = _commit_tree(own, work.tree, subject, work.parent)
+    if contains(main, base, merged):
+        return None
+    if checkout and (dirty := _uncommitted(checkout)):
+        raise GitError(f"{checkout.top} has uncommitted work in: {dirty}. Commit or stash it.")
+    if not contains(main, merged, base):
+        options = ("--write-tree", "-z", "--name-only", "--no-messages")
+        tree, *conflicts = main.names("merge-tree", *options, base, merged, fine=(0, 1))
+        if conflicts:
+            raise GitError(
+                f"This thread's work conflicts with {target} in: {', '.join(conflicts)}. "
+                f"Ask the agent to commit, merge {target} into its branch and resolve that."
+            )
+        merged = _commit_tree(main, tree, f"Merge {source.branch}: {subject}", base, merged)
+    _check_filters(checkout or own, base, merged)
+    if checkout:
+        _check_overwrites(checkout, base, merged)
+    return _Merge(
+        project=str(source.project),
+        worktree=str(source.path),
+        branch=source.branch,
+        target=target,
+        checkout=str(checkout.top) if checkout else "",
+        base=base,
+        merged=merged,
+        head=own.commit("HEAD"),
+        tree=work.tree,
+        left_out=work.left_out,
+    )
+
+
+def _finish(done: _Merge) -> str:
+    """Bring the worktree up to the merge, and list what has landed."""
+    with suppress(GitError):  # it has landed, whether or not the worktree can follow
+        own = done.source.own()
+        if own.commit("HEAD") == done.head != done.merged:
+            newer = own.differences(done.tree, done.merged)
+            kept = {name: state for name, state in done.left_out.items() if name not in newer}
+            own.run("read-tree", "--reset", "-u", own.edited(done.merged, kept))
+            own.run("read-tree", "--reset", done.merged)
+            own.run("update-ref", "HEAD", done.merged)
+    compare = ("diff-tree", "-r", "--stat=72", *PLAIN_DIFF, done.base, done.merged)
+    stat = done.source.main().text(*compare).replace("\n ", "\n")
+    return f"{done.merged[:10]} on {done.target}\n\n{stat}"
+
+
+def _roll_back(begun: _Merge) -> None:
+    """Take the merge's files out of the checkout, except those edited or committed since."""
+    if not (checkout := _checkout(begun)):
+        return
+    changed = checkout.differences(begun.base, begun.merged)
+    committed = checkout.differences(begun.base, "HEAD")
+    with tempfile.TemporaryDirectory() as scratch:
+        looking = checkout.with_env(GIT_INDEX_FILE=Path(scratch, "index"))
+        files = [name for name in changed if _is_file(checkout.top / name)]
+        looking.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=_listed(files))
+        entries = (line.partition("\t") for line in looking.names("ls-files", "-z", "--stage"))
+        on_disk = {name: state.removesuffix(" 0") for state, _, name in entries}
+    ours = {
+        name: old
+        for name, (old, new) in changed.items()
+        if name not in committed and (on_disk.get(name) in (new, None) or _is_cut(checkout, name))
+    }
+    added = {name for name, old in ours.items() if old.startswith("000000")}
+    staged = checkout.names("diff-index", "--cached", "-z", "--name-only", "HEAD")
+    if unstage := [f"{changed[name][0]}\t{name}" for name in staged if name in ours]:
+        checkout.run("update-index", "-z", "--index-info", stdin=_listed(unstage))
+    for name in added & on_disk.keys():
+        (checkout.top / name).unlink()
+        with suppress(OSError):  # only those that are empty now
+            os.removedirs((checkout.top / name).parent)
+    if earlier := [name for name in ours if name not in added]:
+        checkout.run("checkout-index", "--force", "-z", "--stdin", stdin=_listed(earlier))
+
+
+def _is_file(path: Path) -> bool:
+    direct = os.path.realpath(path.parent) == str(path.parent)
+    return direct and (path.is_symlink() or path.is_file())
+
+
+def _is_cut(checkout: Git, name: str) -> bool:
+    """Whether git made this file, and was killed before it wrote to it."""
+    return (checkout.top / name).lstat().st_size == 0
+
+
+def _listed(names: list[str]) -> bytes:
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def _remove_stale(locks: list[Path], since: float) -> None:
+    """Remove the lock files of a git that was killed in a merge that began at `since`."""
+
+    def ours() -> list[Path]:
+        found = []
+        for lock in locks:
+            with suppress(FileNotFoundError):
+                if since <= lock.stat().st_mtime <= since + SECONDS:
+                    found.append(lock)
+        return found
+
+    deadline = time.monotonic() + LOCK_SECONDS
+    while ours() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for lock in ours():
+        lock.unlink(missing_ok=True)
+
+
+def _checkout(planned: _Merge) -> Git | None:
+    return Git.around(Path(planned.checkout)) if planned.checkout else None
+
+
+def _checkout_of(main: Git, branch: str) -> Git | None:
+    """The owner's working tree that has this branch checked out, if one has."""
+    if current_branch(main) == branch:
+        return main
+    place = ""
+    for line in main.names("worktree", "list", "--porcelain", "-z"):
+        if line.startswith("worktree "):
+            place = line.removeprefix("worktree ")
+        elif line == f"branch refs/heads/{branch}":
+            return Git.around(Path(place))
+    return None
+
+
+def _uncommitted(checkout: Git) -> str:
+    now = checkout.snapshot(new_files=False)
+    names = checkout.names("diff-tree", "-r", "-z", "--name-only", "HEAD", now)
+    names += checkout.names("diff-index", "--cached", "-z", "--name-only", "HEAD")
+    return ", ".join(sorted(set(names))[:20])
+
+
+def _check_overwrites(checkout: Git, base: str, merged: str) -> None:
+    """Git itself would overwrite an ignored file, such as `.env`, without a word."""
+    added = checkout.names("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", base, merged)
+    if present := [name for name in added if os.path.lexists(checkout.top / name)]:
+        raise GitError(f"It would overwrite uncommitted files: {', '.join(present[:20])}.")
+
+
+def _check_filters(git: Git, base: str, merged: str) -> None:
+    changed = git.run("diff-tree", "-r", "-z", "--name-only", base, merged)
+    rows = git.run("check-attr", "-z", "--stdin", "filter", stdin=changed)
+    if set(rows.split(b"\0")[2::3]) - {b"unspecified", b"unset"}:
+        raise GitError(
+            "It changes files that need a git filter, such as LFS, and mailgate runs none. "
+            "Merge it in a terminal."
+        )
+
+
+def _commit_tree(git: Git, tree: str, message: str, *parents: str) -> str:
+    if not git.text("config", "user.email", fine=(0, 1)):
+        name, address = "mailgate", "mailgate@localhost"
+        git = git.with_env(GIT_AUTHOR_NAME=name, GIT_COMMITTER_NAME=name, EMAIL=address)
+    arguments = [word for parent in parents for word in ("-p", parent)]
+    return git.run("commit-tree", tree, *arguments, stdin=f"{message}\n".encode()).decode().strip()
