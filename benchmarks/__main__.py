@@ -16,7 +16,7 @@ from multiprocessing import get_context
 import psutil
 
 from benchmarks.clients import Imap, fill
-from tests.rig.gateway import PASSWORD, Gateway, shell, until
+from tests.rig.gateway import PASSWORD, Gateway, repository, shell, tool, until
 from tests.rig.model_api import ModelAPI
 from tests.rig.parts import claude, free_port
 from tests.rig.provider import Provider
@@ -142,6 +142,39 @@ def scale():
     yield ratio("Start-up, likewise", starts[large], starts[small], 1.5)
 
 
+def snapshots():
+    """A later turn of an `edit` agent, which changes one file and leaves the others alone."""
+
+    def many(path):
+        for number in range(19_000):
+            file = path / "untracked" / str(number // 100) / f"{number}.txt"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"file {number}\n")
+
+    def large(path):
+        with (path / "large.bin").open("wb") as file:
+            file.writelines(os.urandom(1 << 20) for _ in range(450))
+
+    with fresh() as gateway:
+        paths = {name: repository(gateway.scratch / name) for name in ("bare", "many", "large")}
+        many(paths["many"])
+        large(paths["large"])
+        projects = {name: {"path": str(path)} for name, path in paths.items()}
+        gateway.configure(projects=projects, agents={"coder": {"access": "edit"}}).start()
+        imap, times = listening(gateway), {name: [] for name in paths}
+        last = {name: gateway.ask(f"coder.{name}", "!!say hello") for name in paths}
+        os.sync()
+        for number in range(ROUNDS):
+            for name in paths:
+                mail = gateway.compose(last[name], tool("Bash", command=f"echo {number} > a.txt"))
+                imap.command("NOOP")
+                times[name].append(round_trip(gateway, imap, mail))
+                (last[name],) = gateway.replies(mail)
+    what = "An `edit` turn with 19,000 untracked files, against none"
+    yield ratio(what, times["many"], times["bare"], 1.5)
+    yield ratio("The same with one file of 450 MiB", times["large"], times["bare"], 1.5)
+
+
 def memory():
     with Provider() as provider, fresh(provider) as gateway:
         gateway.configure(mailbox=provider.settings(turns_per_hour=100_000)).start()
@@ -191,7 +224,9 @@ def stall():
 
 
 def main(names):
-    measures = {each.__name__: each for each in (reply, pickup, burst, scale, stall, memory)}
+    measures = {
+        each.__name__: each for each in (reply, pickup, burst, scale, snapshots, stall, memory)
+    }
     if unknown := set(names) - measures.keys():
         sys.exit(f"No measure {', '.join(unknown)}. There are: {', '.join(measures)}.")
     missed = False
