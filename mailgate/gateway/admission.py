@@ -175,6 +175,9 @@ class Admission:
             raise Refused("own-mail", "mailgate wrote it")
         mail = as_proven(site, taken.transport, person, mail, proof.head)
         identity, first = await duplicates.identify(site, copy, person, proof.head.message_id)
+        if not head.message_id:
+            head = replace(head, message_id=duplicates.stand_in_id(identity))
+            mail = replace(mail, head=replace(mail.head, message_id=head.message_id))
         admitted = Admitted(taken, mail, person, proof.method, identity, fault)
         is_new = first is None
         if is_new and await self._sent.answered(taken, head):

@@ -85,6 +85,11 @@ async def identify(
     return f"{dated}{len(same_date)}", None
 
 
+def stand_in_id(identity: str) -> str:
+    """An id for a mail that has none. It is the same after a restore, so Sent shows the answer."""
+    return f"<{sha256(identity.encode()).hexdigest()[:24]}@missing.mailgate.invalid>"
+
+
 def _repeats_without_id(copy: Copy, other: Taken) -> bool:
     """The two are alike. But a script's mail without a Date is so each night."""
     if copy.mail.head.date is not None:

@@ -134,3 +134,11 @@ def test_mail_runs_when_sent_cannot_be_read(remote):
     assert "Sent cannot be read" in remote.run("status").stdout
     (provider.root / "mail/bot/Maildir/.Sent").chmod(0o700)
     until(lambda: len(provider.files(provider.account, "Sent")) == 1, "the copy in Sent")
+
+
+def test_answered_mail_without_a_message_id_does_not_run_again(remote):
+    back_up(remote.start())
+    remote.send("cat", "quince", Message_ID=None)
+    remote.provider.wait_for(remote.provider.account, folder="Sent")
+    restore(remote).start().settle()
+    assert turns(remote) == 1
