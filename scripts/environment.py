@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,17 +23,37 @@ def prepare(*extras):
         return
     print(f"Installing into {VENV}. This happens once.", file=sys.stderr)
     if not (PYTHON.exists() and (VENV / "bin" / "pip").exists()):
-        _run([sys.executable, "-m", "venv", "--clear", VENV], "On Debian, install python3-venv.")
-    project = f".[{','.join(extras)}]" if extras else "."
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    _run([*pip, "-c", "constraints.txt", "-e", project], "Is the network up?")
+        made = _run(sys.executable, "-m", "venv", "--clear", VENV)
+        if made.returncode:
+            _fail("venv", made.stdout)
+    install("-e", f".[{','.join(extras)}]" if extras else ".")
     for stamp in stamps:
         stamp.write_text(digest)
 
 
-def _run(command, hint):
-    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode:
-        sys.exit(f"Setting up {VENV} failed. {hint}")
+def install(*targets):
+    """Install with pip, or exit with pip's own account of the failure."""
+    pip = [PYTHON, "-m", "pip", "install", "--disable-pip-version-check"]
+    done = _run(*pip, "-c", "constraints.txt", *targets)
+    if not done.returncode:
+        return
+    # pip calls any pin that it cannot install a conflict. Asked for that pin alone, it gives the
+    # cause, such as the Python version that the package needs.
+    for pin in re.findall(r"The user requested \(constraint\) (\S+)", done.stdout):
+        alone = _run(*pip, "--dry-run", "--no-deps", pin)
+        if alone.returncode:
+            _fail(f"pip, asked for {pin} as in constraints.txt,", alone.stdout)
+    _fail("pip", done.stdout)
+
+
+def _run(*command):
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+    return subprocess.run(command, cwd=ROOT, **output)
+
+
+def _fail(program, output):
+    python = _run(PYTHON if PYTHON.exists() else sys.executable, "--version").stdout.strip()
+    sys.exit(f"{output}\nSetting up {VENV} with {python} failed: {program} gave the reason above.")
 
 
 if __name__ == "__main__":
