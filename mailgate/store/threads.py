@@ -45,6 +45,43 @@ class Message:
     body: str = ""
 
 
+@dataclass(frozen=True)
+class Received:
+    """The start of a person's mail, and what it followed."""
+
+    id: int
+    at: float  # by our clock, not the provider's
+    subject: str
+    text: str
+    forwarded: str
+    files: tuple[str, ...]
+    parent_id: int | None
+    answers_ours: bool
+    retried: bool = False  # it was set aside, and `/retry` has run it
+
+
+@dataclass(frozen=True)
+class Sent:
+    """The start of a mail of ours."""
+
+    id: int
+    at: float
+    subject: str
+    body: str
+
+
+EXCERPT = 4000  # characters of a `Received` text
+
+_RECEIVED = f"""(
+    SELECT m.id, m.author, m.subject, m.files, m.parent_id, a.rule, a.taken_at AS at,
+           substr(m.text, 1, {EXCERPT}) AS text, substr(m.forwarded, 1, {EXCERPT}) AS forwarded,
+           EXISTS (SELECT 1 FROM messages WHERE id = m.parent_id AND kind != 'mail')
+               AS answers_ours,
+           IIF(a.rule = 'loop', EXISTS (SELECT 1 FROM jobs WHERE thread_id = m.thread_id
+               AND message_id = m.id AND set_aside_at IS NULL), 0) AS retried
+    FROM messages m JOIN arrivals a ON a.id = m.arrival_id WHERE m.kind = 'mail')"""
+
+
 def new_thread(transport: str, project: str | None = None, workdir: str | None = None) -> Thread:
     return Thread(0, secrets.token_hex(6), transport, project, workdir)
 
@@ -136,6 +173,29 @@ class Threads:
         """Whether an agent has answered in the thread after this message."""
         sql = "SELECT 1 FROM messages WHERE thread_id = ? AND id > ? AND kind = 'answer'"
         return bool(self._db.value(sql, message.thread_id, message.id))
+
+    def received(self, person: str, most: int) -> list[Received]:
+        """A person's last mails, the newest first."""
+        source = f"{_RECEIVED} WHERE author = ? ORDER BY id DESC LIMIT ?"
+        return self._db.all(Received, source, person, most)
+
+    def stopped_as_loop(self, person: str, most: int) -> list[Received]:
+        """The last of a person's mails that the rule `loop` held back, the newest first."""
+        source = f"""{_RECEIVED} WHERE id IN (
+                         SELECT messages.id FROM arrivals INDEXED BY arrivals_by_rule
+                         CROSS JOIN messages ON arrival_id = arrivals.id
+                         WHERE rule != 'accepted' AND rule = 'loop' AND sender = ?
+                         ORDER BY decided_at DESC LIMIT ?
+                     ) ORDER BY id DESC"""
+        return self._db.all(Received, source, person, most)
+
+    def sent(self, person: str, after: int, most: int) -> list[Sent]:
+        """The last mails that we wrote to a person since a message, the oldest first."""
+        source = f"""(SELECT id, at, subject, substr(body, 1, {2 * EXCERPT}) AS body FROM messages
+                      WHERE id > ? AND kind != 'mail'
+                      AND ? IN (SELECT value FROM json_each(readers))
+                      ORDER BY id DESC LIMIT ?) ORDER BY id"""
+        return self._db.all(Sent, source, after, person, most)
 
     def find(self, message_id: str, transport: str) -> Message | None:
         """The message with this Message-ID or marker.
