@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mailgate.mail import phrases
 from mailgate.mail.cues import Lines
 from mailgate.mail.split import join
-from mailgate.mail.wording import Wording
+from mailgate.mail.wording import Cuts, Source, Wording
 
 MAX_PASSES = 50  # over the texts, when searching; what is not found by then counts as not held
 
@@ -28,7 +28,7 @@ _UNSHOWN = re.compile(
 )
 _ITEM = re.compile(r"^([> \t]*+)(\d{1,9})[.)](?=\s)")
 _HEADING = re.compile(r"^(?:#{1,3} .*+|.*+(?=\n\|[-:| ]++$))", re.M)
-_FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)++")  # how Apple Mail quotes attachments
+_FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)+")  # how Apple Mail quotes attachments
 _BOILERPLATE = re.compile(
     rf"{phrases.APPENDED}|\[?(caution|external)\W+this e-?mail originated from outside.{{0,200}}"
     r"|\[?you don't often get email from \S+ learn why this is important.{0,200}",
@@ -42,19 +42,25 @@ class _Section(NamedTuple):
     given: list[str]
     text: list[str]  # without the lines that clients add
     has_fields: bool
+    introduced: bool = True  # by an attribution, a banner or header fields
 
 
-def unheld(quoted: str, held: Iterable[str]) -> str:
-    """The mails of the history that the thread lacks, or in which something was changed."""
+def unheld(quoted: str, held: Iterable[str], *, trimmed: bool = False) -> str:
+    """The mails of the history that the thread lacks, or in which something was changed.
+
+    A cut is a change, unless the quote is `trimmed` to the passages that its sender comments on.
+    """
     if not quoted.strip():
         return ""
-    texts = (tuple(s.text) for text in held for form in _forms(text) for s in _sections(form))
-    known = [Wording(text, held=True) for text in dict.fromkeys(texts)]
+    sections = (each for text in held for form in _forms(text) for each in _sections(form))
+    texts = dict.fromkeys((tuple(each.text), each.introduced) for each in sections)
+    known = [Wording(text, Source.HELD_QUOTE if inner else Source.HELD) for text, inner in texts]
     by_letters = {text.letters: [text] for text in known}
     budget = MAX_PASSES * (len(quoted) + sum(text.size for text in known))
     needed: list[str] = []
     for section in _sections(quoted):
-        wording = Wording(section.text, held=False)
+        wording = Wording(section.text, Source.QUOTE)
+        cuts = Cuts.NONE if section.introduced else Cuts.START
         blank = wording.is_blank()
         # Fields with no text below them may be the sender's own example.
         found = blank and not section.has_fields
@@ -62,7 +68,7 @@ def unheld(quoted: str, held: Iterable[str]) -> str:
             if found or budget < 0:
                 break
             budget -= text.size + 100
-            found = wording.is_part_of(text)
+            found = wording.is_unedited(text, Cuts.PASSAGES if trimmed else cuts)
         if not found:
             needed += section.given
     return join(needed)
@@ -104,7 +110,7 @@ def _renumbered(lines: list[str]) -> Iterator[str]:
 
 def _sections(text: str) -> Iterator[_Section]:
     lines = Lines(text.splitlines())
-    section, index = _Section([], [], False), 0
+    section, index = _Section([], [], has_fields=False, introduced=False), 0
     while index < len(lines):
         cue = lines.cue(index)
         if cue and (cue.firm or any(lines.quoted[cue.end : cue.end + 2])):

@@ -2,16 +2,23 @@
 
 A text is its letters, with a gap of marks (punctuation, operators) before and after each. The
 letters place a quote in the held text. Then the gaps must agree: neither side may have a mark that
-the other lacks, unless it is markup, which rendering takes away or adds. Spacing does not count.
+the other lacks, unless it is markup, which rendering takes away or adds. Indentation and the
+targets of links are compared by modules of their own.
 
 Markup is written in full-width forms, of which NFKC leaves none in the text itself.
 """
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from functools import cached_property
 from html import unescape
+
+from mailgate.mail import indentation
+from mailgate.mail.indentation import FENCE, Line
+from mailgate.mail.targets import possible_targets, without_targets
 
 MIN_RESUME = 12  # letters of a line that may follow a cut; a shorter one could match by chance
 MIN_TRIM = 200  # letters; a shorter cut is a correction, unless of whole lines at either end
@@ -27,17 +34,8 @@ _PLAIN = dict.fromkeys([0xAD, *range(0x200B, 0x2010), *range(0x2500, 0x2580)]) |
     for fancy in fancies
 }
 
-_WRAP = r"(?: ?\n[> ]*+)"
-_SCHEME = r"(?:https?://|mailto:|cid:|tel:)"
-_PATH = r"[!-'*-;=?-Z^-~]"
-_ADDED_TARGET = re.compile(rf"<{_WRAP}?{_SCHEME}[^\s<>]*+(?:(?:{_WRAP}[^\s<>]++){{1,8}}>|>?)")
-_TARGET = re.compile(
-    rf"\[{_SCHEME}{_PATH}*+\]|\( ?{_SCHEME}{_PATH}*+(?:{_WRAP}{_PATH}*+){{0,8}} *+\)"
-    rf"|\[[Ii]mage(?::[^\[\]\n]*+(?:\n[^\[\]\n]*+)?)?\]|!(?=\[)"
-)
 _ENTITY = re.compile(r"&#?\w{2,8};")
-_QUOTE_MARKS = re.compile(r"(?:\s*+>)*+")
-_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)([^`~]*+)")
+_QUOTE_MARKS = re.compile(r"(?:[\s>]*>)?")
 _RULE = re.compile(r"(?=.*[-_=*])[-_=*|:+\s]{3,}+|--")
 # Thunderbird, Lynx and Outlook have further bullets for nested lists.
 _BULLET = re.compile(r"\s*+[-*•](?!\S)|\s{4,}+[o+#](?!\S)|\s*+[o§](?=\s\s)")
@@ -49,17 +47,50 @@ _TIMES = re.compile(r"[^*]*[A-Za-z0-9)]\*\*?[A-Za-z0-9(][^*]*+")
 _BACKTICKS = re.compile("(`+)")
 
 
+class Source(Enum):
+    """Where a text comes from, which decides what in it is markup."""
+
+    QUOTE = auto()  # the history of a new mail
+    HELD = auto()  # what a mail of the thread says itself, in Markdown or plain text
+    HELD_QUOTE = auto()  # what a mail of the thread quotes
+
+
+class Cuts(Enum):
+    """What a quote may lack without counting as edited. A signature may always be missing."""
+
+    NONE = auto()
+    START = auto()  # it is what remains below an inline answer
+    PASSAGES = auto()  # it was trimmed to the passages that are commented on
+
+
 class Wording:
     """One mail's text, either as the thread holds it or as a client quotes it."""
 
-    def __init__(self, lines: Iterable[str], *, held: bool) -> None:
-        # Clients add, drop and rewrite the targets of links.
-        text = _TARGET.sub("", _ADDED_TARGET.sub("", "\n".join(lines)))
-        plain = map(_plain, text.split("\n"))
-        self.lines = tuple(_held(plain) if held else map(_quoted, plain))
+    def __init__(self, lines: Iterable[str], source: Source) -> None:
+        self._source = source
+        self._given = "\n".join(lines)
+        text, self._targets = without_targets(self._given)
+        self._plain = list(map(_plain, text.split("\n")))
+        quoted = source is Source.QUOTE
+        self.lines = tuple(map(_quoted, self._plain) if quoted else _held(self._plain))
         self.size = sum(map(len, self.lines)) + len(self.lines)
-        self._letters = [letters for line in self.lines if (letters := _GAP.sub("", line))]
+        self._by_row = [_GAP.sub("", line) for line in self.lines]
+        self._letters = list(filter(None, self._by_row))
         self.letters = "".join(self._letters)
+
+    @cached_property
+    def _layout(self) -> list[Line]:
+        return list(map(Line.of, self._plain))
+
+    @cached_property
+    def _possible_targets(self) -> set[str]:
+        return self._targets | possible_targets(self._given)
+
+    @cached_property
+    def _signature(self) -> int:
+        """The number of letters above the signature, which clients leave out (RFC 3676 §4.3)."""
+        rows = (row for row, line in enumerate(self._layout) if line.text == "--")
+        return sum(map(len, self._by_row[: max(rows, default=len(self.lines))]))
 
     @cached_property
     def _gaps(self) -> list[str]:
@@ -77,13 +108,42 @@ class Wording:
     def is_blank(self) -> bool:
         return not any(map(_bare, self.lines))
 
-    def is_part_of(self, held: "Wording") -> bool:
-        """Whether this is the held text, or what remains of it once passages are trimmed away."""
+    def is_unedited(self, held: "Wording", cuts: Cuts) -> bool:
+        """Whether this is the held text, with nothing changed and no more missing than `cuts`."""
+        if not self._targets <= held._possible_targets:
+            return False
         if not self.letters:  # such as the "}" that is left below an inline answer
             return {*map(_bare, self.lines)} <= {"", *map(_bare, held.lines)}
-        places = self._places(held.letters)
-        if not places:
-            return False
+        places = self._places(held, cuts)
+        return bool(places) and self._same_marks(held, places) and self._same_layout(held, places)
+
+    def _same_layout(self, held: "Wording", places: list[int]) -> bool:
+        lettered = [line for line, some in zip(self._layout, self._by_row, strict=True) if some]
+        quoted: dict[int, Line] = {}
+        joined: set[int] = set()  # rows that start in the middle of a quoted line
+        place = 0
+        for row, letters in enumerate(held._by_row):
+            first, last = bisect_left(places, place), bisect_left(places, place + len(letters))
+            # A ">" at the start of a line of code cannot be told from the quote's own marks.
+            ambiguous = held._source is Source.HELD and held._plain[row].lstrip().startswith(">")
+            if first < last and places[first] == place:
+                if not ambiguous:
+                    text = "\n".join(line.text for line in lettered[first:last])
+                    quoted[row] = Line(lettered[first].indent, text)
+            elif letters and first and place < places[first - 1] + len(self._letters[first - 1]):
+                joined.add(row)
+            place += len(letters)
+        margin = min(lettered, key=Line.depth)
+        for block in indentation.blocks(held._layout, rendered=held._source is not Source.HELD):
+            # Clients join the lines of prose, but not those of code.
+            code = (row for row in block.rows if block.fence or held._layout[row].indent)
+            if not block.is_list and joined.intersection(code):
+                return False
+            if not indentation.is_kept(block, held._layout, quoted, margin):
+                return False
+        return True
+
+    def _same_marks(self, held: "Wording", places: list[int]) -> bool:
         ours, theirs = iter(self._gaps), held._gaps
         end = 0
         for start, letters in zip([*places, len(held.letters)], [*self._letters, " "], strict=True):
@@ -100,10 +160,15 @@ class Wording:
             end = start + len(letters)
         return True
 
-    def _places(self, text: str) -> list[int]:
-        """Where each line starts in the text. Empty unless all occur there, in this order."""
-        places = []
-        position = text.find(self.letters[:MIN_RESUME])
+    def _places(self, held: "Wording", cuts: Cuts) -> list[int]:
+        """Where each line starts in the held letters. Empty unless all occur there, in order."""
+        text, places = held.letters, []
+        if cuts is Cuts.PASSAGES:
+            position = text.find(self.letters[:MIN_RESUME])
+        else:
+            position = text.find(self.letters, max(0, held._signature - len(self.letters)))
+            if position > 0 and cuts is Cuts.NONE:
+                return []
         for line in self._letters:
             if position >= 0 and not text.startswith(line, position):
                 position = text.find(line, position) if len(line) >= MIN_RESUME else -1
@@ -153,7 +218,7 @@ def _unquoted(line: str) -> tuple[str, str]:
 def _quoted(line: str) -> str:
     """With the markup that a client may add anywhere. "•" stands for any bullet."""
     marks, line = _unquoted(line)
-    if _RULE.fullmatch(line.strip()) or ((fence := _FENCE.fullmatch(line)) and not fence[2]):
+    if _RULE.fullmatch(line.strip()) or ((fence := FENCE.fullmatch(line)) and not fence[2]):
         return marks + _markup(line)
     if bullet := _BULLET.match(line):
         marks += _markup(bullet[0].strip(" \to§•")) + "•"
@@ -167,11 +232,12 @@ def _held(lines: Iterable[str]) -> Iterator[str]:
     for given in lines:
         marks, line = _unquoted(given)
         if not opened and _RULE.fullmatch(line.strip()):
+            yield ""
             continue
         if not opened and (start := _BULLET.match(line) or _LINE_MARKUP.match(line)):
             marks += _markup(start[0].strip(" \to§•") or "-")
             line = line[start.end() :]
-        fence = _FENCE.fullmatch(line)
+        fence = FENCE.fullmatch(line)
         if fence and (not opened or (fence[1].startswith(opened) and not fence[2].strip())):
             opened = "" if opened else fence[1]
             yield marks + _markup(fence[1]) + fence[2]

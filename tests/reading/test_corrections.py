@@ -147,7 +147,7 @@ def test_an_operator_typed_anywhere_survives(answer, text):
         chance = random.Random(seed)
         lines = text.split("\n")
         row = chance.choice([n for n, line in enumerate(lines) if line.strip("-_|:* ")])
-        if "//" not in lines[row] and "example.com" not in lines[row]:  # targets are not compared
+        if "//" not in lines[row] and "example.com" not in lines[row]:  # test_edits has targets
             place = chance.randint(0, len(lines[row]))
             lines[row] = lines[row][:place] + chance.choice("+=<%&^;") + lines[row][place:]
             assert unheld(quote("\n".join(lines)), answer[:1]), lines[row]
@@ -167,7 +167,7 @@ def test_what_is_struck_out_survives(answer, tag):
 def test_passages_may_be_trimmed_away():
     steps = [f"- Step number {n} of the plan." for n in range(30)]
     for kept in (steps[1:], steps[:-1], steps[:2] + steps[-2:]):
-        assert unheld(quote("\n".join(kept)), ["\n".join(steps)]) == ""
+        assert unheld(quote("\n".join(kept)), ["\n".join(steps)], trimmed=True) == ""
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,50 @@
+"""The targets of the links in a quote, which are compared apart from its words.
+
+Clients drop targets, show them twice, wrap them, make links of words such as `setup.py`, and put
+the address of a link scanner in front. A target that none of this explains was typed.
+"""
+
+import re
+from urllib.parse import unquote
+
+_WRAP = r"(?: ?\n[> ]*+)"
+_SCHEME = r"(?:https?://|mailto:|cid:|tel:)"
+_PATH = r"[!-'*-;=?-Z^-~]"
+_ADDED_TARGET = re.compile(rf" ?<{_WRAP}?{_SCHEME}[^\s<>]*+(?:(?:{_WRAP}[^\s<>]++){{1,8}}>|>?)")
+_TARGET = re.compile(
+    rf"\[{_SCHEME}{_PATH}*+\]|\( ?{_SCHEME}{_PATH}*+(?:{_WRAP}{_PATH}*+){{0,8}} *+\)"
+    rf"|\[[Ii]mage(?::[^\[\]\n]*+(?:\n[^\[\]\n]*+)?)?\]|!(?=\[)"
+)
+# A scanner carries the true address in a field of its query, or between double underscores.
+_SCANNED = re.compile(r"=(https?(?:%3A|:)[^&]*)|/__(https?:.*?)(?:__;|$)", re.I)
+_WORD = re.compile(r"[^\s<>()\[\]`\"'|*]+")
+
+
+def without_targets(text: str) -> tuple[str, set[str]]:
+    """The text without its links' targets and its images, and the targets that are web or mail."""
+    targets: set[str] = set()
+
+    def take(found: re.Match[str]) -> str:
+        target = re.sub(_WRAP, "", found[0]).strip(" <>()[]")
+        # A mailto: link with fields is one of our buttons, which differ from reader to reader.
+        if target.startswith("http") or (target.startswith("mailto:") and "?" not in target):
+            targets.add(_address(target))
+        return ""
+
+    return _TARGET.sub(take, _ADDED_TARGET.sub(take, text)), targets
+
+
+def possible_targets(text: str) -> set[str]:
+    """Every word of a text that a client could make a link of."""
+    words = _WORD.findall(text)
+    parts = (part for word in words for part in (word, *re.split("[/:=,]", word)))
+    return {_address(part) for part in parts if "." in part or "://" in part}
+
+
+def _address(target: str) -> str:
+    """A target without what clients add. It ends at any bracket, as some clients end it there."""
+    if scanned := _SCANNED.search(target):
+        target = scanned[1] or scanned[2]
+    word = _WORD.search(unquote(target))
+    address = re.sub(f"^.*?{_SCHEME}", "", word[0]) if word else ""
+    return address.rstrip("/.,;:!?")
