@@ -9,6 +9,7 @@ import typer
 
 from mailgate.mail.legible import json_escaped
 from mailgate.mail.model import MAX_SIZE, Mail, Unreadable
+from mailgate.mail.reactions import is_reaction
 from mailgate.mail.read import read_mail
 
 
@@ -50,11 +51,13 @@ def _as_json(file: Path, mail: Mail) -> str:
 
 def _as_text(file: Path, mail: Mail) -> str:
     head = mail.head
+    own = [line.strip() for line in mail.text.split("\n") if line.strip() and line[0] != ">"]
     lines = [
         str(file),
         f"From: {head.sender.address if head.sender else '(not one clear address)'}",
         f"Subject: {head.subject}",
         *([f"Automatic: {head.automatic}"] if head.automatic else []),
+        *(["Reaction: it starts nothing"] if is_reaction(mail, own) else []),
         *(
             f"Attachment: {a.name} ({a.content_type}, {len(a.data)} bytes)"
             for a in mail.attachments

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 
 from mailgate.gateway import words
 from mailgate.gateway.directory import Addressees
+from mailgate.gateway.responders import is_responding
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer
 from mailgate.mail.model import Kind, Mail, Verbatim
-from mailgate.mail.transport import MAX_AGE
+from mailgate.mail.reactions import is_reaction
+from mailgate.mail.transport import MAX_AGE, Refused
 from mailgate.store.arrivals import Taken
 from mailgate.store.store import Store
-from mailgate.store.threads import Message, Thread
+from mailgate.store.threads import EXCERPT, Message, Received, Thread
 
 HOUR = 3600
 LATE = "It waited over 72 hours for the gateway, and may be out of date."
-# Identical replies in a row. Only a mail client's own rule can loop at the built-in post office.
-MAX_REPEATS = {"mailbox": 8, "local": 100}
+LOOP = "It repeats your earlier mails, each after one of ours, as an auto-responder would."
+REACTION = "It is an emoji reaction."
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,33 @@ def _rate(site: Site, case: Case) -> str | None:
     return f"You have reached {mailbox.turns_per_hour} turns an hour (mailbox.turns_per_hour)."
 
 
+def _reaction(site: Site, case: Case) -> str | None:
+    """Only a reaction to an open request is answered. Any other is refused in silence."""
+    if not is_reaction(case.mail, words.own_lines(case.message.text)):
+        return None
+    requests = site.store.approvals.of_thread(case.thread.id)
+    if any(each.message_id == case.message.parent_id and not each.closed_at for each in requests):
+        return REACTION
+    raise Refused("reaction", REACTION)
+
+
 def _loop(site: Site, case: Case) -> str | None:
-    """An auto-responder that does not mark its mail, and is too slow for the hourly limit."""
-    message, most = case.message, MAX_REPEATS[case.taken.transport]
-    answering = message.parent_id or ":" in message.subject[:20]
-    by_hand = case.taken.from_shell or message.forwarded or message.files
-    if not answering or by_hand or words.verdict(message.text):
+    """An auto-responder that does not mark its mail, and would answer each answer for ever."""
+    message, threads = case.message, site.store.threads
+    if case.taken.from_shell or words.verdict(message.text) or words.command(message.text):
         return None
-    if site.store.threads.last_words(message.author, most).count(message.text) < most:
-        return None
-    return f"Its words are those of your last {most} mails, as an auto-responder's would be."
+    parent = threads.message(message.parent_id) if message.parent_id else None
+    mail = Received(
+        id=message.id,
+        at=case.taken.taken_at,
+        subject=message.subject,
+        text=message.text[:EXCERPT],
+        forwarded=message.forwarded[:EXCERPT],
+        files=message.files,
+        parent_id=message.parent_id,
+        answers_ours=parent is not None and parent.kind != "mail",
+    )
+    return LOOP if is_responding(threads, message.author, mail) else None
 
 
 def _unreadable(site: Site, case: Case) -> str | None:
@@ -71,6 +90,7 @@ def _late(site: Site, case: Case) -> str | None:
 
 
 _RULES = {
+    "reaction": _reaction,
     "rate-limit": _rate,
     "unreadable": _unreadable,
     "loop": _loop,
@@ -80,7 +100,7 @@ _RULES = {
 
 
 def hindrance(site: Site, case: Case) -> tuple[str, str]:
-    """The first rule that holds, and its reason; else two empty strings."""
+    """The first rule that holds, and its reason; else two empty strings. May raise Refused."""
     if words.command(case.message.text) not in ("/stop", "/status"):
         for name, rule in _RULES.items():
             if excuse := rule(site, case):
@@ -90,14 +110,26 @@ def hindrance(site: Site, case: Case) -> tuple[str, str]:
 
 def set_aside(store: Store, writer: Writer, message: Message, rule: str, excuse: str) -> None:
     """Keep the mail for `/retry` where that could help, and tell its sender."""
+    if rule == "reaction":
+        text = "A reaction approves nothing. The request is still open: reply to that mail itself."
+        writer.notice(message, text)
+        return
     text = "Your mail was not run."
     if rule in ("late", "rate-limit", "loop") and not words.command(message.text):
         for agent in message.agents:
             store.jobs.set_aside(store.jobs.add(message.thread_id, message.id, agent))
-        text += f" Reply `/retry`{' in an hour' * (rule == 'rate-limit')} to run it."
+        when = " in an hour" if rule == "rate-limit" else ""
+        text += f" Reply `/retry`{when} to run it."
     if rule in ("rate-limit", "loop"):
-        if store.arrivals.refused_before(rule, message.author, time.time() - HOUR):
+        if _told_lately(store, rule, message.author):
             return  # silence is what ends a loop
         text += " More such mail gets no notice for an hour; `mailgate log` lists it."
     kind: Kind = "failure" if rule == "unreadable" else "notice"
     writer.notice(message, text, Verbatim("Why", excuse), kind=kind)
+
+
+def _told_lately(store: Store, rule: str, person: str) -> bool:
+    """A notice that a person has answered with `/retry` fed no loop, and does not count."""
+    if rule == "loop" and any(last.retried for last in store.threads.stopped_as_loop(person, 1)):
+        return False
+    return store.arrivals.refused_before(rule, person, time.time() - HOUR)

@@ -23,7 +23,7 @@ from mailgate.mail.fields import (
 )
 from mailgate.mail.head import open_mail
 from mailgate.mail.htmltext import html_to_text
-from mailgate.mail.model import MAX_SIZE, Attachment, Unreadable
+from mailgate.mail.model import MAX_SIZE, Attachment, ReactionMark, Unreadable
 from mailgate.mail.names import safe_name
 
 MAX_DEPTH = 40
@@ -40,6 +40,11 @@ _SEALED = {
     "application/x-pkcs7-mime": "is encrypted or sealed with S/MIME",
     "application/ms-tnef": "is in Outlook's own format (winmail.dat)",
 }
+_GMAIL_REACTION = "text/vnd.google.email-reaction+json"
+_OUTLOOK_REACTION = b".office.net/assets/reaction/"  # where its pictures are
+_QUOTED_TARGET = re.compile(r"<(https?://[^\s<>]++)>")
+_INDENTED_QUOTE = re.compile(r"^>[> ]*?(?<=>) (?: {2}|\t)[ \t]*+[^\s>]", re.M)
+_MAX_TARGETS = 50  # that are looked for in the plain text
 _DATA_IMAGE = re.compile(rb"data:(image/\w{1,20});base64,([A-Za-z0-9+/=\r\n]++)")
 
 
@@ -78,6 +83,7 @@ class Contents:
     mails: list[str] = field(default_factory=list)  # attached mails, as text
     files: list[Attachment] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    reaction_marks: set[ReactionMark] = field(default_factory=set)
     _parts: int = 0
     _decoded: int = 0  # bytes of attached mails that had to be copied
     _room: int = MAX_TEXT
@@ -97,7 +103,13 @@ class Contents:
         if kind in ("message/rfc822", "message/global"):
             self._attached_mail(part)
             return ""
-        attached = keyword(first(part.fields, "content-disposition")) == "attachment"
+        disposition = keyword(first(part.fields, "content-disposition"))
+        attached = disposition == "attachment"
+        if kind == _GMAIL_REACTION and not (attached or part.enclosed):
+            self.reaction_marks.add(ReactionMark.GMAIL_PART)
+            return ""
+        if disposition == "reaction" and not part.enclosed:
+            self.reaction_marks.add(ReactionMark.STANDARD_PART)
         if kind in ("text/plain", "text/html") and not (attached or (part.name and part.depth)):
             return self._body(part)
         self._keep(part.name, kind, self._data(part))
@@ -132,10 +144,7 @@ class Contents:
         if part.type == "multipart/alternative" and texts:
             plain = next((text for kind, text in texts if kind == "text/plain"), texts[-1][1])
             rich = texts[-1][1]
-            # Some clients show only in their HTML what is quoted, struck out or an exponent.
-            quotes = "\n>" in rich and "\n>" not in f"\n{plain}"
-            marks = any(rich.count(mark) > plain.count(mark) for mark in ("~~", "^"))
-            return rich if quotes or marks else plain
+            return rich if _shows_more(rich, plain) else plain
         return "\n".join(text.rstrip("\n") + "\n" for _, text in texts)
 
     def _ranges(self, part: _Part) -> Iterator[tuple[int, int]]:
@@ -183,6 +192,8 @@ class Contents:
         data, html = self._data(part), part.type == "text/html"
         if html:
             data = _DATA_IMAGE.sub(self._data_image, data)
+            if _OUTLOOK_REACTION in data and not part.enclosed:
+                self.reaction_marks.add(ReactionMark.OUTLOOK_PICTURE)
         if len(data) > self._room:
             self._keep("", "text/html" if html else "text/plain", data)
             self.problems.append(
@@ -222,6 +233,23 @@ class Contents:
             what = f"The file {safe_name(part.name)}" if part.name else "A part of the mail"
             self.problems.append(f"{what} is not properly encoded and may be damaged.")
         return data
+
+
+def _shows_more(rich: str, plain: str) -> bool:
+    """Whether the HTML has meaning that the client left out of the plain text.
+
+    That is what is quoted, struck out or an exponent, and a quote's indentation and link targets.
+    """
+    if "\n>" in rich and "\n>" not in f"\n{plain}":
+        return True
+    if any(rich.count(mark) > plain.count(mark) for mark in ("~~", "^")):
+        return True
+    if _INDENTED_QUOTE.search(rich) and not _INDENTED_QUOTE.search(plain):
+        return True
+    quote = "\n".join(line for line in rich.split("\n") if line.startswith(">"))
+    targets = _QUOTED_TARGET.findall(quote)[:_MAX_TARGETS]
+    unwrapped = "".join(plain.replace(">", "").split()) if targets else ""
+    return any(target not in unwrapped for target in targets)
 
 
 def _slices(part: _Part) -> Iterator[bytes]:

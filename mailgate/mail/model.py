@@ -1,6 +1,7 @@
 """What a mail is once read, and what a reply is before it is written."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal
 
 MAX_SIZE = 50 * 1024 * 1024  # a 25 MB file grows to 34 MB in base64
@@ -10,6 +11,14 @@ Kind = Literal["answer", "working", "approval", "failure", "notice"]
 
 class Unreadable(Exception):
     """The bytes are no mail, or pass a limit. The text names the cause."""
+
+
+class ReactionMark(Enum):
+    """What shows that a mail may be an emoji reaction."""
+
+    STANDARD_PART = auto()  # Content-Disposition: reaction (RFC 9078)
+    GMAIL_PART = auto()
+    OUTLOOK_PICTURE = auto()
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class Mail:
     is_forward: bool = False  # the mail as a whole is a forward, not a reply with a mail in it
     attachments: tuple[Attachment, ...] = ()
     problems: tuple[str, ...] = ()  # one sentence for each part that could not be read
+    reaction_marks: frozenset[ReactionMark] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def read_mail(raw: bytes) -> Mail:
         is_forward=declared == "forward" if declared else unlabelled,
         attachments=tuple(contents.files),
         problems=tuple(dict.fromkeys(contents.problems)),
+        reaction_marks=frozenset(contents.reaction_marks),
     )
 
 

@@ -1,39 +1,76 @@
 """Programs that answer mail, facing each other."""
 
-from mailgate.gateway.hindrances import MAX_REPEATS
-from tests.faults.rig import LONG, Victim
+from tests.faults.rig import Victim
 from tests.rig.gateway import kind, text, until
 from tests.rig.provider import Provider
 
-REPEATS = MAX_REPEATS if LONG else dict.fromkeys(MAX_REPEATS, 3)
+MOST_ROUNDS = 12
 
 
-def respond(victim, **marks):
-    """Answer each mail from the gateway as its owner's robot would. Returns the gateway's mails."""
-    victim.constants = {"gateway.hindrances.MAX_REPEATS": REPEATS}
-    victim.start().ledger.check()
+def respond(victim, answer):
+    """Have a robot of the owner's `answer` each mail from the gateway. Returns those mails."""
+    victim.ledger.check()
     before = answered = len(victim.inbox())
+    taken = len(victim.query("SELECT id FROM arrivals")) + 1
     victim.send("cat", "Hello")
-    taken = 1
-    while True:
+    for _ in range(MOST_ROUNDS):
         until(lambda taken=taken: len(victim.query("SELECT id FROM arrivals")) == taken)
         victim.ledger.check()
+        until(lambda: len(victim.inbox()) >= written(victim))
         mails = [mail for mail in victim.inbox() if kind(mail) != "working"]
-        if len(mails) == answered or taken > max(REPEATS.values()) + 5:
+        if len(mails) == answered:
             return mails[before:]
         for mail in mails[answered:]:
-            victim.send(mail, "I am away until Monday.", **marks)
+            answer(mail, 1000 + taken)
             answered, taken = answered + 1, taken + 1
+    raise AssertionError("the loop does not end")
+
+
+def written(victim):
+    return len(victim.query("SELECT id FROM messages WHERE kind NOT IN ('mail', 'working')"))
 
 
 def test_a_responder_that_marks_its_mail_starts_nothing(victim):
-    assert [kind(mail) for mail in respond(victim, Auto_Submitted="auto-replied")] == ["answer"]
+    def answer(mail, _):
+        victim.send(mail, "I am away until Monday.", Auto_Submitted="auto-replied")
+
+    assert [kind(mail) for mail in respond(victim.start(), answer)] == ["answer"]
 
 
-def test_a_responder_that_does_not_mark_its_mail_is_cut_off(victim):
-    *answers, notice = respond(victim)
-    assert "auto-responder" in text(notice)
-    assert len(answers) == 1 + REPEATS["mailbox" if victim.provider else "local"]
+def test_an_unmarked_responder_is_cut_off_in_the_thread_or_out_of_it(victim):
+    def in_the_thread(mail, number):
+        victim.send(mail, f"Your ticket number is {number}. You sent us:\n\n{text(mail)}")
+
+    def in_a_new_thread(mail, number):
+        victim.send("cat", f"We have opened case A{number}.", subject=f"[Case {number}] Opened")
+
+    def to_no_agent(mail, number):
+        victim.send("help", f"Thank you, request {number} is with us.", subject="Thanks")
+
+    victim.start()
+    for answer, turns in ((in_the_thread, 5), (in_a_new_thread, 5), (to_no_agent, 1)):
+        mails = respond(victim, answer)
+        assert [kind(mail) for mail in mails].count("answer") == turns
+        assert ("auto-responder" in text(mails[-1])) == (answer is in_the_thread)  # once an hour
+
+
+def test_a_person_who_repeats_a_few_words_is_not_hindered(victim):
+    mail = victim.start().ask("cat", "Hello")
+    for words in ["continue"] * 10 + [f"fix test {number}" for number in range(6)]:
+        mail = victim.ask(mail, words)
+        assert kind(mail) == "answer", words
+
+
+def test_a_person_who_is_caught_is_told_and_then_known(local):
+    words = "Go on with the next item on the list, and run the tests."
+    mail = local.start().ask("cat", "Hello")
+    for _ in range(5):
+        mail = local.ask(mail, words)
+    assert kind(mail) == "notice" and "`/retry`" in text(mail)
+    mail = local.ask(mail, "/retry")
+    for _ in range(7):
+        assert kind(mail) == "answer" and words in text(mail)
+        mail = local.ask(mail, words)
 
 
 def test_two_gateways_in_cc_each_answer_once(tmp_path):
