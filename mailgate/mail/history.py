@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mailgate.mail import phrases
 from mailgate.mail.cues import Lines
 from mailgate.mail.split import join
-from mailgate.mail.wording import Cuts, Source, Wording
+from mailgate.mail.wording import Source, Wording
 
 MAX_PASSES = 50  # over the texts, when searching; what is not found by then counts as not held
 
@@ -28,7 +28,7 @@ _UNSHOWN = re.compile(
 )
 _ITEM = re.compile(r"^([> \t]*+)(\d{1,9})[.)](?=\s)")
 _HEADING = re.compile(r"^(?:#{1,3} .*+|.*+(?=\n\|[-:| ]++$))", re.M)
-_FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)+")  # how Apple Mail quotes attachments
+_FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)++")  # how Apple Mail quotes attachments
 _BOILERPLATE = re.compile(
     rf"{phrases.APPENDED}|\[?(caution|external)\W+this e-?mail originated from outside.{{0,200}}"
     r"|\[?you don't often get email from \S+ learn why this is important.{0,200}",
@@ -45,10 +45,11 @@ class _Section(NamedTuple):
     introduced: bool = True  # by an attribution, a banner or header fields
 
 
-def unheld(quoted: str, held: Iterable[str], *, trimmed: bool = False) -> str:
+def unheld(quoted: str, held: Iterable[str]) -> str:
     """The mails of the history that the thread lacks, or in which something was changed.
 
-    A cut is a change, unless the quote is `trimmed` to the passages that its sender comments on.
+    History opens with an unmarked attribution or header, and there a cut is a change. Any other
+    quote stood around inline answers, where it is usual to trim.
     """
     if not quoted.strip():
         return ""
@@ -58,9 +59,10 @@ def unheld(quoted: str, held: Iterable[str], *, trimmed: bool = False) -> str:
     by_letters = {text.letters: [text] for text in known}
     budget = MAX_PASSES * (len(quoted) + sum(text.size for text in known))
     needed: list[str] = []
-    for section in _sections(quoted):
+    mails = [each for each in _sections(quoted) if any(line.strip() for line in each.given)]
+    whole = bool(mails) and mails[0].introduced and not mails[0].given[0].lstrip().startswith(">")
+    for section in mails:
         wording = Wording(section.text, Source.QUOTE)
-        cuts = Cuts.NONE if section.introduced else Cuts.START
         blank = wording.is_blank()
         # Fields with no text below them may be the sender's own example.
         found = blank and not section.has_fields
@@ -68,7 +70,7 @@ def unheld(quoted: str, held: Iterable[str], *, trimmed: bool = False) -> str:
             if found or budget < 0:
                 break
             budget -= text.size + 100
-            found = wording.is_unedited(text, Cuts.PASSAGES if trimmed else cuts)
+            found = wording.is_unedited(text, whole=whole)
         if not found:
             needed += section.given
     return join(needed)

@@ -6,7 +6,7 @@ is someone else's. Mail that is not marked with `>` has no visible end, so it ru
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Literal, NamedTuple
 
 from mailgate.mail import phrases
@@ -97,10 +97,12 @@ def split(body: str, purpose: Purpose, attached: bool = False) -> Split:
         mark = "> " if i in introductions and not lines.quoted[i] and lines.bare[i] else ""
         return mark + lines.given[i]
 
+    # Apple Mail puts its attribution inside the quote. History opens alike from every client.
+    opening = set(takewhile(lambda i: i in introductions or not lines.bare[i], quoted))
     return Split(
         join(map(shown, own)),
         join(lines.given[i] for i in forwarded),
-        join(lines.given[i] for i in quoted),
+        join(lines.given[i].lstrip("> ") if i in opening else lines.given[i] for i in quoted),
     )
 
 

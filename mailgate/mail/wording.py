@@ -55,14 +55,6 @@ class Source(Enum):
     HELD_QUOTE = auto()  # what a mail of the thread quotes
 
 
-class Cuts(Enum):
-    """What a quote may lack without counting as edited. A signature may always be missing."""
-
-    NONE = auto()
-    START = auto()  # it is what remains below an inline answer
-    PASSAGES = auto()  # it was trimmed to the passages that are commented on
-
-
 class Wording:
     """One mail's text, either as the thread holds it or as a client quotes it."""
 
@@ -108,13 +100,17 @@ class Wording:
     def is_blank(self) -> bool:
         return not any(map(_bare, self.lines))
 
-    def is_unedited(self, held: "Wording", cuts: Cuts) -> bool:
-        """Whether this is the held text, with nothing changed and no more missing than `cuts`."""
+    def is_unedited(self, held: "Wording", *, whole: bool) -> bool:
+        """Whether this is the held text, unchanged. Unless `whole`, passages may be missing."""
         if not self._targets <= held._possible_targets:
             return False
         if not self.letters:  # such as the "}" that is left below an inline answer
             return {*map(_bare, self.lines)} <= {"", *map(_bare, held.lines)}
-        places = self._places(held, cuts)
+        if whole and not held.letters.startswith(self.letters):
+            return False
+        if whole and len(self.letters) < held._signature:
+            return False
+        places = self._places(held.letters)
         return bool(places) and self._same_marks(held, places) and self._same_layout(held, places)
 
     def _same_layout(self, held: "Wording", places: list[int]) -> bool:
@@ -160,15 +156,10 @@ class Wording:
             end = start + len(letters)
         return True
 
-    def _places(self, held: "Wording", cuts: Cuts) -> list[int]:
-        """Where each line starts in the held letters. Empty unless all occur there, in order."""
-        text, places = held.letters, []
-        if cuts is Cuts.PASSAGES:
-            position = text.find(self.letters[:MIN_RESUME])
-        else:
-            position = text.find(self.letters, max(0, held._signature - len(self.letters)))
-            if position > 0 and cuts is Cuts.NONE:
-                return []
+    def _places(self, text: str) -> list[int]:
+        """Where each line starts in the text. Empty unless all occur there, in this order."""
+        places = []
+        position = text.find(self.letters[:MIN_RESUME])
         for line in self._letters:
             if position >= 0 and not text.startswith(line, position):
                 position = text.find(line, position) if len(line) >= MIN_RESUME else -1

@@ -167,7 +167,7 @@ def test_what_is_struck_out_survives(answer, tag):
 def test_passages_may_be_trimmed_away():
     steps = [f"- Step number {n} of the plan." for n in range(30)]
     for kept in (steps[1:], steps[:-1], steps[:2] + steps[-2:]):
-        assert unheld(quote("\n".join(kept)), ["\n".join(steps)], trimmed=True) == ""
+        assert unheld(quote("\n".join(kept)), ["\n".join(steps)]) == ""
 
 
 @pytest.mark.parametrize(

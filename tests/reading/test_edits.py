@@ -179,5 +179,5 @@ def test_a_quote_above_the_words_keeps_its_edit_and_the_rest_is_left_out(sent):
 
 def test_the_passages_of_a_review_may_be_trimmed_but_not_edited(sent):
     passages = quote(f"{WROTE}\n{CODE}")
-    assert unheld(passages, sent[:1], trimmed=True) == ""
-    assert unheld(passages.replace("        log(row)", "    log(row)"), sent[:1], trimmed=True)
+    assert unheld(passages, sent[:1]) == ""
+    assert unheld(passages.replace("        log(row)", "    log(row)"), sent[:1])
