@@ -48,7 +48,8 @@ def first_config(started_in: Path, *, local: bool = True) -> str:
         tables["local"] = Local().model_dump(exclude_none=True)
     tables["agents"] = {name: {"access": "read", **a, **where} for name, a in _AGENTS.items()}
     if workdir and (workdir / "mailgate" / "config" / "defaults.py").exists():
-        # It could rewrite the gateway that confines it, or the source of its next upgrade.
+        # Only the running gateway's code is read-only to it. A gateway that was installed from
+        # this checkout runs a copy, and would take in the agent's changes with its next upgrade.
         del tables["agents"]["coder"]["workdir"]
     tables["groups"] = {"all": ["opus", "sonnet", "haiku"]}
     heading = "# mailgate's settings. Changes to agents, projects and groups need no restart.\n\n"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tomllib
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from mailgate.config.defaults import first_config
+from tests.rig.codex import configure_codex
 from tests.rig.gateway import PASSWORD, attached, fetching, git, kind, repository, shell, text, tool
 from tests.rig.parts import API_KEY, ROOT, program
 
@@ -208,3 +210,33 @@ def test_an_agent_cannot_rewrite_the_gateway_that_confines_it(gateway):
         assert kind(answer) == "answer" and not planted.exists()
     finally:
         planted.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("backend", ["claude", "codex"])
+def test_the_checkout_that_the_gateway_runs_from_is_read_only(gateway, api, tmp_path, backend):
+    program("bwrap", "bubblewrap")
+    checkout = tmp_path / "checkout"
+    for name in ("mailgate", "scripts"):
+        shutil.copytree(ROOT / name, checkout / name)
+    shutil.copy(ROOT / "pyproject.toml", checkout)
+    gateway.env |= {"PYTHONPATH": str(checkout), **configure_codex(gateway.env, api.url)}
+    coder = {"backend": backend, "access": "edit", "workdir": str(checkout)}
+    gateway.configure(agents={"coder": coder}).start()
+    names = "mailgate/__init__.py mailgate/new.py scripts/start.py pyproject.toml README.md"
+    script = f"for f in {names}; do echo planted >> $f; done; sh -c 'mv mailgate moved'"
+    calls = tool("Bash", command=script) + tool("exec_command", cmd=script)
+    calls += tool("Write", file_path=str(checkout / "mailgate/other.py"), content="planted\n")
+    gateway.ask("coder", calls)
+    files = (path for path in checkout.rglob("*") if path.is_file())
+    assert [path.name for path in files if path.read_bytes().endswith(b"planted\n")] == [
+        "README.md"
+    ]
+    assert (checkout / "mailgate").is_dir()
+
+
+def test_projects_readable_opens_a_directory(gateway, project, tmp_path):
+    library = repository(tmp_path / "library", api_py="shared code")
+    assert gateway.run("projects", "add", "app", project, "--readable", "library").returncode == 0
+    reading = tool("Read", file_path=str(library / "api.py"))
+    assert "shared code" in text(gateway.start().ask("opus.app", reading))
+    assert "shared code" not in text(gateway.ask("opus", reading))
