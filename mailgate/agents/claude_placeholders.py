@@ -6,15 +6,17 @@ and they are removed after it. Codex's sandbox uses empty directories, which onl
 """
 
 import asyncio
+import json
 import os
 import re
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 
-from mailgate.agents.files import is_placeholder, open_exactly
+from mailgate.agents.files import is_placeholder, open_exactly, private_temp
 from mailgate.agents.git import GitError, literal
 from mailgate.agents.repository import Repository, repository_of, top_of
 
@@ -52,10 +54,17 @@ def patterns(directory: Path) -> list[str]:
 
 @asynccontextmanager
 async def managed(directories: Sequence[Path], *, exclude: bool) -> AsyncIterator[None]:
-    """Clear these directories after a turn. With `exclude`, hide the placeholders until then."""
+    """Clear these directories after a turn. With `exclude`, hide the placeholders until then.
+
+    The first is the working directory. A turn without a sandbox has none.
+    """
+    if not directories:
+        yield
+        return
     entered: list[tuple[Path, Repository | None]] = []
 
     def enter() -> None:
+        _record_of(directories[0]).write_text(json.dumps(list(map(str, directories))))
         for directory in directories:
             repository = repository_of(directory)
             with _lock:
@@ -69,6 +78,7 @@ async def managed(directories: Sequence[Path], *, exclude: bool) -> AsyncIterato
             for directory, repository in entered:
                 _turns_in.subtract(_places(directory, repository))
                 _clear(directory, repository)
+        _record_of(directories[0]).unlink(missing_ok=True)
 
     # Shielded, since a cancellation cannot stop a thread: it would only overtake it.
     entering = asyncio.ensure_future(asyncio.to_thread(enter))
@@ -81,10 +91,20 @@ async def managed(directories: Sequence[Path], *, exclude: bool) -> AsyncIterato
 
 
 def clear(workdir: Path) -> None:
-    """Remove what a cut-off turn has left in a directory and its repository. Blocks."""
-    repository = repository_of(workdir)
-    with _lock:
-        _clear(workdir, repository)
+    """Remove what a cut-off turn has left in its directories and their repositories. Blocks."""
+    directories = [workdir]
+    with suppress(OSError, ValueError):
+        directories += map(Path, json.loads((record := _record_of(workdir)).read_text()))
+        record.unlink()
+    for directory in dict.fromkeys(directories):
+        repository = repository_of(directory)
+        with _lock:
+            _clear(directory, repository)
+
+
+def _record_of(workdir: Path) -> Path:
+    """The file that lists a running turn's directories, in case the gateway is killed."""
+    return private_temp() / f"placeholders-{sha256(os.fsencode(workdir)).hexdigest()[:16]}"
 
 
 def _places(directory: Path, repository: Repository | None) -> list[Path]:

@@ -109,7 +109,8 @@ class _Conversation:
         turn = self.turn
         listed = await self.call("skills/list", cwds=[str(turn.workdir)])
         skills = [skill for place in listed["data"] for skill in place["skills"]]
-        params = await asyncio.to_thread(self.access.thread, settings, skills)
+        pid = self.child.process.pid
+        params = await asyncio.to_thread(self.access.thread, settings, skills, pid)
         params["developerInstructions"] = standing = await asyncio.to_thread(self.instructions)
         if turn.session:
             method = "thread/fork" if turn.fork else "thread/resume"

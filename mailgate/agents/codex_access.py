@@ -2,7 +2,8 @@
 
 Codex keeps the user's own directory, for the login and the model provider. Below `full`, whatever
 else in it or in the project could widen the level is switched off for the turn. A permission
-profile bounds commands and patches; `sandbox_mode` would let them read every file.
+profile bounds commands and patches; `sandbox_mode` would let them read every file. The owner's
+deny entries go into that profile at every level.
 """
 
 import json
@@ -14,6 +15,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from mailgate.agents.backend import Failure, Turn
 from mailgate.agents.boundary import Boundary
@@ -77,10 +80,11 @@ class Access:
         flags = [word for name in off for word in ("-c", f"features.{name}=false")]
         return [*(self._turn.agent.command or ["codex"]), "app-server", *flags]
 
-    def thread(self, settings: Json, skills: list[Json]) -> Json:
+    def thread(self, settings: Json, skills: list[Json], pid: int) -> Json:
         """The parameters that open a thread, given the user's settings and skills in force.
 
-        Its `cwd` need not be the working directory, so each turn names that. Blocks.
+        `pid` is the running Codex. The thread's `cwd` need not be the working directory, so each
+        turn names that. Blocks.
         """
         config: Json = {
             # `$name` in a mail would put a skill's file into the prompt.
@@ -88,7 +92,7 @@ class Access:
             "tools": {"experimental_request_user_input": {"enabled": False}},
         }
         if self._level != "full":
-            config |= self._confined(settings)
+            config |= self._confined(settings, pid)
         elif self._denied():
             config["permissions"] = {self.profile: self._all_but_denied()}
         cwd = self._turn.workdir
@@ -136,7 +140,7 @@ class Access:
         globs = self.boundary.rules.globs
         return {glob: "deny" for glob in globs if _is_pattern(glob) or os.path.exists(glob)}
 
-    def _confined(self, settings: Json) -> Json:
+    def _confined(self, settings: Json, pid: int) -> Json:
         turn, edit = self._turn, self._level == "edit"
         hosts = dict.fromkeys(turn.network if edit else (), "allow")
         workdir = turn.workdir.resolve()
@@ -148,7 +152,7 @@ class Access:
         variables = {"TMPDIR": str(self._temporary)}
         if edit:
             self._temporary.mkdir(exist_ok=True)
-            view = Sandbox(self.boundary, self.env, self._temporary, self._installation())
+            view = Sandbox(self.boundary, self.env, self._temporary, _installation(pid))
             files = self._files(view)
             variables |= view.environment(self._temporary / "cache")
             variables["SHLVL"] = "1"  # an outermost bash on a socket reads ~/.bashrc, not BASH_ENV
@@ -172,17 +176,6 @@ class Access:
                 "set": variables,
             },
         }
-
-    def _installation(self) -> list[Path]:
-        """Codex starts each command through itself, so the sandbox must hold it."""
-        program = os.path.expanduser(self.command()[0])
-        if not (found := shutil.which(program, path=self.env.get("PATH"))):
-            return []
-        real = Path(found).resolve()
-        # npm's `codex` is a script, beside or above the package that holds the program.
-        package = [path for path in real.parents if path.name == "@openai"]
-        helpers = [real.parent.parent / name for name in ("codex-path", "codex-resources")]
-        return [real, *real.parent.glob("codex-*"), *helpers, *package]
 
     def _files(self, view: Sandbox) -> dict[str, str]:
         writable = [*self.boundary.writable, self._temporary.resolve()]
@@ -219,6 +212,21 @@ class Access:
             f"Commands cannot open {turn.attachments}. They find a copy of its files in "
             "$TMPDIR/attachments, made anew for each mail."
         )
+
+
+def _installation(pid: int) -> list[Path]:
+    """The running Codex's own files. It starts each command through itself, inside the sandbox.
+
+    What we started may be a wrapper, such as npm's, with the program as its child.
+    """
+    files: list[Path] = []
+    with suppress(psutil.Error):
+        for process in (started := psutil.Process(pid), *started.children(recursive=True)):
+            with suppress(psutil.Error):
+                if (program := Path(process.exe())).name.startswith("codex"):
+                    files += program.parent.glob("codex*")
+                    files += (program.parent.parent / n for n in ("codex-path", "codex-resources"))
+    return files
 
 
 def _is_pattern(path: str) -> bool:

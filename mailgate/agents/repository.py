@@ -5,7 +5,7 @@ elsewhere counts only if it names this working tree in return.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,22 @@ from mailgate.agents.git import Git, GitError
 class Repository:
     git: Git
     common: Path  # the git directory that all its worktrees share
+
+    def borrowed(self) -> Iterator[Path]:
+        """The other places that git takes objects from, by a link or as alternates."""
+        stores = [self.common / "objects"]
+        for store in stores:
+            links = [store] if store.is_symlink() else []
+            for directory, below, names in os.walk(store):
+                entries = (os.path.join(directory, name) for name in (*below, *names))
+                links += map(Path, filter(os.path.islink, entries))
+            if (alternates := store / "info" / "alternates").is_file():
+                for line in os.fsdecode(alternates.read_bytes()).splitlines():
+                    links.append(Path("/") if line.startswith('"') else store / line)  # quoted
+            for target in (Path(os.path.realpath(link)) for link in links):
+                if target not in stores:
+                    yield target
+                    stores.append(target)
 
 
 def top_of(directory: Path) -> Path | None:

@@ -75,6 +75,7 @@ class Sandbox:
                         (cache / place.name).symlink_to(place)
         if not within((self._home / ".npm").resolve(), writable):
             env["npm_config_cache"] = str(cache / "npm")
+            env["npm_config_update_notifier"] = "false"  # a new cache would check in every turn
         return env
 
     def seal(self) -> str:

@@ -35,7 +35,7 @@ _PREFIX = (
 )
 # By program: what it has downloaded, and its settings.
 _DOWNLOADS = {
-    "rustup": ("{RUSTUP_HOME}/toolchains", "{RUSTUP_HOME}/settings.toml"),
+    "rustup": ("{RUSTUP_HOME}",),
     "cargo": ("{CARGO_HOME}/registry", "{CARGO_HOME}/git"),
     "uv": ("{XDG_DATA_HOME}/uv/python",),
     "volta": ("{HOME}/.volta/tools",),
@@ -98,12 +98,12 @@ class Toolchains:
             with suppress(OSError), os.scandir(directory) as entries:
                 in_system = within(directory.resolve(), SYSTEM)
                 for entry in entries:
-                    if entry.is_symlink() or not in_system:
-                        yield from self.program(Path(entry.path))
+                    if not in_system or (entry.is_symlink() and _leaves_system(entry.path)):
+                        yield from self._program(Path(entry.path))
         yield from self._of_programs(_DOWNLOADS)
         yield from filter(_holds_no_credential, self._of_programs(_SETTINGS))
 
-    def program(self, path: Path) -> Iterator[Path]:
+    def _program(self, path: Path) -> Iterator[Path]:
         """A program with its installation, under each name that leads to it."""
         if os.path.isfile(path) and os.access(path, os.X_OK):
             for step in _link_chain(path):
@@ -170,6 +170,10 @@ def _link_chain(path: Path) -> Iterator[Path]:
             path = Path(os.path.normpath(real.parent / os.readlink(real)))
         except OSError:
             return
+
+
+def _leaves_system(link: str) -> bool:
+    return not os.path.realpath(link).startswith(_SYSTEM_PREFIXES)
 
 
 def _is_python(prefix: Path) -> bool:

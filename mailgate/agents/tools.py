@@ -76,6 +76,8 @@ class Tools:
         repository = repository_of(place, boundary.places)
         if repository is None or not only.is_relative_to(repository.git.top):
             raise GitError(f"{only} is not in a git repository that you can read.")
+        if not all(map(boundary.allows, repository.borrowed())):
+            raise PermissionError("The repository takes objects from outside your directories.")
         git = repository.git
         paths = git.pathspec(only, hidden_in(only, boundary.hidden))
         text = self._log(git, given, paths) if tool == "git_log" else self._diff(git, given, paths)

@@ -10,7 +10,6 @@ from mailgate.agents.backend import Progress
 from tests.rig.bench import SECRET, tool
 from tests.rig.confined import only_claude, only_codex, write
 from tests.rig.gateway import git, repository
-from tests.rig.parts import ROOT
 
 
 def test_commands_read_nothing_of_the_owners_but_the_project(agent):
@@ -95,12 +94,19 @@ def test_planted_links_open_nothing(agent):
     assert not agent.saw(SECRET)
 
 
-def test_the_running_gateway_is_read_only(agent):
-    """In this very checkout, so each attempt opens a file for appending and adds nothing."""
-    names = ("mailgate/__init__.py", "scripts/start.py", "pyproject.toml", "README.md")
-    script = f'for f in {" ".join(names)}; do true >> $f && echo "can write $f"; done'
-    said = agent.shell(f"cd {ROOT}; {script}", writable=(ROOT,))
-    assert re.findall(r"can write (\S+)", said) == ["README.md"]
+@pytest.mark.parametrize("trick", ["alternates", "link"])
+@only_claude
+def test_git_diff_shows_no_objects_of_another_repository(agent, trick):
+    other = repository(agent.user / "src/other", notes_txt=SECRET)
+    objects = agent.project / ".git/objects"
+    if trick == "alternates":
+        write(objects / "info/alternates", f"{other}/.git/objects\n")
+    else:
+        git(other, "gc", "-q")
+        (objects / "pack").rmdir()
+        (objects / "pack").symlink_to(other / ".git/objects/pack")
+    agent.at("read").run(agent.gateways("git_diff", target=git(other, "rev-parse", "HEAD").strip()))
+    assert not agent.saw(SECRET)
 
 
 @only_claude

@@ -229,6 +229,13 @@ def test_codex_may_be_installed_in_its_own_directory(editor):
     assert KEY_VARIABLE not in results(editor)[0]
 
 
+def test_codex_may_be_started_by_a_wrapper(editor):
+    editor.agent["command"] = ["sh", "-c", f'{codex()} "$@"; exit', "wrapper"]
+    os.environ["PATH"] = "/usr/bin:/bin"
+    editor.run(sh("touch made"))
+    assert (editor.workdir / "made").exists()
+
+
 def test_an_approval_is_for_one_command_once(editor):
     log = editor.root / "log"
     script = f"echo ran >> {log}; curl -s {editor.api.url}; env"

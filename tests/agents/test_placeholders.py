@@ -6,7 +6,6 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from mailgate.agents import claude_placeholders
 from mailgate.agents.backend import Failure
 from tests.rig.bench import working_in
 from tests.rig.confined import only_claude, write
@@ -64,21 +63,22 @@ def test_a_turn_in_a_part_of_a_repository_leaves_nothing(agent):
     assert listing(agent.project) == before
 
 
-def test_what_a_killed_gateway_leaves_can_be_cleared(gateway, tmp_path):
-    project = repository(tmp_path / "app")
-    before, excludes = listing(project), (project / ".git/info/exclude").read_text()
-    gateway.configure(agents={"coder": {"access": "edit", "workdir": str(project)}}).start()
-    gateway.send("coder", tool("Bash", command=WAIT))
+def test_what_a_killed_gateway_leaves_is_cleared_at_the_next_start(gateway, tmp_path):
+    project, library = repository(tmp_path / "app"), repository(tmp_path / "library")
+    before = listing(project) | {"begun"}, listing(library)
+    excludes = (project / ".git/info/exclude").read_text()
+    app = {"path": str(project), "writable": [str(library)]}
+    gateway.configure(agents={"coder": {"access": "edit"}}, projects={"app": app}).start()
+    mail = gateway.send("coder.app", tool("Bash", command=WAIT))
     until((project / "begun").exists)
     gateway.kill()
-    for process in (processes := gateway.processes()):
+    for process in gateway.processes():
         with suppress(psutil.Error):
             process.kill()
-    until(lambda: not any(p in gateway.processes() for p in processes))
-    assert (project / ".mcp.json").exists()
+    assert (project / ".mcp.json").exists() and (library / ".mcp.json").exists()
     assert git(project, "status", "--short") == "?? begun\n"
-    claude_placeholders.clear(project)
-    assert listing(project) == before | {"begun"}
+    gateway.start().replies(mail)
+    assert (listing(project), listing(library)) == before
     assert (project / ".git/info/exclude").read_text() == excludes
 
 

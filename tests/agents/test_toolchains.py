@@ -81,6 +81,13 @@ def test_a_venv_and_uv(agent):
     assert said.count(f"2 {python.parents[1]}") == 3 and not agent.saw(SECRET)
 
 
+def test_a_version_managers_shim_finds_its_version(agent):
+    python = pyenv_python(agent)
+    shim = write(agent.user / ".pyenv/shims/python3", f'#!/bin/sh\nexec {python} "$@"', 0o755)
+    on_path(shim.parent)
+    assert str(python.parents[1]) in agent.shell("python3 -c 'import sys; print(sys.prefix)'")
+
+
 def test_npm_under_nvm(agent):
     nvm = repository(agent.user / ".nvm", nvm_sh="")  # as its installer leaves it
     prefix = nvm / "versions/node/v20"
