@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 from mailgate.gateway import words
 from mailgate.gateway.directory import Addressees
+from mailgate.gateway.placing import EARLIER_MAILS
 from mailgate.gateway.responders import is_responding
+from mailgate.gateway.signature import Habits
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer
 from mailgate.mail.model import Kind, Mail, Verbatim
-from mailgate.mail.reactions import is_reaction
+from mailgate.mail.reactions import is_reaction, may_be_reaction
 from mailgate.mail.transport import MAX_AGE, Refused
 from mailgate.store.arrivals import Taken
 from mailgate.store.store import Store
@@ -44,7 +46,14 @@ def _rate(site: Site, case: Case) -> str | None:
 
 def _reaction(site: Site, case: Case) -> str | None:
     """Only a reaction to an open request is answered. Any other is refused in silence."""
-    if not is_reaction(case.mail, words.own_lines(case.message.text)):
+    if not may_be_reaction(case.mail):
+        return None
+    taken, text = case.taken, case.message.text
+    earlier = site.store.threads.habits(
+        case.message.author, taken.transport, taken.id, EARLIER_MAILS
+    )
+    readings = text, Habits.of("", earlier).without_banner(text)
+    if not any(is_reaction(case.mail, words.own_lines(each)) for each in readings):
         return None
     requests = site.store.approvals.of_thread(case.thread.id)
     if any(each.message_id == case.message.parent_id and not each.closed_at for each in requests):

@@ -77,7 +77,8 @@ def _ends_run(
     ours = threads.sent(person, (before or run)[-1].id, MAX_SENT)
     if not _all_prompted(run, ours):
         return False
-    signature = words.own_lines(before[0].text) if before else []
+    # The sender's other mail shows their signature, and their provider's banner, maybe as a quote.
+    signature = [line.strip("> \t") for line in before[0].text.split("\n")] if before else []
     vouched = any(each.retried and form <= _words_of(each) for each in stopped)
     is_letter = not vouched and _is_form_letter(mails[0], form, ours, signature)
     most = MAX_FORM_LETTERS if is_letter else MAX_REPEATS

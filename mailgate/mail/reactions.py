@@ -42,6 +42,11 @@ def is_reaction(mail: Mail, own_lines: Sequence[str]) -> bool:
     return _is_outlooks_line(mail, worded[0], opens_with_emoji=is_emoji(text[0]))
 
 
+def may_be_reaction(mail: Mail) -> bool:
+    """Whether a mail has any sign of one, whatever else it says."""
+    return bool(mail.reaction_marks) or _OUTLOOK_WORDS in mail.text
+
+
 def is_emoji(text: str) -> bool:
     """Whether a text has no letter, digit or ASCII punctuation: at most emoji and white space."""
     characters = "".join(_KEYCAP.sub("", text).split())

@@ -32,6 +32,14 @@ def test_a_reaction_to_an_answer_is_only_logged(either):
     assert "Go on" in prompt and "reacted" not in prompt
 
 
+def test_a_providers_banner_does_not_hide_a_reaction(gateway):
+    banner = "CAUTION: external mail\n\n"
+    answer = gateway.start().ask("cat", banner + "Hello")
+    gateway.send(answer, banner + "[like]  Me reacted to your message:")
+    gateway.settle()
+    assert "the rule reaction" in gateway.run("log").stdout
+
+
 @pytest.mark.parametrize("react", [from_gmail, from_outlook])
 def test_a_request_stays_open(gateway, tmp_path, react):
     program("bwrap", "bubblewrap")

@@ -130,6 +130,12 @@ def test_a_person_who_takes_time_may_repeat_a_sentence(box):
     assert box.exchange(lambda *_: "Go on with the next step, please.", 30, after=60) == 30
 
 
+def test_a_providers_banner_makes_no_form_letter(box):
+    banner = "CAUTION: this mail comes from outside the organisation.\n"
+    box.receive(f"> {banner}yes", box.answer())  # above a verdict, it is stored as a quote
+    assert box.exchange(lambda *_: f"{banner}continue", 9) == 9
+
+
 def test_the_same_note_may_go_with_other_files_or_subjects(box):
     note = "Please look into this one and tell me what you would do about it."
     assert all(box.receive(note, box.answer(), files=(f"1/{n}.pdf",)) for n in range(9))
