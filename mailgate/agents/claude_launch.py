@@ -20,6 +20,7 @@ from typing import Any
 from mailgate.agents.backend import Turn
 from mailgate.agents.boundary import Boundary
 from mailgate.agents.claude_access import Access
+from mailgate.agents.claude_tools import UNUSABLE
 from mailgate.agents.files import MAX_GUIDANCE, private_temp
 from mailgate.agents.git import literal
 from mailgate.agents.process import environment
@@ -110,7 +111,8 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
     command += ["--mcp-config", '{"mcpServers":{"mail":{"type":"sdk","name":"mail"}}}']
     command += ["--allowedTools", "mcp__mail"]
     if agent.access == "full":
-        command += ["--disallowedTools", "AskUserQuestion,EnterPlanMode,ExitPlanMode"]
+        asking = ("AskUserQuestion", "EnterPlanMode", "ExitPlanMode")
+        command += ["--disallowedTools", ",".join((*asking, *UNUSABLE))]
     else:
         command += ["--restricted", "--strict-mcp-config"]
         command += ["--tools", _EDIT if agent.writes else _READ]
@@ -147,10 +149,9 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
 
 
 def _mode(turn: Turn) -> str:
-    """A request made while planning leaves it planning, unless the plan itself is approved."""
-    decision = turn.decision
-    approved = decision and decision.allowed and decision.request.kind == "plan"
-    if decision and not approved and turn.progress.bookmarks.get("mode") == "plan":
+    """A request made while planning resumes in plan mode, which an approved plan then ends."""
+    planning = turn.decision and turn.progress.bookmarks.get("mode") == "plan"
+    if planning and turn.agent.access == "edit":  # no other level has the tool that ends it
         return "plan"
     return "acceptEdits" if turn.agent.writes else "default"
 
