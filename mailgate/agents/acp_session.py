@@ -11,7 +11,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
-from mailgate.agents.answer import limit_reached
+from mailgate.agents import failures
 from mailgate.agents.backend import Failure, SessionLost, Unavailable
 from mailgate.agents.process import Child, spawn
 
@@ -30,6 +30,8 @@ _AUTH_REQUIRED = -32000
 
 class Rejected(Failure):
     """The agent answered a call with an error."""
+
+    kind = ""  # the agent's own name for the error, if it gives one
 
 
 class _Lines:
@@ -63,7 +65,7 @@ class Session:
         self.offers: Json = {}  # modes, models and other options
         self._child, self._permit = child, permit
         self._name = "The ACP agent"
-        self._place = {"cwd": str(workspace), "mcpServers": []}
+        self._place: Json = {"cwd": str(workspace), "mcpServers": []}
         self._can: Json = {}
         self._listener: Callable[[Json], None] | None = None
         self._updates = 0
@@ -80,7 +82,7 @@ class Session:
         except ConnectionError:
             raise self._lines.fault or Failure(
                 f"{self._name} ended before it had answered.",
-                "Check that the command starts an ACP agent, then try again.",
+                "Check that the command starts an ACP agent.",
                 self._child.stderr,
             ) from None
 
@@ -90,17 +92,24 @@ class Session:
             "initialize", protocolVersion=1, clientCapabilities={}, clientInfo=client
         )
         if (version := agent.get("protocolVersion")) != 1:
-            raise Failure(f"{self._name} speaks ACP version {version}, and mailgate version 1.")
+            cause = f"{self._name} speaks ACP version {version}, and mailgate version 1."
+            raise Failure(cause, "Install a release of it that speaks version 1.")
         self._name = (agent.get("agentInfo") or {}).get("title") or self._name
         self._can = agent.get("agentCapabilities") or {}
         # Cursor takes up its stored login only when told to. Others' methods start a new login.
         if any(method.get("id") == "cursor_login" for method in agent.get("authMethods") or ()):
             await self.call("authenticate", methodId="cursor_login")
 
-    async def open(self, session: str | None, *, fork: bool = False) -> None:
-        """Start a session, or take one up. Raises SessionLost, after which a new one may start."""
+    async def open(
+        self, session: str | None, *, fork: bool = False, meta: Json | None = None
+    ) -> None:
+        """Start a session, or take one up. Raises SessionLost, after which a new one may start.
+
+        `meta` holds options for particular agents, which others ignore.
+        """
+        place = self._place | ({"_meta": meta} if meta else {})
         if not session:
-            self.offers = await self.call("session/new", **self._place)
+            self.offers = await self.call("session/new", **place)
             self.id = self.offers["sessionId"]
             return
         can = {k for k, v in (self._can.get("sessionCapabilities") or {}).items() if v is not None}
@@ -110,7 +119,7 @@ class Session:
         elif fork or not ("resume" in can or self._can.get("loadSession")):
             raise SessionLost(f"{self._name} cannot take up an earlier session.")
         try:
-            self.offers = await self.call(method, sessionId=session, **self._place)
+            self.offers = await self.call(method, sessionId=session, **place)
         except Rejected as error:  # agents do not agree on the code for an unknown session
             cause = f"{self._name} no longer has this session."
             raise SessionLost(cause, "", error.detail) from None
@@ -164,9 +173,12 @@ class Session:
         if code == _AUTH_REQUIRED or kind == "authentication_failed":
             advice = "Log in with that program on the gateway's machine."
             return Unavailable(f"{self._name} is not logged in.", advice, detail)
-        if code == 429 or kind in ("rate_limit", "billing_error"):
-            return limit_reached(self._name, detail)
-        return Rejected(f"{self._name} reported an error.", "Reply /retry to try again.", detail)
+        if code == 429 or kind == "rate_limit":
+            # ACP does not say whom a limit concerns, so other models are left to try.
+            return failures.limit_reached(self._name, detail, model_only=True)
+        rejected = Rejected(f"{self._name} reported an error.", failures.DOCTOR, detail)
+        rejected.kind = str(kind or "")
+        return rejected
 
 
 @asynccontextmanager

@@ -1,45 +1,60 @@
-"""What the Codex and ACP back ends share: an answer gathered from pieces, and a usage limit."""
+"""An agent's answer, gathered from the pieces in which it arrives.
 
-import time
+The answer is all that the agent says in a turn. A report may well come before a tool call, and
+nothing tells it from a remark on the way, unless the program itself marks remarks as commentary.
+"""
 
-from mailgate.agents.backend import Failure, Unavailable
+from mailgate.agents.backend import Failure, Progress
 
 MAX_ANSWER = 16 * 1024 * 1024  # characters
-LIMIT_SECONDS = 15 * 60  # until the next try, where a program does not say when its limit ends
+CUT_OFF = "The answer was cut off at the model's output limit. Reply to have it go on."
 
 
 class Answer:
-    """The last thing that the agent said. Remarks between its tool calls are left out."""
+    """Keeps `progress.said` up to date, so that a turn that fails does not lose its words."""
 
-    def __init__(self) -> None:
-        self._pieces: list[str] = []
-        self._size = 0
-        self._message: str | None = None
-        self._outdated = False
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._text = ""
+        self._commentary = ""
+        self._paragraph_ended = False
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces).strip()
+        return _paragraphs(self._text, self._commentary).strip()
 
-    def add(self, piece: str, message: str | None) -> None:
-        """Take a piece of the message with that id. Raises Failure past the limit."""
-        if self._outdated:
-            if not piece.strip():
-                return
-            self._pieces, self._size, self._outdated = [], 0, False
-        if message != self._message:
-            self._message, piece = message, f"\n\n{piece}"
-        self._size += len(piece)
-        if self._size > MAX_ANSWER:
+    def add(self, piece: str) -> None:
+        """Append a piece, which may begin mid-word. Raises Failure past the size limit."""
+        if self._paragraph_ended:
+            self._text = _paragraphs(self._text, piece)
+        else:
+            self._text += piece
+        if piece.strip():
+            self._paragraph_ended, self._commentary = False, ""
+        self._publish()
+
+    def add_commentary(self, remark: str) -> None:
+        """Keep a remark until more of the answer follows. It may explain a request or a failure."""
+        self._commentary = _paragraphs(self._commentary, remark)
+        self._publish()
+
+    def end_paragraph(self) -> None:
+        """Have the next piece start a new paragraph."""
+        self._paragraph_ended = True
+
+    def withdraw(self, ending: str) -> None:
+        """Remove the end of the text, which has turned out not to be the agent's words."""
+        self._text = self._text.removesuffix(ending)
+        self._publish()
+
+    def _publish(self) -> None:
+        if len(self._text) + len(self._commentary) > MAX_ANSWER:
             cause = f"The agent's answer grew past {MAX_ANSWER >> 20} MiB."
-            raise Failure(cause, "Ask for less, or for a file in its directory.")
-        self._pieces.append(piece)
-
-    def tool_used(self) -> None:
-        self._outdated = True
+            raise Failure(cause, "Ask for less, or for a file in its directory.", retry=False)
+        self._progress.said = self.text
 
 
-def limit_reached(program: str, detail: str, resets: float | None = None) -> Unavailable:
-    """The failure for a usage limit that ends at `resets`, if that is known."""
-    until = resets if resets and resets > time.time() else time.time() + LIMIT_SECONDS
-    return Unavailable(f"{program} has reached a usage limit.", "", detail, until)
+def _paragraphs(first: str, second: str) -> str:
+    if not second:
+        return first
+    return first.rstrip() + "\n\n" + second.lstrip("\n")

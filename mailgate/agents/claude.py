@@ -12,8 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from mailgate.agents import claude_placeholders
-from mailgate.agents.backend import Failure, Outcome, SessionLost, Turn, Unavailable, Usage
+from mailgate.agents import claude_errors, claude_placeholders
+from mailgate.agents.answer import CUT_OFF, Answer
+from mailgate.agents.backend import Failure, Outcome, Turn, Usage
 from mailgate.agents.claude_access import Access
 from mailgate.agents.claude_gate import GATED, Gate
 from mailgate.agents.claude_launch import OLDEST, access_of, launch, sandbox_lack
@@ -26,12 +27,8 @@ REMEMBERS = True
 CONFINES = True
 BUDGETED = True
 
-_LOG_IN = "On the gateway's machine, run `claude` and log in with `/login`."
-_UPDATE = "Update it with `claude update`; `mailgate doctor` checks it."
-
-
-class _RewindRefused(Exception):
-    """The session has moved on since the failed turn, for instance in a terminal."""
+# How Claude Code asks the model to continue a response that met the output limit.
+_CONTINUE = "Output token limit hit. Resume"
 
 
 def objection(agent: Agent) -> str | None:
@@ -46,13 +43,9 @@ async def run(turn: Turn) -> Outcome:
         with TemporaryDirectory(prefix="", dir=private_temp(), ignore_cleanup_errors=True) as temp:
             try:
                 return await _Conversation(access).run(Path(temp))
-            except _RewindRefused:
-                turn.progress.bookmarks.clear()
+            except claude_errors.RewindRefused:
+                turn.progress.bookmarks.pop("last", None)
                 return await _Conversation(access).run(Path(temp))
-
-
-def _failed(result: dict[str, Any]) -> bool:
-    return bool(result.get("is_error")) or str(result.get("terminal_reason")).startswith("aborted")
 
 
 def _ask(child: Child, what: str, **details: Any) -> None:
@@ -71,13 +64,12 @@ class _Conversation:
         self._gate = Gate(turn, sandboxed=self._sandboxed)
         self._tools = Tools(access.boundary)
         self._prompt_id = str(uuid.uuid4())
-        self._displacing = False  # a deferred call has to end before our prompt is taken up
-        self._worked = False  # something has happened that a rewind must not drop
+        self._earlier_turn_open = False  # it has a deferred call, and its result precedes ours
+        self._compacted = False
         self._calls: dict[str, str] = {}  # tools' names, by the call's id
         self._denied: list[str] = []
-        self._said = ""
-        self._error = ""
-        self._resets_at: float | None = None
+        self._text = Answer(turn.progress)
+        self._api = claude_errors.ApiState()
         self._spent_before: float | None = None
 
     async def run(self, temp: Path) -> Outcome:
@@ -85,15 +77,17 @@ class _Conversation:
         session = self._session()
         command, env = await asyncio.to_thread(launch, self._access, temp)
         command += session
+        # Otherwise a deferred call blocks the session for good once the level lacks its tool.
+        env["CLAUDE_CODE_DROP_UNAVAILABLE_DEFERRED_TOOL"] = "1"
         async with spawn(command, cwd=turn.workdir, env=env, marker=turn.marker) as child:
-            gate = {"PreToolUse": [{"matcher": GATED, "hookCallbackIds": ["gate"]}]}
-            hooks = {} if turn.agent.access == "full" else gate
+            # At `full` too, where a call that was deferred at a lower level would simply run.
+            hooks = {"PreToolUse": [{"matcher": GATED, "hookCallbackIds": ["gate"]}]}
             _ask(child, "initialize", sdkMcpServers=["mail"], hooks=hooks)
             _ask(child, "get_session_cost")
             result = await self._listen(child)
             child.stdin.close()
             outcome = None
-            if result and not _failed(result):
+            if result and self._answered(result):
                 outcome = self._outcome(result)
                 if not (turn.agent.writes or outcome.request):  # it can have started nothing
                     self._progress.on_outcome(outcome)
@@ -102,11 +96,16 @@ class _Conversation:
                     await child.status()
         if outcome:
             return outcome
-        raise (
-            self._failure(result)
-            if result
-            else self._broken(child.stderr, child.process.returncode)
-        )
+        if result:
+            raise self._failure(result)
+        stderr, status = child.stderr, child.process.returncode
+        raise claude_errors.not_resumed(stderr) or claude_errors.died(stderr, status)
+
+    def _answered(self, result: dict[str, Any]) -> bool:
+        """True if the result ends in an answer, be it one that was cut off."""
+        if str(result.get("terminal_reason")).startswith("aborted"):
+            return False
+        return not result.get("is_error") or self._api.error == "max_output_tokens"
 
     def _session(self) -> list[str]:
         turn, marks = self._turn, self._progress.bookmarks
@@ -118,7 +117,8 @@ class _Conversation:
             arguments += ["--session-id", str(self._progress.session)]
             arguments += ["--fork-session"] if turn.fork else []
         # A failed turn's prompt stays in the transcript. It is about to be sent again.
-        if (failed := marks.pop("failed", None)) and (last := marks.get("last")):
+        failed, last = marks.pop("failed", None), marks.get("last")
+        if turn.session and failed and last:
             arguments += ["--resume-session-at", last, "--resume-drops-turn", failed]
         return arguments
 
@@ -137,28 +137,34 @@ class _Conversation:
                     child.say({"type": "control_response", "response": response})
                 case {"type": "system", "subtype": "init", "claude_code_version": str(version)}:
                     if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST:
-                        raise Failure(f"Claude Code {version} is too old.", _UPDATE)
+                        raise Failure(f"Claude Code {version} is too old.", claude_errors.UPDATE)
                     self._progress.heard = True
                 case {"type": "system", "subtype": "api_retry", "error_status": 401, "attempt": 2}:
                     # One retry renews a token. The other eight would only take three minutes.
-                    self._error = "authentication_failed"
+                    self._api.error = "authentication_failed"
                     _ask(child, "interrupt")
                 case {"type": "system", "subtype": "api_retry", "error_status": status}:
                     self._progress.activity = f"waiting to retry the model API (status {status})"
-                case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as why}:
-                    self._resets_at = why.get("resetsAt")
+                case {"type": "system", "subtype": "compact_boundary"}:
+                    self._compacted = True
+                case {"type": "rate_limit_event", "rate_limit_info": dict(limit)}:
+                    self._api.limit = limit
                 case {"type": "assistant", "error": str(error)}:
-                    self._error = error
+                    if not event.get("parent_tool_use_id"):
+                        self._api.error = error
                 case {"type": "assistant", "message": {"content": list(blocks)}}:
                     self._hear(blocks, event)
                 case {"type": "user", "message": {"content": list(blocks)}}:
+                    if not any(block.get("text", "").startswith(_CONTINUE) for block in blocks):
+                        self._text.end_paragraph()
                     self._notice_denials(blocks)
                     _ask(child, "get_session_cost")
-                case {"type": "result", "stop_reason": "tool_deferred"} if self._displacing:
-                    self._displacing = False
-                    self._gate.stale = None
                 case {"type": "result"}:
-                    return event
+                    ours = self._prompt_id in (event.get("user_message_uuids") or ())
+                    if ours or not self._earlier_turn_open:
+                        return event
+                    self._earlier_turn_open = self._gate.displacing = False
+                    self._api.error = ""
         return None
 
     def _begin(self, child: Child, hello: dict[str, Any]) -> None:
@@ -167,14 +173,11 @@ class _Conversation:
         if turn.decision and turn.decision.allowed:
             if pending:
                 self._gate.words = prompt
-                self._worked = True
                 return
             # The session has moved on, for instance in a terminal, and has dropped the call.
             call = json.dumps(turn.decision.request.call, ensure_ascii=False)
             prompt += f"\n\nThe sender has answered your request. Make this call again: {call}"
-        elif pending:
-            self._displacing = True
-            self._gate.stale = self._progress.bookmarks.get("deferred")
+        self._earlier_turn_open = self._gate.displacing = bool(pending)
         # `client_composed` keeps `@path` and `/command` in a mail as text.
         message = {"role": "user", "content": prompt}
         child.say(
@@ -192,15 +195,19 @@ class _Conversation:
         return {}
 
     def _hear(self, blocks: list[dict[str, Any]], event: dict[str, Any]) -> None:
-        self._worked = True
+        self._progress.worked = True
         self._progress.activity = "thinking"
-        if not event.get("parent_tool_use_id"):
+        self._gate.displacing = False  # any call from here on is a new one
+        from_subagent = bool(event.get("parent_tool_use_id"))
+        if not from_subagent:
+            self._api.error = ""
             self._progress.bookmarks["last"] = str(event.get("uuid"))
         for block in blocks:
             match block:
-                case {"type": "text", "text": str(text)}:
-                    self._said = text
+                case {"type": "text", "text": str(text)} if not from_subagent:
+                    self._text.add(text)
                 case {"type": "tool_use", "id": call, "name": name, "input": dict(given)}:
+                    self._text.end_paragraph()
                     self._calls[call] = name
                     about = given.get("command") or given.get("file_path") or given.get("url") or ""
                     self._progress.activity = f"{name} {about}".strip()[:200]
@@ -226,16 +233,18 @@ class _Conversation:
     def _outcome(self, result: dict[str, Any]) -> Outcome:
         self._count(result)
         call = (result.get("deferred_tool_use") or {}).get("id", "")
-        self._progress.bookmarks |= {"deferred": call, "mode": self._gate.mode}
+        self._progress.bookmarks["mode"] = self._gate.mode
         request = self._gate.deferred.get(call)
         denied = [denial["tool_name"] for denial in result.get("permission_denials") or []]
         notes = list(self._tools.notes)
+        if self._api.error == "max_output_tokens":
+            notes.append(CUT_OFF)
         if hosts := ", ".join(dict.fromkeys(self._gate.refused_hosts)):
             notes.append(f"The sandbox kept a command from {hosts}; see the project's `network`.")
         if request and request.kind == "command" and not self._sandboxed:
             notes.append(f"There is no sandbox here, so every command is asked: {sandbox_lack()}.")
         return Outcome(
-            text=result.get("result") or self._said,
+            text=self._text.text,
             request=request,
             denied=tuple(dict.fromkeys(self._denied + denied)),
             files=tuple(self._tools.files.items()),
@@ -257,41 +266,16 @@ class _Conversation:
 
     def _failure(self, result: dict[str, Any]) -> Exception:
         self._count(result)
-        detail = str(result.get("result") or "\n".join(result.get("errors") or []))
-        if "No conversation found" in detail or "Resume rejected" in detail:
-            return self._broken(detail, 1)
-        if not self._worked:
+        if error := claude_errors.not_resumed(claude_errors.detail_of(result)):
+            return error
+        if not self._progress.worked:
+            self._take_back_prompt()
+        return claude_errors.failure(self._turn, result, self._api)
+
+    def _take_back_prompt(self) -> None:
+        """Have the next turn start from before our prompt, which it is going to send again."""
+        if self._turn.fork or not self._turn.session:
+            self._progress.heard, self._progress.session = False, None
+        elif not self._compacted:  # a summary has replaced the message to go back to
             self._progress.heard = False
             self._progress.bookmarks["failed"] = self._prompt_id
-            if self._turn.fork or not self._turn.session:
-                self._progress.session = None
-        if self._resets_at:
-            return Unavailable("Claude's usage limit is reached.", "", detail, self._resets_at)
-        if self._error == "authentication_failed":
-            if "Not logged in" in detail:
-                return Failure("Claude Code is not logged in.", _LOG_IN, detail)
-            return Unavailable("Claude Code's login has expired or was refused.", _LOG_IN, detail)
-        if result.get("subtype") == "error_max_budget_usd":
-            return Failure(
-                f"The turn was stopped at its budget of ${self._turn.budget:.2f}.",
-                "Raise it under `[budget]` in the config, or ask for less at a time.",
-            )
-        if result.get("terminal_reason") == "prompt_too_long":
-            advice = "Start a new thread, and send long material as an attachment."
-            return Failure("The conversation is too long for the model.", advice, detail)
-        if self._error == "billing_error":
-            return Failure("The model's account cannot pay.", "Check its balance.", detail)
-        if self._error in ("rate_limit", "server_error"):
-            return Failure("The model's service is busy or down.", "Wait a few minutes.", detail)
-        return Failure("Claude Code reported an error.", "Check the agent's `model`.", detail)
-
-    def _broken(self, stderr: str, status: int | None) -> Exception:
-        """The process ended before it took up the prompt, or died."""
-        if "No conversation found" in stderr:
-            return SessionLost("The session has expired.")
-        if "--resume-drops-turn" in stderr or "No message found" in stderr:
-            return _RewindRefused()
-        if "unknown option" in stderr:
-            return Failure("This Claude Code is too old for mailgate.", _UPDATE, stderr)
-        cause = f"Claude Code ended without an answer (status {status})."
-        return Failure(cause, "`mailgate doctor` checks its installation.", stderr)

@@ -24,15 +24,20 @@ class Gate:
         self.refused_hosts: list[str] = []
         self.mode = ""  # Claude Code's permission mode, which a session does not keep
         self.words = ""  # the sender's, to go along with the approved call
-        self.stale: str | None = None  # a call from an earlier turn that a new prompt displaces
+        # True while a call that was deferred earlier, and not approved, may be offered again.
+        # Deferring it once more makes Claude Code drop it in favour of the new prompt.
+        self.displacing = self._approval is None
 
     def before_tool(self, hook: dict[str, Any]) -> dict[str, Any]:
         tool, given, call = hook["tool_name"], hook["tool_input"], hook["tool_use_id"]
         verdict: dict[str, Any] = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
         request = self._request(tool, given)
         self.mode = str(hook.get("permission_mode"))
-        if call == self.stale:
+        if self.displacing:
             verdict["permissionDecision"] = "defer"
+        elif self._turn.agent.access == "full":
+            self._turn.progress.worked = True
+            return {}  # the owner's own rules decide
         elif tool == "Bash" and self.mode == "plan":  # the sandbox would let it write
             why = "No command runs until the plan is approved. Use the other tools."
             verdict |= {"permissionDecision": "deny", "permissionDecisionReason": why}
@@ -40,12 +45,16 @@ class Gate:
             if tool == "AskUserQuestion":
                 given = given | {"answers": _answers(given, self._approval.words)}
             verdict |= {"updatedInput": given, "additionalContext": self.words}
+            if tool == "ExitPlanMode":  # only `permission` can choose the mode that follows
+                verdict["permissionDecision"] = "ask"
             self._allowed[call], self._approval = given, None
+            self._turn.progress.worked = True
         elif request:
             verdict["permissionDecision"] = "defer"
             self.deferred[call] = request
         else:
             self._allowed[call] = given
+            self._turn.progress.worked = True
         return {"hookSpecificOutput": verdict}
 
     def permission(self, asked: dict[str, Any]) -> dict[str, Any]:
@@ -53,6 +62,9 @@ class Gate:
         tool, given, call = asked["tool_name"], asked["input"], asked.get("tool_use_id", "")
         if tool == "SandboxNetworkAccess" and self._turn.agent.access != "full":
             self.refused_hosts.append(str(given.get("host")))
+        elif tool == "ExitPlanMode" and call in self._allowed:
+            editing = {"type": "setMode", "mode": "acceptEdits", "destination": "session"}
+            return {"behavior": "allow", "updatedInput": given, "updatedPermissions": [editing]}
         elif self._turn.agent.access == "full" or tool == "WebSearch" or call in self._allowed:
             return {"behavior": "allow", "updatedInput": self._allowed.get(call, given)}
         return {"behavior": "deny", "message": "Your access level does not allow this."}

@@ -11,8 +11,8 @@ from hashlib import sha256
 from importlib.metadata import version
 from typing import Any
 
-from mailgate.agents import claude_placeholders, codex_outside
-from mailgate.agents.answer import Answer, limit_reached
+from mailgate.agents import claude_placeholders, codex_errors, codex_outside, failures
+from mailgate.agents.answer import CUT_OFF, Answer
 from mailgate.agents.backend import Failure, Outcome, SessionLost, Turn, Unavailable, Usage
 from mailgate.agents.codex_access import Access, Json
 from mailgate.agents.files import MAX_GUIDANCE
@@ -32,7 +32,9 @@ _ACTIVITIES = {
     "mcpToolCall": "using a tool",
     "webSearch": "searching the web",
 }
-_LOG_IN = "Run `codex login` on the gateway's machine, or set the provider's key there."
+_NOT_WORK = ("userMessage", "hookPrompt", "contextCompaction")  # kinds of item
+# A goal promises further turns, and the process ends with this one.
+_NO_GOALS = ("-c", "features.goals=false")
 _UPDATE = "Check Codex's config.toml, and that Codex is version 0.173 or later."
 
 
@@ -51,10 +53,11 @@ async def run(turn: Turn) -> Outcome:
     """Run one turn. Raises Failure."""
     access = await asyncio.to_thread(Access, turn)
     sandboxed = access.boundary.writable if turn.agent.access == "edit" else []
+    command = [*access.command(), *_NO_GOALS]
     # Not in the project: Codex would start with the settings that it finds there.
     async with (
         claude_placeholders.managed(sandboxed, exclude=False),
-        spawn(access.command(), cwd=turn.scratch, env=access.env, marker=turn.marker) as child,
+        spawn(command, cwd=turn.scratch, env=access.env, marker=turn.marker) as child,
     ):
         return await _Conversation(turn, access, child).run()
 
@@ -70,7 +73,7 @@ class _Conversation:
         self.events = child.events()
         self.reader = Reader(access.boundary)
         self.tools = Tools(access.boundary)
-        self.answer = Answer()
+        self.answer = Answer(turn.progress)
         self.thread: str | None = None
         self.running: str | None = None  # the id of our turn
         self.outside = codex_outside.Outside(turn, access)
@@ -86,11 +89,32 @@ class _Conversation:
         settings = (await self.call("config/read"))["config"]
         account = await self.call("account/read")
         if account.get("requiresOpenaiAuth") and not account.get("account"):
-            raise Unavailable("Codex is not logged in.", _LOG_IN)
+            raise Unavailable("Codex is not logged in.", codex_errors.LOG_IN)
         await self.open(settings)
+        error = await self.ask()
+        if error and codex_errors.context_is_full(error) and self.can_ask_again():
+            error = await self.ask()  # Codex compacts a full context only as a turn starts
+        notes = tuple(self.tools.notes)
+        if error and codex_errors.output_was_cut(error):
+            notes += (CUT_OFF,)
+        elif error and not self.outside.request:
+            raise codex_errors.failure(self.turn, error, self.resets)
+        denied, files = tuple(dict.fromkeys(self.denied)), tuple(self.tools.files.items())
+        return Outcome(self.answer.text, self.outside.request, denied, files, notes)
+
+    def can_ask_again(self) -> bool:
+        return bool(self.turn.session) and not self.progress.worked
+
+    async def ask(self) -> Json | None:
+        """Send the prompt and wait for the end of its turn. Returns the error, if it failed."""
         text = {"type": "text", "text": self.prompt}
         cwd = str(self.turn.workdir)
-        started = await self.call("turn/start", threadId=self.thread, input=[text], cwd=cwd)
+        try:
+            started = await self.call("turn/start", threadId=self.thread, input=[text], cwd=cwd)
+        except _Rejected as error:
+            if "exceeds the maximum length" in error.detail:
+                raise failures.too_long(self.turn, error.detail) from None
+            raise
         self.running = started["turn"]["id"]
         ended = await self.until(
             lambda event: (
@@ -99,11 +123,9 @@ class _Conversation:
             )
         )
         result = ended["params"]["turn"]
-        if result["status"] != "completed" and not self.outside.request:
-            raise self.failure(result.get("error") or {})
-        denied, files = tuple(dict.fromkeys(self.denied)), tuple(self.tools.files.items())
-        notes = tuple(self.tools.notes)
-        return Outcome(self.answer.text, self.outside.request, denied, files, notes)
+        if result["status"] == "completed":
+            return None
+        return result.get("error") or {"message": f"The turn was {result['status']}."}
 
     async def open(self, settings: Json) -> None:
         turn = self.turn
@@ -128,11 +150,11 @@ class _Conversation:
         try:
             opened = await self.call(method, **params)
         except _Rejected as error:
-            if any(words in error.detail for words in ("no rollout found", "invalid session id")):
-                raise SessionLost("Codex no longer has this session.", "", error.detail) from None
             if "active writer" in error.detail:
-                advice = "Close it there, then reply /retry."
-                raise Failure("This Codex session is open in a terminal.", advice) from None
+                cause = "This Codex session is open in a terminal."
+                raise Failure(cause, "Close it there.") from None
+            if turn.session:  # missing or unreadable; any other cause will show in a new one
+                raise SessionLost("Codex cannot open this session.", "", error.detail) from None
             raise
         if (opened.get("activePermissionProfile") or {}).get("id") != self.access.profile:
             raise Failure("Codex did not take the access level, so nothing was run.", _UPDATE)
@@ -151,7 +173,7 @@ class _Conversation:
         try:
             parts.append(self.access.lend_attachments())
         except OSError as error:
-            advice = "Check the free space on the gateway's disk, then reply /retry."
+            advice = "Check the free space on the gateway's disk."
             raise Failure("The attachments could not be copied.", advice, str(error)) from None
         if self.turn.agent.access == "read":
             parts.append(f"You have no shell and cannot patch. Read with {', '.join(TOOLS)}.")
@@ -183,20 +205,21 @@ class _Conversation:
                 self.note(method, params)
         raise Failure(
             f"Codex ended with status {await self.child.status()} before it had answered.",
-            "Reply /retry to try again." if self.running else _UPDATE,
+            failures.DOCTOR if self.running else _UPDATE,
             self.child.stderr,
         )
 
     def note(self, method: str, params: Json) -> None:
         item = params.get("item") or {}
+        if item and item.get("type") not in _NOT_WORK:
+            self.progress.worked = True
         match method, item.get("type"):
             case "item/completed", "userMessage":  # a queued message may come before ours
                 self.progress.heard |= any(p.get("text") == self.prompt for p in item["content"])
             case "item/completed", "agentMessage" if params["turnId"] == self.running:
-                self.answer.add(item["text"], item["id"])
+                self.hear(item)
             case "item/started", kind if kind in _ACTIVITIES:
                 self.progress.activity = _ACTIVITIES[kind]
-                self.answer.tool_used()
             case "error", _ if params.get("willRetry"):
                 self.progress.activity = "trying to reach the model again"
             case "thread/tokenUsage/updated", _:
@@ -205,6 +228,14 @@ class _Conversation:
                 windows = filter(None, map(params["rateLimits"].get, ("primary", "secondary")))
                 spent = [w.get("resetsAt") or 0 for w in windows if w["usedPercent"] >= 100]
                 self.resets = max(spent, default=None)
+
+    def hear(self, message: Json) -> None:
+        """Take in a message. One without a phase may be the answer, and so counts as a part."""
+        if message.get("phase") == "commentary" and message.get("delivery") != "async":
+            self.answer.add_commentary(message["text"])
+        else:
+            self.answer.end_paragraph()
+            self.answer.add(message["text"])
 
     def count(self, total: Json, ours: bool) -> None:
         """A resumed thread first reports what it has used before."""
@@ -250,15 +281,3 @@ class _Conversation:
         if result.get("isError"):
             raise Refused(result["content"][0]["text"])
         return str(result["content"][0]["text"])
-
-    def failure(self, error: Json) -> Failure:
-        detail, kind = error.get("message", ""), error.get("codexErrorInfo") or ""
-        if isinstance(kind, dict):  # {name: {"httpStatusCode": status}}
-            kind = next((inner.get("httpStatusCode") for inner in kind.values()), None)
-        if kind in (401, "unauthorized") or "Missing environment variable" in detail:
-            return Unavailable("Codex's login is missing or has expired.", _LOG_IN, detail)
-        if kind == 429 or str(kind).endswith("LimitExceeded"):
-            return limit_reached("Codex", detail, self.resets)
-        if kind == "contextWindowExceeded":
-            return Failure("This thread is too long for the model.", "Start a new thread.", detail)
-        return Failure("Codex could not finish the turn.", "Reply /retry to try again.", detail)

@@ -3,8 +3,10 @@
 It has no access level and no session, so each turn is told the whole thread.
 """
 
-from mailgate.agents.backend import Failure, Outcome, Turn
-from mailgate.agents.process import spawn, turn_environment
+import codecs
+
+from mailgate.agents.backend import Failure, Outcome, Progress, Turn
+from mailgate.agents.process import Child, spawn, turn_environment
 from mailgate.config.settings import Agent
 
 REMEMBERS = False
@@ -23,19 +25,28 @@ async def run(turn: Turn) -> Outcome:
     prompt = f"{turn.agent.role}\n\n{turn.prompt}" if turn.agent.role else turn.prompt
     env = turn_environment(turn)
     async with spawn(command, cwd=turn.workdir, env=env, marker=turn.marker) as child:
+        turn.progress.worked = True
         child.stdin.write(prompt.encode())
         child.stdin.close()
-        output = bytearray()
-        while chunk := await child.stdout.read(1 << 20):
-            output += chunk
-            if len(output) > MAX_OUTPUT:
-                raise Failure(f"{command[0]} printed over {MAX_OUTPUT >> 20} MiB and was ended.")
+        text = await _output(child, command[0], turn.progress)
         status = await child.status()
-    text = output.decode(errors="replace")
     if status:
         raise Failure(
             f"{command[0]} ended with status {status}.",
             "Run it in a terminal with a prompt on its standard input to see what it lacks.",
-            child.stderr or text[-2000:],
+            child.stderr,
         )
     return Outcome(text)
+
+
+async def _output(child: Child, program: str, progress: Progress) -> str:
+    """Read all that the program prints, and keep `progress.said` up to date with it."""
+    decoder, size = codecs.getincrementaldecoder("utf-8")(errors="replace"), 0
+    while chunk := await child.stdout.read(1 << 20):
+        size += len(chunk)
+        if size > MAX_OUTPUT:
+            cause = f"{program} printed over {MAX_OUTPUT >> 20} MiB and was ended."
+            raise Failure(cause, "Have it print less, or write to a file.", retry=False)
+        progress.said += decoder.decode(chunk)
+    progress.said += decoder.decode(b"", final=True)
+    return progress.said

@@ -9,7 +9,7 @@ import pytest
 
 from mailgate.agents.backend import Failure, SessionLost, Unavailable
 from mailgate.agents.backends import backend
-from tests.rig.bench import SECRET, bench_for, tool, working_in
+from tests.rig.bench import SECRET, bench_for, working_in
 
 with_sessions = pytest.mark.parametrize("bench", ["claude", "codex", "acp"], indirect=True)
 
@@ -18,17 +18,6 @@ with_sessions = pytest.mark.parametrize("bench", ["claude", "codex", "acp"], ind
 def bench(request, tmp_path, api):
     with bench_for(request.param, tmp_path, api) as bench:
         yield bench
-
-
-def shell(bench, script):
-    """Give the agent full access, and return the line that makes it run a script."""
-    if bench.name == "command":
-        bench.agent["command"] = ["sh", "-c", script]
-        return ""
-    bench.agent["access"] = "full"
-    if bench.name == "codex":
-        return tool("exec_command", cmd=script)
-    return tool("Bash", command=script)
 
 
 def recalled(outcome):
@@ -46,7 +35,7 @@ def test_mail_arrives_as_text(bench):
 
 
 def test_commands_run_in_the_directory_without_our_secrets(bench):
-    bench.run(shell(bench, "env > seen"))
+    bench.run(bench.shell("env > seen"))
     seen = (bench.workdir / "seen").read_text()
     assert "HOME=" in seen and SECRET not in seen
 
@@ -67,7 +56,7 @@ def test_a_program_that_dies_is_quoted(bench):
 
 
 def test_stopping_ends_every_process_and_keeps_the_session(bench):
-    turn = bench.turn("Remember the heron.", shell(bench, "touch begun; sleep 600"))
+    turn = bench.turn("Remember the heron.", bench.shell("touch begun; sleep 600"))
 
     async def stop():
         task = asyncio.create_task(backend(bench.name).run(turn))

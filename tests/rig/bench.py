@@ -80,6 +80,26 @@ class Bench:
     def run(self, *lines, **fields):
         return asyncio.run(backend(self.name).run(self.turn(*lines, **fields)))
 
+    def shell(self, script):
+        """Give the agent full access, and return the line that makes it run a script."""
+        if self.name == "command":
+            self.agent["command"] = ["sh", "-c", script]
+            return ""
+        self.agent["access"] = "full"
+        if self.name == "codex":
+            return tool("exec_command", cmd=script)
+        return tool("Bash", command=script)
+
+    def outside(self, script):
+        """The line that makes an `edit` agent ask to run a script outside its sandbox."""
+        if self.name == "codex":
+            return tool("run_outside_sandbox", command=script, reason="It must.")
+        return tool("Bash", command=script, dangerouslyDisableSandbox=True)
+
+    def subscribe(self):
+        """Log Claude Code in with a subscription, since only those have usage limits."""
+        os.environ["CLAUDE_CODE_OAUTH_TOKEN"] = os.environ.pop("ANTHROPIC_API_KEY")
+
     def model_saw(self, text):
         return any(text in json.dumps(request.body) for request in self.api.requests)
 

@@ -1,0 +1,66 @@
+"""The failures that any back end can meet, so that each has one wording and one consequence.
+
+SessionLost and TooLong make the gateway run the mail again, so they are only for a turn in which
+nothing has happened yet.
+"""
+
+import time
+
+from mailgate.agents.backend import Failure, SessionLost, TooLong, Turn, Unavailable
+
+LIMIT_SECONDS = 15 * 60  # until the next try, where a program does not say when its limit ends
+DOCTOR = "`mailgate doctor` checks its installation and login."
+
+
+def limit_reached(
+    program: str, detail: str, resets: float | None = None, *, model_only: bool
+) -> Unavailable:
+    """A usage limit that ends at `resets`, if that is known."""
+    until = resets or time.time() + LIMIT_SECONDS
+    cause = f"{program} has reached a usage limit{' for this model' if model_only else ''}."
+    return Unavailable(cause, "", detail, until, model_only=model_only)
+
+
+def too_long(turn: Turn, detail: str) -> Failure:
+    """The conversation does not fit into the model's context, and compaction has not helped."""
+    if turn.progress.worked:
+        advice = "Reply to go on: the session is then compacted, or rebuilt from the thread."
+        return Failure("The conversation grew too long for the model.", advice, detail)
+    if turn.session:
+        return SessionLost("The session has grown too long for the model.", "", detail)
+    advice = "Send long material as an attachment, or write to an agent with a larger model."
+    return TooLong("The mail is too long for the model.", advice, detail, retry=False)
+
+
+def refused(turn: Turn, detail: str) -> Failure:
+    """The API calls the request invalid. If the stored history is why, it always will."""
+    cause = "The model's service refused the request."
+    if turn.progress.worked:
+        advice = "If it refuses the next one too, the session is rebuilt from the thread."
+        return Failure(cause, advice, detail)
+    if turn.session:
+        return SessionLost("The model's service refuses the session's history.", "", detail)
+    return Failure(cause, "Correct what the details name, in the mail or the settings.", detail)
+
+
+def against_policy(detail: str) -> Failure:
+    """The model, or a filter in front of it, objects to what was asked."""
+    advice = "Put the request in other words, or write to an agent with another model."
+    return Failure("The model declined the request.", advice, detail, retry=False)
+
+
+def for_status(turn: Turn, status: int | None, detail: str) -> Failure | None:
+    """The failure for an HTTP status of the model's API. Logins and limits are the caller's."""
+    match status:
+        case 400 | 422:
+            return refused(turn, detail)
+        case 402:
+            return Failure("The model's account cannot pay.", "Check its balance.", detail)
+        case 403 | 404:
+            cause = "The model does not exist, or this account may not use it."
+            return Failure(cause, "Check the agent's `model`.", detail)
+        case 413:
+            return too_long(turn, detail)
+        case int() if status in (408, 429) or status >= 500:
+            return Failure("The model's service is busy or down.", "Wait a few minutes.", detail)
+    return None
