@@ -82,7 +82,7 @@ def asking(agent: str, request: Request, workdir: str) -> Content:
         if request.kind in _ALWAYS and request.scope:
             answers.append("always")
             how += f" `always` approves {_ALWAYS[request.kind]} for the rest of this thread."
-        how += " Any other words decline, and go to the agent."
+        how += " Another first line declines, and goes to the agent."
     blocks = [Verbatim(title, request.shown, "bash" if request.kind == "command" else "")]
     if request.kind == "command":
         blocks.append(Verbatim("Directory", workdir))

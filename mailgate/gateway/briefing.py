@@ -166,7 +166,7 @@ class Briefing:
         ]
 
     def _older_answer(self, mail: Message) -> Message | None:
-        """The answer that a mail replies to, if the thread has had another since."""
+        """The answer that a mail replies to, if its author has written another since."""
         threads = self.workspace.site.store.threads
         parent = threads.message(mail.parent_id) if mail.parent_id else None
         older = parent and parent.kind == "answer" and threads.answered_since(parent)

@@ -61,16 +61,16 @@ class Closer:
     mails: Sequence[Message]
     comments: Sequence[Item]
 
-    async def changes(self) -> Changes:
+    async def changes(self, last_alive: float | None = None) -> Changes:
         """Put the directory in order after a turn that could write, and say what it changed."""
         tree, loan, notes = self.workspace.worktree, self.workspace.loan, []
         if tree and tree.checked_out.exists():
             with suppress(GitError, OSError):
                 if other := await asyncio.to_thread(tree.return_to_branch):
                     notes.append(f"It had checked out {other}, and is back on its own branch.")
-        changes = await snapshots.after_turn(self.workspace.site.home, self.record)
+        changes = await snapshots.after_turn(self.workspace.site.home, self.record, last_alive)
         if loan:
-            notes.append(await asyncio.to_thread(loan.take_back))
+            notes += [await asyncio.to_thread(loan.take_back), loan.others()]
         return replace(changes, trouble=" ".join(filter(None, (changes.trouble, *notes))))
 
     async def close(

@@ -7,11 +7,11 @@ from mailgate.gateway import words
 from mailgate.gateway.directory import Addressees
 from mailgate.gateway.placing import EARLIER_MAILS
 from mailgate.gateway.responders import is_responding
-from mailgate.gateway.signature import Habits
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer
 from mailgate.mail.model import Kind, Mail, Verbatim
 from mailgate.mail.reactions import is_reaction, may_be_reaction
+from mailgate.mail.signature import Habits
 from mailgate.mail.transport import MAX_AGE, Refused
 from mailgate.store.arrivals import Taken
 from mailgate.store.store import Store
@@ -52,7 +52,7 @@ def _reaction(site: Site, case: Case) -> str | None:
     earlier = site.store.threads.habits(
         case.message.author, taken.transport, taken.id, EARLIER_MAILS
     )
-    readings = text, Habits.of("", earlier).without_banner(text)
+    readings = text, words.without_banner(text, Habits.of("", earlier))
     if not any(is_reaction(case.mail, words.own_lines(each)) for each in readings):
         return None
     requests = site.store.approvals.of_thread(case.thread.id)

@@ -9,12 +9,12 @@ from functools import partial
 
 from mailgate.gateway import words
 from mailgate.gateway.directory import MAX_AGENTS, Addressees
-from mailgate.gateway.signature import MAX_BANNER, Habits
 from mailgate.gateway.site import Site
 from mailgate.gateway.unsigned import marker
 from mailgate.gateway.workspace import save_attachments
 from mailgate.mail.history import unheld
 from mailgate.mail.model import Attachment, Mail
+from mailgate.mail.signature import MAX_BANNER, Habits
 from mailgate.mail.transport import Refused
 from mailgate.store.arrivals import Taken
 from mailgate.store.threads import Message, Thread
@@ -138,8 +138,8 @@ def with_banner_set_aside(admitted: Admitted, habits: Callable[[], Habits]) -> A
     lines = words.own_lines(mail.text)[: MAX_BANNER + 1]
     if not (mail.forwarded or any(map(words.is_instruction, lines[1:]))):
         return admitted
-    text = habits().without_banner(mail.text)
-    if mail.forwarded and habits().is_only_signature(text):
+    text = words.without_banner(mail.text, habits())
+    if mail.forwarded and not habits().unexplained(words.own_lines(text)):
         text = f"-- \n{text}" if words.own_lines(text) else text  # so that it is no note
     elif not words.is_instruction(text):
         return admitted

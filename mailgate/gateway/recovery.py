@@ -16,6 +16,7 @@ from mailgate.gateway.ending import Closer, Ending
 from mailgate.gateway.hindrances import LATE
 from mailgate.gateway.reserve import Reserve
 from mailgate.gateway.site import Site
+from mailgate.gateway.turn import TICK
 from mailgate.gateway.worker import until_stored
 from mailgate.gateway.workspace import Workspace, unstage
 from mailgate.gateway.writer import Writer
@@ -29,7 +30,6 @@ async def recover(site: Site, writer: Writer, reserve: Reserve) -> None:
     store, orphans = site.store, site.store.turns.running()
     if orphans:
         await end_processes({turn.marker for turn in orphans})
-    shutil.rmtree(site.home.scratch, ignore_errors=True)
     await actions.recover(site.home, store)
 
     async def record() -> None:
@@ -43,6 +43,7 @@ async def recover(site: Site, writer: Writer, reserve: Reserve) -> None:
     answered = reserve.kept()
     for turn in orphans:
         await until_stored(partial(_close, site, writer, turn, answered.get(turn.marker)))
+    shutil.rmtree(site.home.scratch, ignore_errors=True)
     if answered:
         reserve.release()
     reserve.claim()
@@ -59,14 +60,16 @@ async def _close(site: Site, writer: Writer, turn: TurnRecord, answered: Ending 
     if turn.backend == "claude":
         with suppress(OSError):
             await asyncio.to_thread(claude_placeholders.clear, Path(turn.workdir))
-    changes = await closer.changes()
+    scratch = site.home.scratch / turn.marker  # touched at each tick of the turn
+    changes = await closer.changes(
+        scratch.stat().st_mtime + 1.5 * TICK if scratch.exists() else None
+    )
     ending = answered or Ending(
         answers.cut_off("crashed or was killed"),
         session=turn.session,
         borrowed=turn.borrowed,
         heard_up_to=turn.heard_up_to,
         memory=turn.memory,
-        notes=("The changes include any made while the gateway was down.",) if changes.text else (),
     )
     await closer.close(ending, changes)
     unstage(thread)

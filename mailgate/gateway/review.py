@@ -14,13 +14,13 @@ from typing import Any
 from mailgate.agents.files import read_exactly
 from mailgate.agents.git import Git
 from mailgate.gateway.site import Site
-from mailgate.gateway.words import is_courtesy
 from mailgate.mail import anchors
 from mailgate.mail.charsets import decode
 from mailgate.mail.comments import Comment, comments
 from mailgate.mail.legible import one_line
 from mailgate.mail.model import Attachment, Content, Verbatim
 from mailgate.mail.render import SIGNATURE
+from mailgate.mail.signature import is_courtesy
 from mailgate.store.items import Item
 from mailgate.store.store import Store
 from mailgate.store.threads import Message
@@ -36,7 +36,7 @@ Reports = dict[int, dict[str, Any]]  # outcome and note, by item
 _TAG = re.compile(r"\[#(\d{1,18})\]\s+(?:resolved|dismissed|not\s+reported)")
 # Models dress such a line as a list item, in bold or as code. Indented lines go on with its note.
 _REPORT = re.compile(
-    r"^(?:[ \t*•-]|\d{1,3}[.)] )*+(`)?\[?#(\d{1,18})[\] *:—–-]*+(done|skipped)\b[*:.]*+ *"
+    r"^(?>(?:[ \t*•-]|\d{1,3}[.)] )*)(`)?\[?#(\d{1,18})[\] *:—–-]*+(done|skipped)\b[*:.]*+ *"
     r"(.*(?:\n[ \t]++(?![-*• \d.)`\[]*+#\d).+)*)$\n?",
     re.I | re.M,
 )

@@ -23,11 +23,11 @@ from mailgate.gateway.placing import (
     parent_of,
     with_banner_set_aside,
 )
-from mailgate.gateway.signature import Habits
 from mailgate.gateway.site import Site
 from mailgate.gateway.undo import Outcome
 from mailgate.gateway.verdicts import Verdicts
 from mailgate.gateway.writer import Writer
+from mailgate.mail.signature import Habits
 from mailgate.mail.transport import Refused
 from mailgate.store.arrivals import ACCEPTED
 from mailgate.store.threads import UNDO, Message, new_thread

@@ -58,17 +58,15 @@ class Session:
             except Failure as error:
                 if not self._may_try_again(error, failed_before, SessionLost):
                     raise
-                if not isinstance(error, SessionLost):
-                    old = self.progress, self.heard_before, self.told, error
+                old = self.progress, self.heard_before, self.told
         had_session = bool(self._record.session and remembers)
         self.rebuilt = had_session and bool(self._record.heard_up_to or self._record.borrowed)
         try:
             return await self._rebuild(ask, failed_before)
-        except Failure as error:
+        except Failure:
             if old and not self.progress.worked:  # the session was not the cause, so it is kept
-                self.progress, self.heard_before, self.told, first = old
+                self.progress, self.heard_before, self.told = old
                 self.rebuilt = False
-                raise error if isinstance(error, Unavailable | Interrupted) else first from None
             raise
 
     async def _rebuild(

@@ -13,6 +13,7 @@ from mailgate.store.database import StoreError
 from mailgate.store.turns import TurnRecord
 from mailgate.workspace import archive, revisions
 from mailgate.workspace.changes import Changes, changes_of, name_of, named
+from mailgate.workspace.snapshot import Difference
 
 
 async def before_turn(workspace: Workspace, turn: TurnRecord) -> list[str]:
@@ -40,13 +41,21 @@ async def before_turn(workspace: Workspace, turn: TurnRecord) -> list[str]:
         cancel.set()  # after a `/stop`, the thread would go on copying
 
 
-async def after_turn(home: Home, turn: TurnRecord) -> Changes:
-    """What the turn changed; nothing if it had no snapshot. Also serves after a crash."""
+async def after_turn(home: Home, turn: TurnRecord, last_alive: float | None) -> Changes:
+    """What the turn changed; nothing if it had no snapshot.
+
+    After a crash, `last_alive` is the time by which the gateway was no longer running.
+    """
+
+    def is_doubtful(difference: Difference) -> bool:
+        new = difference.new
+        return bool(last_alive and new and not new.is_directory and new.written_after(last_alive))
 
     def compare() -> Changes:
         with archive.opened(home.snapshots) as kept:
-            revision = revisions.find(kept, turn.marker)
-            return changes_of(revisions.end(kept, revision)) if revision else Changes()
+            if (revision := revisions.find(kept, turn.marker)) is None:
+                return Changes()
+            return changes_of(revisions.end(kept, revision, is_doubtful if last_alive else None))
 
     try:
         return await asyncio.to_thread(compare) if home.snapshots.exists() else Changes()

@@ -4,6 +4,7 @@ Whatever happens in between ends in a mail to the sender, and the turn is never 
 """
 
 import asyncio
+import os
 import shutil
 import time
 from collections.abc import Coroutine, Sequence
@@ -173,6 +174,8 @@ class Run:
             waited: list[asyncio.Future[Any]] = [task, self._halt]
             await asyncio.wait(waited, timeout=min(left, TICK), return_when="FIRST_COMPLETED")
             left -= TICK
+            with suppress(OSError):  # after a crash, this tells how long the turn was watched
+                os.utime(self._scratch)
         if task.done():
             return task.result()
         task.cancel()

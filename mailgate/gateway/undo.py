@@ -1,4 +1,4 @@
-"""`/undo`: take back what a turn and the thread's later turns changed, whole or not at all.
+"""`/undo`: take back what a turn and the thread's later turns changed.
 
 An undo is a revision like a turn's, so it can be undone too. Its mail stays undecided until it has
 ended, so after a crash it is carried out again, from the snapshot with which it began.
@@ -24,7 +24,7 @@ from mailgate.workspace import archive, revisions
 from mailgate.workspace.changes import changes_of, name_of, named, ref_name, short
 from mailgate.workspace.restore import restore
 from mailgate.workspace.revisions import Revision, Scope
-from mailgate.workspace.snapshot import same
+from mailgate.workspace.snapshot import Difference, is_file, same
 from mailgate.workspace.undo import Plan
 
 
@@ -133,7 +133,9 @@ class Undo:
             }
             cleared = {p: new for p, new in plan.steps.items() if now.get(p) is None}
             restore(kept, due | cleared)
-        changes = changes_of(revisions.end(kept, revision))
+        changes = changes_of(
+            revisions.end(kept, revision, lambda d: _is_other(d, plan)), "Restored"
+        )
         if len(changes.patch) > INLINE:  # this mail is composed on the event loop
             changes = replace(changes, patch=b"")
         if loan and (trouble := loan.take_back()):
@@ -159,7 +161,14 @@ class Undo:
             name for each in chosen if each.scope.top == last.top for name in each.scope.ignored
         ]
         now = scope.ignored if scope.top == last.top else ()
-        return replace(last, roots=scope.roots, hidden=scope.hidden, ignored=(*ignored, *now))
+        return replace(
+            last, roots=scope.roots, hidden=scope.hidden, ignored=(*ignored, *now), doubtful=()
+        )
+
+
+def _is_other(difference: Difference, plan: Plan) -> bool:
+    """Whether somebody else changed a file, as they can between a crash and the next start."""
+    return is_file(difference.new) and difference.path not in plan.steps
 
 
 def _notes(plan: Plan, scope: Scope) -> list[str]:
@@ -169,8 +178,11 @@ def _notes(plan: Plan, scope: Scope) -> list[str]:
         notes.append(f"Not brought back, as no snapshot covered it: {names}")
     for change in plan.kept_refs:
         name = ref_name(change, scope.top, scope.own_git)
-        before = f" Before the turn it was at {short(change.old)}." if change.old else ""
-        notes.append(f"Left as it is, since other work builds on it: {name}.{before}")
+        before = f" It was at {short(change.old)} before." if change.old else ""
+        notes.append(f"Not moved back, as it has newer or merged commits: {name}.{before}")
+    if plan.doubtful:
+        names = named([name_of(path, scope.top) for path in plan.doubtful])
+        notes.append(f"Changed while the gateway was down, so left to /undo force: {names}")
     return notes
 
 

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mailgate.gateway import approvals, words
-from mailgate.gateway.signature import Habits
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer
 from mailgate.mail.cues import Lines
 from mailgate.mail.model import Verbatim
+from mailgate.mail.signature import MAX_BANNER, Habits
 from mailgate.store.threads import Message
 from mailgate.store.turns import Approval
 
@@ -78,9 +78,13 @@ class Verdicts:
         if verdict not in _APPROVING:
             return verdict, besides
         if besides and request.parent_id and not request.turn_id:
-            # The request was put again, and the sender was shown these very lines.
+            # The request was put again, and the sender was shown these very lines. That makes
+            # them known, except right beside the yes, where a condition would be repeated too.
             earlier = self._store.threads.message(request.parent_id)
-            shown = self._parts(earlier, habits)[1]
+            shown = {*self._parts(earlier, habits)[1]}
+            for paragraph in words.paragraphs(message.text):
+                if any(map(words.verdict, paragraph)):
+                    shown -= {*paragraph}
             besides = [line for line in besides if line not in shown]
         return verdict, besides
 
@@ -89,7 +93,7 @@ class Verdicts:
         if verdict := words.verdict(message.text):
             if verdict not in _APPROVING:
                 return verdict, []
-            return verdict, habits.unexplained([*lines[1:], *self._typed_in_quote(message)])
+            return verdict, habits.unexplained([*lines[1:], *self._typed_in_quote(message, habits)])
         if lines and not re.search(r"\w", lines[0]):  # an emoji is neither a yes nor a no
             return None, lines
         for number, line in enumerate(lines):  # above it may be a banner that is not known yet
@@ -98,13 +102,15 @@ class Verdicts:
                 return words.verdict(line), besides
         return None, []
 
-    def _typed_in_quote(self, message: Message) -> list[str]:
+    def _typed_in_quote(self, message: Message, habits: Habits) -> list[str]:
         """The lines of a reply's history that no earlier mail of the thread has."""
-        if not message.quoted:
+        quotes = [line for line in message.text.split("\n") if line.lstrip().startswith(">")]
+        if not (quotes or message.quoted):
             return []
-        lines, index, found = Lines(message.quoted.split("\n")[:MAX_QUOTED]), 0, []
+        lines, index, found = Lines([*quotes, *message.quoted.split("\n")][:MAX_QUOTED]), 0, []
         earlier = (m for m in self._store.threads.messages(message.thread_id) if m.id < message.id)
         held = "\n".join(each.body[-100_000:] for each in earlier)
+        held += "\n".join(line for mail in habits.openings for line in mail.lines[:MAX_BANNER])
         known = _letters(held) + _letters(_without_links(held))
         while index < len(lines):
             if cue := lines.cue(index):
@@ -120,13 +126,10 @@ class Verdicts:
         conditions = approvals.conditions_of(self._store, asked)
         request = approvals.request_of(asked)
         content = approvals.asking(asked.agent, request, conditions.directory)
-        why = (
-            "Nothing has run yet: your reply was not a plain yes. To approve just what is shown, "
-            "answer `yes` alone. If the other lines come with all your mail, as a signature does, "
-            "send them again with your yes, and they are known from then on."
-        )
-        blocks = (Verbatim("Also in your reply", "\n".join(lines[:MAX_SHOWN])), *content.blocks)
-        content = replace(content, body=f"{why}\n\n{content.body}", blocks=blocks)
+        why = "Nothing has run yet, because your reply was more than a plain yes."
+        hint = "If those lines are your signature, keep them below an empty line in your next yes."
+        blocks = (*content.blocks, Verbatim("Also in your reply", "\n".join(lines[:MAX_SHOWN])))
+        content = replace(content, body=f"{why}\n\n{content.body}", blocks=blocks, footer=(hint,))
         again = self._writer.write(message, content, asked.agent)
         self._approvals.close(asked.id, "unclear")
         stored = approvals.to_store(request, conditions)

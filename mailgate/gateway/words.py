@@ -7,31 +7,24 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from mailgate.mail import phrases
+from mailgate.mail import signature
 
 UNDO_ANYWAY = "/undo force"
 
 _COMMANDS = ("/stop", "/status", "/retry", "/merge", "/undo", UNDO_ANYWAY)
 _YES = (
     r"y|yes|yep|yeah|yup|ok|okay|sure|fine|alright|all right|go|go ahead|go on|go for it|proceed"
-    r"|do|do it|run it|approved?|i approve|allow(ed)?|accept(ed)?|confirm(ed)?|agreed|lgtm"
+    r"|sure thing|do|(do|run) (it|that|this)|you (can|may)|(that|it)(['’]s| is) (fine|ok|okay)"
+    r"|approved?|i approve|allow(ed)?|accept(ed)?|confirm(ed)?|agreed|lgtm"
     r"|(sounds|looks) good|ja|oui|s[ií]|sim|да|好的?|是的?|可以|네|예"
     r"|(はい|ええ|ok|了解|承認|どうぞ|(実行して|進めて)ください|お願い(いた)?します)(です|します)?"
 )
 _NO = r"n|no|nope|deny|denied|declined?|reject(ed)?|nein|non|não|нет|いいえ|不|아니요"
-_COURTESY = r"please|pls|thanks|thank you|thx|bitte|danke|merci|gracias|por favor|ありがとう"
+_COURTESY = r"and|please|pls|thanks|thank you|thx|bitte|danke|merci|gracias|por favor|ありがとう"
 _NAME = r"[@＠]([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)?)(?!['’])[:,、：]?\s*"
 _PICK = re.compile(f"(?:{_NAME})+")
 _TOKEN = re.compile(r"\[request[\s+]([0-9a-f]{20})\]")
-# What mail clients add: "Sent from my phone", a picture's placeholder, a rule.
-_STOCK = re.compile(rf"{phrases.APPENDED}|\[(image|cid):.*\]|[-_=*~—]{{3,}}|—", re.I)
-_GREETING = re.compile(r"(hi|hello|hey|dear)( [\w.-]+)?[,!.]?", re.I)
-_SIGN_OFF = re.compile(  # each with what follows it, so a line needs a space at its end
-    rf"(?:(?:all the |with |yours |and |& )?(?:{phrases.SIGN_OFF}|(?:many )?thanks(?: again)?"
-    r"|thank you|thx|take care|以上|ありがとうございます"
-    r"|(?:引き続き|どうぞ)?(?:よろしく|宜しく)?お願い(?:いた|致)?します)[\s,.!/、。]+)+",
-    re.I,
-)
+_BARE_GREETING = re.compile(r"(hi|hello|hey)[,!.]?", re.I)
 _HOST = re.compile(
     r"https?://([a-z0-9.-]+)"
     # Without a scheme, only endings that no common file name has: `setup.sh` is a domain too.
@@ -41,9 +34,9 @@ _HOST = re.compile(
 
 
 def _made_of(needed: str, allowed: str) -> re.Pattern[str]:
-    """Matches up to six phrases, each followed by a space, of which one is `needed`."""
+    """Matches up to seven phrases, each followed by a space, of which one is `needed`."""
     other = f"(?:(?:{needed}|{allowed}) )"
-    return re.compile(f"{other}{{0,2}}(?:{needed}) {other}{{0,3}}")
+    return re.compile(f"{other}{{0,2}}(?:{needed}) {other}{{0,4}}")
 
 
 _VERDICTS = {
@@ -53,26 +46,49 @@ _VERDICTS = {
 }
 
 
+def _without_token(text: str) -> str:
+    """Some clients turn a reply link's line breaks into spaces, so its token ends a line too."""
+    lines = text.split("\n")
+    return "\n".join(line if _is_quoted(line) else _TOKEN.sub("\n", line) for line in lines)
+
+
+def _is_quoted(line: str) -> bool:
+    return line.lstrip().startswith(">")
+
+
+def paragraphs(text: str) -> list[list[str]]:
+    return signature.paragraphs(_without_token(text))
+
+
 def typed_lines(text: str) -> list[str]:
-    """The lines that are neither quoted nor added by a mail client, signature included."""
-    unquoted = (line for line in text.splitlines() if not _trimmed(line).startswith(">"))
-    # Some clients turn a reply link's line breaks into spaces, so its token ends a line too.
-    lines = (_trimmed(part) for line in unquoted for part in _TOKEN.split(line)[::2])
-    return [line for line in lines if line and line != "--" and not _STOCK.fullmatch(line[:400])]
+    return _below_greeting(signature.typed_lines(_without_token(text)))
 
 
 def own_lines(text: str) -> list[str]:
-    """The typed lines down to the signature's dashes (RFC 3676 §4.3)."""
-    return typed_lines(re.split(r"(?m)^[ \t]*--[ \t\r]*$", text, maxsplit=1)[0])
+    return _below_greeting(signature.own_lines(_without_token(text)))
 
 
-def _trimmed(line: str) -> str:
-    return line.strip().strip("\ufeff\u200b")
+def _below_greeting(lines: list[str]) -> list[str]:
+    return lines[1:] if lines[1:] and _BARE_GREETING.fullmatch(lines[0]) else lines
+
+
+def without_banner(text: str, habits: signature.Habits) -> str:
+    """The text with its banner marked as a quote, so that the first line is the sender's."""
+    left = habits.banner_length(signature.typed_lines(text), is_instruction)
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        if left and signature.typed_lines(line):
+            lines[number], left = f"> {line}", left - 1
+    return "\n".join(lines)
 
 
 def _bare(line: str) -> str:
     """A line without letter case, width, or the punctuation around it. A question mark stays."""
-    return unicodedata.normalize("NFKC", line).casefold().strip(" \t.,!;:。、\"'“”「」*_`()👍")
+    return (
+        unicodedata.normalize("NFKC", line)
+        .casefold()
+        .strip(" \t.,!;:。、\"'“”「」*_`()👍🙂😊🙏👌✅\ufe0f")
+    )
 
 
 def _first(text: str) -> str:
@@ -89,7 +105,7 @@ def picks(text: str) -> list[str]:
 
 def command(text: str) -> str | None:
     """A command stands alone on its line, or "/merge these two functions" would be one."""
-    line = " ".join(_first(text).rstrip("?").split())
+    line = " ".join(_first(text).rstrip("?").split()).removesuffix(" please")
     if re.match(r"/stop[\s,.!]", line):  # stopping too readily does no harm
         return "/stop"
     return line if line in _COMMANDS else None
@@ -104,11 +120,6 @@ def verdict(text: str) -> str | None:
 def is_instruction(text: str) -> bool:
     """Whether the first line is meant for the gateway: a command, verdict, pick or number."""
     return bool(command(text) or verdict(text) or picks(text) or _numbers(text))
-
-
-def is_courtesy(text: str) -> bool:
-    """Whether this is only a greeting or a sign-off."""
-    return bool(_GREETING.fullmatch(text) or _SIGN_OFF.fullmatch(f"{text[:400]} "))
 
 
 def says_more(text: str) -> bool:
@@ -135,7 +146,7 @@ def request_line(token: str) -> str:
 
 
 def request_token(text: str) -> str | None:
-    unquoted = (line for line in text.splitlines() if not _trimmed(line).startswith(">"))
+    unquoted = (line for line in text.splitlines() if not _is_quoted(line))
     return next((found[1] for line in unquoted if (found := _TOKEN.search(line))), None)
 
 

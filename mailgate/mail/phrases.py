@@ -9,7 +9,7 @@ import re
 def _any(words: str) -> str:
     """A pattern for any of these space-separated ones. An underscore stands for a space."""
     choices = "|".join(sorted(words.split(), key=len, reverse=True))
-    return f"({choices})".replace("_", " ").replace("(", "(?:")
+    return f"({choices})".replace("_", " ").replace("(", "(?:").replace("(?:?", "(?")
 
 
 FORWARD_PREFIX = _any(
@@ -98,13 +98,18 @@ SIGN_OFF = _any(
     r"(viele|beste|mit_freundlichen)_grüßen?"
 )
 _DEVICE = "(iPhone|iPad|Android|Galaxy|Samsung|Outlook|Gmail|BlueMail|Superhuman)"
+# A product's name: words with a capital or a digit, and the few others that such names have.
+_PRODUCT = (
+    r"(,?_((?-i:[A-Z0-9]|i[A-Z])[\w&.+®™-]*|(smart|cell)?phone|tablet|mobile|device|for|on|an?"
+    r"|secure|e-?mail|mail|app|téléphone|teléfono|móvil|celular|appareil|gerät)){0,6}\.?"
+)
 _APPENDED = _any(
-    r"sent_(from|with|via)_(my|mail|outlook|yahoo|proton|the_samsung)\b.{0,40} "
+    rf"sent_(from|with|via)_(my|mail|outlook|yahoo|proton|the_samsung){_PRODUCT} "
     rf"sent_(from|via)_{_DEVICE}(_mobile)? "
     rf"(get|obtener|obter|scarica|télécharger)_{_DEVICE}_(for|para|per|pour)_(iOS|Android|Mac) "
     rf"{_DEVICE}_(for|für)_\w+_(を取得|beziehen|herunterladen) von_meinem\b.{{1,30}}_gesendet "
     rf"(gesendet_(von|mit)|envoyé_à_partir_de|enviado_desde)_{_DEVICE}(_(für|pour|para)_\w+)? "
-    r"envoyé_(de|depuis)_mon_.{1,30} enviado_(desde_mi|do_meu)_.{1,30} inviato_da_\w+ "
+    rf"envoyé_(de|depuis)_mon{_PRODUCT} enviado_(desde_mi|do_meu){_PRODUCT} inviato_da_\w+ "
     r"verstuurd_vanaf_mijn_\w+ (sendt_fra|skickat_från)_min_\w+ \w+から送信 "
     rf"(发自我的|從我的|отправлено_с_|надіслано_з_|wysłane_z_|lähetetty_){_DEVICE}[\w']{{0,4}} "
     rf"나의_{_DEVICE}에서_보냄"

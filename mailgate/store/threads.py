@@ -170,9 +170,10 @@ class Threads:
         ]
 
     def answered_since(self, message: Message) -> bool:
-        """Whether an agent has answered in the thread after this message."""
-        sql = "SELECT 1 FROM messages WHERE thread_id = ? AND id > ? AND kind = 'answer'"
-        return bool(self._db.value(sql, message.thread_id, message.id))
+        """Whether a message's author has answered in the thread again."""
+        sql = """SELECT 1 FROM messages
+                 WHERE thread_id = ? AND id > ? AND author = ? AND kind = 'answer'"""
+        return bool(self._db.value(sql, message.thread_id, message.id, message.author))
 
     def received(self, person: str, most: int) -> list[Received]:
         """A person's last mails, the newest first."""

@@ -107,8 +107,9 @@ class Archive:
         self._db.execute(sql, [thread, cause, time.time(), scope, before])
         self.flush()
 
-    def end_revision(self, cause: str, after: str) -> None:
-        self._db.execute("UPDATE revisions SET after = ? WHERE cause = ?", [after, cause])
+    def end_revision(self, cause: str, scope: str, after: str) -> None:
+        sql = "UPDATE revisions SET scope = ?, after = ? WHERE cause = ?"
+        self._db.execute(sql, [scope, after, cause])
         self.flush()
 
     def drop_revision(self, cause: str) -> None:

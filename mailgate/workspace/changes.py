@@ -1,16 +1,18 @@
 """What a revision changed, put into words and a patch for the sender. Blocks.
 
-Every file is either in the patch or named beside it. What git ignores, such as `.env`, is only
-ever named, so that its content stays out of the mail.
+Every file is either in the patch or named beside it. What git ignores, a copy of that, and a
+file whose name marks it as a secret are only ever named, to keep their content out of the mail.
 """
 
 import os
+import re
 import stat
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePath
 
 from mailgate.agents.git import PLAIN_DIFF, Git, GitError
@@ -22,6 +24,7 @@ from mailgate.workspace.gitdir import (
     effects_of,
     index_entries,
     reader_of,
+    stash_entries,
     with_index,
 )
 from mailgate.workspace.revisions import Revision, ignored_among, repository_of
@@ -31,6 +34,11 @@ MAX_DIFFED_FILES = 20_000
 MAX_DIFFED_BYTES = 12 * 1024 * 1024  # old and new together; the largest files are left out first
 MAX_SUMMARY = 100  # files with a line of their own
 MAX_NAMED = 12  # files in one line
+
+_SECRET = re.compile(
+    r"(.*\.env|\.env\..*|\.envrc|\.netrc|\.npmrc|\.pypirc|id_[a-z0-9]+|.*\.(pem|key|p12|pfx))"
+    r"(?<!example)(?<!sample)(?<!template)(?<!\.dist)"
+)
 
 
 @dataclass(frozen=True)
@@ -46,21 +54,24 @@ class Changes:
         return "\n".join(filter(None, (self.summary, *self.others)))
 
 
-def changes_of(revision: Revision) -> Changes:
-    return _Report(revision).changes()
+def changes_of(revision: Revision, added: str = "Added") -> Changes:
+    """`added` is the word for a file that was not there before."""
+    return _Report(revision, added).changes()
 
 
 def named(paths: Sequence[str]) -> str:
     """Paths in one line. Many paths are summed up by directory, and cut off if need be."""
-    if len(paths) > MAX_NAMED:
-        places = Counter(map(_outermost, paths))
-        alone = {_outermost(path): path for path in paths}
-        paths = [
-            f"{place} ({count:,} files)" if count > 1 else alone[place]
-            for place, count in places.items()
-        ]
+    place_of = _outermost if len(paths) > MAX_NAMED else _git_directory
+    alone = {place_of(path): path for path in paths}
+    places = Counter(map(place_of, paths)).items()
+    paths = [f"{place} ({count:,} files)" if count > 1 else alone[place] for place, count in places]
     more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
     return os.fsencode(", ".join(paths[:MAX_NAMED]) + more).decode(errors="replace")
+
+
+def _git_directory(path: str) -> str:
+    """The `.git` that a path is in, whose files mean nothing to a reader; or else the path."""
+    return "".join(path.partition(".git/")[:2])
 
 
 def _outermost(path: str) -> str:
@@ -75,8 +86,7 @@ def name_of(path: Path, top: Path) -> str:
 
 def ref_name(change: RefChange, top: Path, own_git: Path | None) -> str:
     """A ref as people call it, with its repository unless that is the working directory's."""
-    name = {"refs/stash": "the stash"}.get(change.name, change.name)
-    name = name.replace("refs/heads/", "branch ").replace("refs/tags/", "tag ")
+    name = change.name.replace("refs/heads/", "branch ").replace("refs/tags/", "tag ")
     if own_git and own_git.is_relative_to(change.directory):
         return name
     return f"{name} in {name_of(change.directory, top)}"
@@ -87,8 +97,9 @@ def short(value: str) -> str:
 
 
 class _Report:
-    def __init__(self, revision: Revision) -> None:
+    def __init__(self, revision: Revision, added: str) -> None:
         assert revision.after
+        self._added = added
         self._scope, self._before, self._after = revision.scope, revision.before, revision.after
         self._effects: Effects = effects_of(revision)
         self._nested: dict[Path, bool] = {}
@@ -106,11 +117,21 @@ class _Report:
         others = (*self._file_lines(rest), *self._cache_lines(), *self._git_lines())
         listing = ""
         if len(shown) > MAX_SUMMARY or len(rest) > MAX_NAMED:
-            listing = "".join(f"{_verb(each)}: {self._name(each.path)}\n" for each in files)
+            listing = "".join(f"{self._verb(each)}: {self._name(each.path)}\n" for each in files)
         return Changes(summary, patch, others, listing, trouble)
 
     def _name(self, path: Path) -> str:
         return name_of(path, self._scope.top)
+
+    def _verb(self, difference: Difference) -> str:
+        if not is_file(difference.new):
+            return "Deleted"
+        return "Overwritten" if is_file(difference.old) else self._added
+
+    @cached_property
+    def _ignored_content(self) -> set[tuple[str, ...] | None]:
+        entries = (self._before.get(self._scope.top / name) for name in self._scope.ignored)
+        return {entry.chunks for entry in entries if entry and entry.size and entry.covered}
 
     def _has_diff(self, difference: Difference) -> bool:
         path, old, new = difference
@@ -118,6 +139,8 @@ class _Report:
             path.is_relative_to(self._scope.directory)
             and ".git" not in path.relative_to(self._scope.directory).parts
             and not self._is_nested(path.parent)
+            and not _SECRET.fullmatch(path.name)
+            and not any(entry and entry.chunks in self._ignored_content for entry in (old, new))
             and all(entry.covered for entry in (old, new) if entry)
             and not (old and new and old.chunks == new.chunks and _mode(old) == _mode(new))
         )
@@ -164,21 +187,22 @@ class _Report:
         groups: dict[str, list[str]] = {}
         for each in files:
             lost = "" if each.old is None or each.old.covered else ", and not covered by /undo"
-            groups.setdefault(_verb(each) + lost, []).append(self._name(each.path))
-        for verb in sorted(groups, key=lambda verb: verb == "Added"):
+            groups.setdefault(self._verb(each) + lost, []).append(self._name(each.path))
+        for verb in sorted(groups, key=lambda verb: verb == self._added):
             yield f"{verb}: {named(groups[verb])}"
+        if doubtful := [self._name(each.path) for each in self._effects.doubtful]:
+            yield f"Changed while the gateway was down, so left to /undo force: {named(doubtful)}"
 
     def _cache_lines(self) -> Iterator[str]:
-        """New caches that git does not ignore would be committed, with whatever they hold."""
-        caches = [
-            each
-            for each in self._effects.files
-            if each.old is None and each.new and each.new.is_cache
-            if each.path.is_relative_to(self._scope.directory)
-        ]
+        """Deleted caches, and new ones that git would commit with whatever they hold."""
+        inside = (f for f in self._effects.files if f.path.is_relative_to(self._scope.directory))
+        caches = [f for f in inside if any(entry and entry.is_cache for entry in (f.old, f.new))]
+        groups = {"Deleted": [each for each in caches if each.new is None], "Added": []}
         with suppress(GitError):
-            if caches := self._not_ignored(caches):
-                yield f"Added as caches: {named([f'{self._name(each.path)}/' for each in caches])}"
+            groups["Added"] = self._not_ignored([each for each in caches if each.old is None])
+        for verb, group in groups.items():
+            if names := named([f"{self._name(each.path)}/" for each in group]):
+                yield f"{verb} caches, which /undo leaves alone: {names}"
 
     def _git_lines(self) -> Iterator[str]:
         effects, scope = self._effects, self._scope
@@ -192,6 +216,15 @@ class _Report:
                 yield f"Moved {name} from {short(change.old)} to {short(change.new)}"
         if rest := effects.refs[MAX_NAMED:]:
             yield f"Changed {len(rest):,} more refs: {named([change.name for change in rest])}"
+        for _, old, new in effects.stashes:
+            before, after = (
+                stash_entries(self._before.read(old)),
+                stash_entries(self._after.read(new)),
+            )
+            for verb, one, other in (("Dropped from", before, after), ("Pushed to", after, before)):
+                lines = (line for key, line in one.items() if key not in other)
+                if titles := [os.fsdecode(line).partition("\t")[2].strip() for line in lines]:
+                    yield f"{verb} the stash: {named(titles)}"
         if count := len(effects.lost_objects):
             place = self._name(Path(os.path.commonpath([f.path for f in effects.lost_objects])))
             yield f"Deleted or repacked git history: {count:,} files in {place}"
@@ -226,12 +259,6 @@ class _Report:
         if head.startswith(SYMBOLIC):
             return Refs(read, common or directory).get(head.removeprefix(SYMBOLIC))
         return head
-
-
-def _verb(difference: Difference) -> str:
-    if not is_file(difference.new):
-        return "Deleted"
-    return "Overwritten" if is_file(difference.old) else "Added"
 
 
 def _within_limits(files: list[Difference]) -> list[Difference]:

@@ -19,10 +19,12 @@ from mailgate.workspace.revisions import Revision
 from mailgate.workspace.snapshot import Difference, Snapshot, is_file
 
 SYMBOLIC = "ref: "
+STASH = "refs/stash"
 
 # Git's notes to itself, which it makes again or can do without.
 _SCRATCH = re.compile(
     r"(ORIG|FETCH)_HEAD|\w+_EDITMSG|AUTO_MERGE|gc\.\w+|.*\.lock|info/refs|rr-cache/.*"
+    r"|config\.worktree"
     r"|objects/info/(?!alternates).*|objects/pack/multi-pack-index.*|objects/(.*/)?tmp_.*"
 )
 _OBJECT = re.compile(r"(lfs/)?objects/.*")
@@ -46,6 +48,8 @@ class Effects:
     lost_objects: list[Difference] = field(default_factory=list)
     lost_logs: list[Difference] = field(default_factory=list)  # reflogs that have lost entries
     indexes: list[Difference] = field(default_factory=list)
+    stashes: list[Difference] = field(default_factory=list)  # of the reflog that is the stash
+    doubtful: list[Difference] = field(default_factory=list)  # files; see `Scope.doubtful`
     refs: list[RefChange] = field(default_factory=list)
 
 
@@ -79,6 +83,7 @@ class _Sorter:
         assert revision.after
         self._scope, self._before, self._after = revision.scope, revision.before, revision.after
         self._effects = Effects()
+        self._doubtful = set(revision.scope.doubtful)
         self._touched_refs: dict[Path, set[str]] = {}
         self._git_directories: dict[Path, Path | None] = {}
 
@@ -86,6 +91,8 @@ class _Sorter:
         for difference in self._before.differences(self._after):
             if directory := self._git_directory(difference.path.parent):
                 self._sort(difference, directory)
+            elif difference.path in self._doubtful:
+                self._effects.doubtful.append(difference)
             else:
                 self._effects.files.append(difference)
         for directory, names in self._touched_refs.items():
@@ -112,7 +119,7 @@ class _Sorter:
         if not (is_file(old) or is_file(new)):
             if own or name in ("objects", "refs"):
                 effects.files.append(difference)
-        elif _SCRATCH.fullmatch(name):
+        elif _SCRATCH.fullmatch(name) or (path in self._doubtful and not name.startswith("refs/")):
             return
         elif _OBJECT.fullmatch(name):
             if old:
@@ -125,7 +132,9 @@ class _Sorter:
                 effects.files.append(difference)
         elif name == "index":
             effects.indexes.append(difference)
-        elif name.startswith("logs/") and name != "logs/refs/stash":  # that one is the stash
+        elif name == f"logs/{STASH}":
+            effects.stashes.append(difference)
+        elif name.startswith("logs/"):
             if not self._after.read(new).startswith(self._before.read(old)):
                 effects.lost_logs.append(difference)
         else:
@@ -137,26 +146,34 @@ class _Sorter:
             names = (names - {"packed-refs"}) | old.packed.keys() | new.packed.keys()
         for name in sorted(names):
             change = RefChange(directory, name, old.get(name), new.get(name))
-            if change.old != change.new and self._is_ours(change):
+            if change.old != change.new and name != STASH and self._is_ours(change):
                 self._effects.refs.append(change)
 
     def _is_ours(self, change: RefChange) -> bool:
-        """In a shared directory: this checkout's branch, and what no other checkout has moved."""
-        own = self._scope.own_git
-        if own is None or change.directory != self._scope.shared or not change.new:
+        """Whether this checkout changed a ref. The repository's other checkouts go on meanwhile."""
+        directory, own = change.directory, self._scope.own_git
+        if directory / change.name in self._doubtful:
+            return False
+        if own is None or not own.is_relative_to(directory) or not change.new:
             return True
         heads = {Refs(reader_of(each), own).get("HEAD") for each in (self._before, self._after)}
-        if SYMBOLIC + change.name in heads:
+        if change.name == "HEAD" or SYMBOLIC + change.name in heads:
             return True
-        if not (change.old and change.name.startswith("refs/heads/")):
+        is_moved_branch = change.old and change.name.startswith("refs/heads/")
+        if directory == self._scope.shared and not is_moved_branch:
             return False
         # A commit, merge or reset in another checkout is written to that one's own reflog.
-        linked = self._after.listing(self._after.get(change.directory / "worktrees"))
-        others = {change.directory, *(change.directory / "worktrees" / name for name in linked)}
-        logs = (reader_of(self._after)(each / "logs" / "HEAD") for each in others - {own})
-        return not any(
-            f"{change.old} ".encode() in log and change.new.encode() in log for log in logs
-        )
+        linked = self._after.listing(self._after.get(directory / "worktrees"))
+        others = {directory, *(directory / "worktrees" / name for name in linked)} - {own}
+        logs = (reader_of(self._after)(each / "logs" / "HEAD") for each in others)
+        return not any(change.old.encode() in log and change.new.encode() in log for log in logs)
+
+
+def stash_entries(log: bytes) -> dict[bytes, bytes]:
+    """A stash's entries, oldest first: each line of its reflog, by the commit's id."""
+    return {
+        line.split()[1]: line for line in log.splitlines(keepends=True) if len(line.split()) > 1
+    }
 
 
 @contextmanager

@@ -45,8 +45,9 @@ class Loan:
         if changed is None:
             self._lent.unlink()
             return f"The agent removed its copy. {self.original} is as it was."
-        current = _read(self.original)
-        merged = changed if current == lent else merge_text(current or b"", lent, changed)
+        if (current := _read(self.original)) is None:
+            return f"Only the agent's copy has changed: {self.original} is no longer there."
+        merged = changed if current == lent else merge_text(current, lent, changed)
         if merged is None:
             self._lent.unlink()
             return f"{self.original} was not changed: you have edited the same lines meanwhile."
@@ -56,6 +57,12 @@ class Loan:
         except OSError as error:
             return f"{self.original} could not be changed: {error.strerror}."
         return ""
+
+    def others(self) -> str:
+        """A note on files that the agent has made beside its copy, if it has."""
+        if not self.desk.is_dir() or all(path == self.copy for path in self.desk.iterdir()):
+            return ""
+        return f"Only {self.original.name} reaches your directory. Other files are in {self.desk}."
 
     def _share(self, content: bytes) -> None:
         self.desk.mkdir(parents=True, exist_ok=True)

@@ -63,6 +63,8 @@ def _write(archive: Archive, path: Path, entry: Entry) -> None:
             with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 file.writelines(content)
                 os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
+                file.flush()
+                os.fsync(file.fileno())
         new.replace(path)
     finally:
         new.unlink(missing_ok=True)

@@ -7,16 +7,16 @@ ended at the next start. All calls block.
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
 from mailgate.agents.git import Git, GitError
 from mailgate.workspace.archive import Archive, RevisionRow
 from mailgate.workspace.scanner import Scanner, last_listings
-from mailgate.workspace.snapshot import Snapshot, load_listing
+from mailgate.workspace.snapshot import Difference, Snapshot, load_listing
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Scope:
     own_git: Path | None  # the git directory with this checkout's HEAD and index
     top: Path  # of the repository, or else `directory`: paths in the patch start here
     ignored: tuple[str, ...]  # what git ignored at the start; a directory ends in a slash
+    # What changed while the gateway was down after a crash, and so may be the owner's own work.
+    doubtful: tuple[Path, ...] = ()
 
     @classmethod
     def of(
@@ -57,7 +59,7 @@ class Scope:
         fields = json.loads(text)
         for name in ("directory", "shared", "own_git", "top"):
             fields[name] = fields[name] and Path(fields[name])
-        for name in ("roots", "hidden"):
+        for name in ("roots", "hidden", "doubtful"):
             fields[name] = tuple(map(Path, fields[name]))
         return cls(**fields | {"ignored": tuple(fields["ignored"])})
 
@@ -123,13 +125,19 @@ def begin(
     return Revision(cause, scope, before, None), uncovered
 
 
-def end(archive: Archive, revision: Revision) -> Revision:
-    """Store the second snapshot, unless that is done."""
+def end(
+    archive: Archive, revision: Revision, is_doubtful: Callable[[Difference], bool] | None = None
+) -> Revision:
+    """Store the second snapshot, unless that is done. `is_doubtful` is given after a crash."""
     if revision.after:
         return revision
-    after, _ = take(archive, revision.scope)
-    archive.end_revision(revision.cause, after.to_json())
-    return Revision(revision.cause, revision.scope, revision.before, after)
+    scope = revision.scope
+    after, _ = take(archive, scope)
+    if is_doubtful:
+        doubtful = filter(is_doubtful, revision.before.differences(after))
+        scope = replace(scope, doubtful=tuple(each.path for each in doubtful))
+    archive.end_revision(revision.cause, scope.to_json(), after.to_json())
+    return Revision(revision.cause, scope, revision.before, after)
 
 
 def find(archive: Archive, cause: str) -> Revision | None:

@@ -36,8 +36,23 @@ _CACHE_NAMES = frozenset(
         *(".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".dart_tool", ".zig-cache"),
     )
 )
-# A file of one of these names marks its directory as a cache (bford.info/cachedir, PEP 405).
-_CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
+_CACHE_MARK = "CACHEDIR.TAG"  # bford.info/cachedir
+# A virtual environment (PEP 405). People also make one in a directory that holds their own files.
+_VENV_MARK = "pyvenv.cfg"
+_VENV_PARTS = frozenset(
+    (
+        _VENV_MARK,
+        _CACHE_MARK,
+        ".gitignore",
+        ".lock",
+        "bin",
+        "etc",
+        "include",
+        "lib",
+        "lib64",
+        "share",
+    )
+)
 
 _PLACEHOLDER = stat.S_IFREG | 0o444
 _SECOND = 10**9
@@ -102,10 +117,10 @@ class Scanner:
         while waiting and listed < MAX_FILES:
             self._check_cancelled()
             directory = waiting.popleft()
-            if directory is not top and self._is_cache(directory.path):
-                directory.is_cache = True
-            elif directory.depth < MAX_DEPTH:
-                with suppress(OSError):
+            with suppress(OSError):
+                if directory is not top and self._is_cache(directory.path):
+                    directory.is_cache = True
+                elif directory.depth < MAX_DEPTH:
                     self._list(directory)
                     waiting += directory.below.values()
                     sizes += [file[2] for file in directory.files]
@@ -140,8 +155,14 @@ class Scanner:
         # A directory that was covered stays so, or an agent could exempt it by leaving a mark.
         if path in self._last or "/.git/" in path:
             return False
-        marked = any(os.path.exists(f"{path}/{mark}") for mark in _CACHE_MARKS)
-        return (marked or os.path.basename(path) in _CACHE_NAMES) and path not in self._committed
+        parent, name = os.path.split(path)
+        if os.path.exists(f"{path}/{_VENV_MARK}"):
+            found = _VENV_PARTS.issuperset(os.listdir(path))
+        elif name in _VENV_PARTS:
+            found = os.path.exists(f"{parent}/{_VENV_MARK}")
+        else:
+            found = name in _CACHE_NAMES or os.path.exists(f"{path}/{_CACHE_MARK}")
+        return found and path not in self._committed
 
     @cached_property
     def _committed(self) -> set[str]:

@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     # The digests of a file's chunks, a link's target or a directory's listing. None if the
     # snapshot does not cover it.
     chunks: tuple[str, ...] | None = ()
-    stamp: str = ""  # differs after any write to a file; empty where that is not certain
+    stamp: str = ""  # a file's size, times and inode; empty if a write could leave them the same
     is_cache: bool = False  # a dependency or build cache, which is left out on purpose
 
     @classmethod
@@ -37,6 +37,10 @@ class Entry(NamedTuple):
     @property
     def covered(self) -> bool:
         return self.chunks is not None
+
+    def written_after(self, moment: float) -> bool:
+        """Whether a file was changed after a time. One without a stamp was changed just now."""
+        return not self.stamp or int(self.stamp.split()[2]) > moment * 1e9
 
 
 class Difference(NamedTuple):

@@ -14,12 +14,14 @@ from pathlib import Path
 
 from mailgate.agents.git import Git, GitError
 from mailgate.workspace.gitdir import (
+    STASH,
     SYMBOLIC,
     Effects,
     RefChange,
     Refs,
     effects_of,
     index_entries,
+    stash_entries,
     with_index,
 )
 from mailgate.workspace.revisions import Revision
@@ -34,7 +36,7 @@ class Plan:
     def __init__(
         self, now: Snapshot, revisions: Sequence[Revision], *, force: bool, keep_branch: bool
     ) -> None:
-        """With `force`, later edits give way. With `keep_branch`, no commit is taken off HEAD."""
+        """With `force`, later edits to files give way. With `keep_branch`, HEAD does not move."""
         self._now = now
         self._force = force
         self._keep_branch = keep_branch
@@ -43,7 +45,9 @@ class Plan:
         self.uncovered: list[Path] = []  # changed, and in no snapshot
         self.kept_refs: list[RefChange] = []  # moved on since
         effects = [effects_of(revision) for revision in revisions]
-        for difference in reversed(_net(each for effect in effects for each in effect.files)):
+        self.doubtful = [] if force else [d.path for each in effects for d in each.doubtful]
+        files = (d for each in effects for d in (*each.files, *(each.doubtful if force else ())))
+        for difference in reversed(_net(files)):
             self._reverse_file(difference)
         for effect, revision in reversed(list(zip(effects, revisions, strict=True))):
             self._reverse_git(effect, revision)
@@ -70,7 +74,24 @@ class Plan:
         for path, old, _ in effects.lost_logs:
             lines = (*self._now.read(old).splitlines(True), *self._read(path).splitlines(True))
             self._write(path, b"".join(dict.fromkeys(lines)))
+        for stash in effects.stashes:
+            self._reverse_stash(stash)
         self._reverse_checkouts(effects, revision)
+
+    def _reverse_stash(self, stash: Difference) -> None:
+        """Put dropped entries back and take pushed ones off. Those pushed since stay on top."""
+        path, old, new = stash
+        before, after = stash_entries(self._now.read(old)), stash_entries(self._now.read(new))
+        now = stash_entries(self._read(path))
+        entries = {key: line for key, line in before.items() if key in now or key not in after}
+        entries |= {key: line for key, line in now.items() if key not in after}
+        directory, top = path.parents[2], os.fsdecode(next(reversed(entries), b""))
+        packed = STASH in Refs(self._read, directory).packed
+        self._set_ref(RefChange(directory, STASH, top, ""), packed=packed)
+        if entries:
+            self._write(path, b"".join(entries.values()))
+        else:
+            self._planned[path] = None
 
     def _reverse_file(self, difference: Difference) -> None:
         path, old, new = difference
@@ -109,7 +130,7 @@ class Plan:
         refs = {directory: Refs(self._read, directory) for directory in directories}
         now = {change: refs[change.directory].get(change.name) for change in effects.refs}
         changes = [change for change in effects.refs if now[change] != change.old]
-        kept = {change for change in changes if now[change] != change.new and not self._force}
+        kept = {change for change in changes if now[change] != change.new}
 
         # HEAD, its branch and the index describe one checkout, so they stay or go back together.
         scope, settled = revision.scope, set()

@@ -30,7 +30,7 @@ def test_a_command_runs_only_after_yes_across_a_kill_and_only_once(gateway, runs
     assert not gateway.processes() and kind(gateway.ask("cat", "the slot is free")) == "answer"
     gateway.kill()
     assert runs.read_text() == ""
-    answer = gateway.start().ask(request, "YES!\n\nSent from my iPhone\n\n> Reply `no`")
+    answer = gateway.start().ask(request, "YES!\n\nSent from my iPhone\n\n> Reply `yes` or `no`")
     assert text(answer).startswith("finished") and runs.read_text() == "ran\n"
 
     second = gateway.ask(answer, outside(runs))
@@ -82,6 +82,8 @@ def test_anything_typed_with_a_yes_runs_nothing(gateway, runs):
         "yes\nhttps://example.org/first",
         "yes\n-- \nwait, do not run it yet",
         "ok\nUse Staging",
+        "ok\nUse Staging",
+        f"yes\n> but only after the backup\n\n{history}",
         "After the backup:\nyes",
         "👍",
         f"yes\n\n{history}\n> echo staging instead",

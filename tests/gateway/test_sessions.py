@@ -45,7 +45,7 @@ def test_an_outage_does_not_cost_the_session(gateway, api, agent):
 
 def test_a_thread_that_is_too_long_for_the_model_goes_on_from_a_file(gateway, api, agent):
     first = gateway.ask(agent, "ballast\n!!say Noted.")
-    api.refuse = lambda request: too_long(request) if request.mentions("ballast") else None
+    api.refuse = lambda r: too_long(r) if r.compacts or r.mentions("ballast") else None
     assert text(gateway.ask(first, "!!say Going on.")).startswith("Going on.")
     assert "ballast" in next(gateway.home.glob("threads/*/attachments/thread.txt")).read_text()
 

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import time
 
 import pytest
 
-from tests.rig.gateway import attached, git, kind, repository, shell, text, tool, until
+from tests.rig.gateway import git, kind, repository, shell, text, tool, until
 from tests.rig.parts import program
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -37,12 +38,12 @@ def bash(command):
 def test_ignored_files_are_named_and_brought_back_and_the_agent_is_told(gateway, app, api):
     answer = gateway.ask("coder.app", bash("git clean -fdxq") + "!!say Tidied.")
     assert "Deleted: .env, data/dev.db\n" in text(answer) and "/undo" in text(answer)
-    assert "node_modules" not in text(answer) and not (app / ".env").exists()
+    assert "alone: node_modules/" in text(answer) and not (app / ".env").exists()
 
     undone = gateway.ask(answer, "/Undo\n\n> Tidied.")
     assert (app / ".env").read_text() == "TOKEN=quince\n" and (app / "data/dev.db").exists()
     assert (app / ".env").stat().st_mode & 0o777 == 0o600
-    assert kind(undone) == "notice" and "Added: .env, data/dev.db" in text(undone)
+    assert kind(undone) == "notice" and "Restored: .env, data/dev.db" in text(undone)
     assert b"quince" not in answer.as_bytes() + undone.as_bytes()
     assert "nothing to undo" in text(gateway.ask(answer, "/undo"))
 
@@ -68,9 +69,9 @@ def test_uncommitted_work_refs_and_history_come_back(gateway, app):
     before = state()
     script = "git reset -q --hard HEAD~1; git branch -D mine; git stash clear; rm large.bin;"
     answer = gateway.ask("coder.app", bash(script + "rm -rf .git/objects/*"))
-    for words in ("-unfinished", "large.bin", "Moved branch main", "Deleted branch mine"):
-        assert words in text(answer) + str(attached(answer).get("turn-1.patch", b"")[:2000])
-    assert "Deleted the stash" in text(answer) and "git history" in text(answer)
+    for words in ("-unfinished", "Deleted: large.bin", "Moved branch main", "Deleted branch mine"):
+        assert words in text(answer)
+    assert "Dropped from the stash" in text(answer) and "git history" in text(answer)
     assert kind(gateway.ask(answer, "/undo")) == "notice"
     assert state() == before and (app / "large.bin").stat().st_size == 18 << 20
     git(app, "fsck", "--full")
@@ -89,6 +90,23 @@ def test_a_turn_that_is_cut_off_shows_its_diff_and_can_be_undone(gateway, app, h
     gateway.ask(notice, "/undo")
     assert "unfinished" in (app / "calc.py").read_text() and (app / ".env").exists()
     assert git(app, "status", "--short") == " M calc.py\n"
+
+
+def test_what_the_owner_did_between_a_crash_and_the_next_start_stays(gateway, app):
+    mail = gateway.send("coder.app", bash("rm .env later.txt; sleep 312"))
+    gateway.wait_for_process("sleep 312")
+    gateway.kill()
+    time.sleep(2)
+    (app / ".env").write_text("TOKEN=new\n")
+    (app / "work.py").write_text("mine\n")
+    git(app, "add", "work.py")
+    git(app, "commit", "-qm", "Mine")
+    (notice,) = gateway.start().replies(mail)
+    assert "so left to /undo force: .env, work.py" in text(gateway.ask(notice, "/undo"))
+    assert (app / ".env").read_text() == "TOKEN=new\n" and "Mine" in git(app, "log")
+    assert git(app, "status", "--short") == " M calc.py\n"
+    gateway.ask(notice, "/undo force")
+    assert (app / ".env").read_text() == "TOKEN=quince\n" and "Mine" in git(app, "log")
 
 
 def test_later_turns_go_too_and_the_owners_edits_stay_or_stop_it(gateway, app):
@@ -133,6 +151,7 @@ def test_a_plain_directory_and_writable_paths_are_covered_and_snapshots_expire(g
 def test_in_a_worktree_commits_and_shared_history_come_back(gateway, app):
     commit = "git -c user.name=coder -c user.email=coder@example.org commit -qam Work"
     first = gateway.ask("coder.trees", bash(f"echo work > later.txt; {commit}"))
+    assert "config.worktree" not in text(first)
     second = gateway.ask(first, bash(f"git reset -q --hard HEAD~2; rm -rf {app}/.git/objects/??"))
     assert "git history" in text(second) and "Moved branch mailgate/" in text(second)
     gateway.ask(second, "/undo")

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from mailgate.gateway import words
-from mailgate.gateway.signature import Habits
+from mailgate.mail.signature import Habits
 
 TOKEN = "[request 0123456789abcdef0123]"
 VERDICTS = {
@@ -20,6 +20,7 @@ VERDICTS = {
             "Ja bitte",
         ),
         *(f"yes  {TOKEN}", f"yes {TOKEN} Sent from my iPhone", "@coder yes"),
+        *("Yes, go ahead and run it", "Yes, that's fine", "Sure thing", "Ok 🙂", "Hi,\n\nYes"),
     ),
     "always": ("> asked\n\n  always \n", "Yes, always"),
     "no": ("No\nbut thanks", "no thanks", "いいえ"),
@@ -37,11 +38,21 @@ def test_verdicts(text, verdict):
 
 def besides(reply, *earlier, name="The Owner"):
     habits = Habits.of(name, [(text, False) for text in earlier])
-    return habits.unexplained(words.typed_lines(habits.without_banner(reply))[1:])
+    return habits.unexplained(words.typed_lines(words.without_banner(reply, habits))[1:])
 
 
 @pytest.mark.parametrize(
-    "below", ["Sent from my iPhone", "iPhoneから送信", "The Owner", "-owner", "-- \nOwner", TOKEN]
+    "below",
+    [
+        "Sent from my iPhone",
+        "iPhoneから送信",
+        "The Owner",
+        "-owner",
+        "Thanks,\nOwner",
+        "Sent from my Samsung Galaxy smartphone.",
+        "-- \nOwner",
+        TOKEN,
+    ],
 )
 def test_stock_lines_and_the_name_are_not_typed_for_one_mail(below):
     assert besides(f"yes\n\n{below}") == []
@@ -55,6 +66,19 @@ def test_any_other_line_is(line, dashes):
     assert besides(f"yes\n{dashes}{line}", "Hello\nThe Owner", line) == [line]
 
 
+@pytest.mark.parametrize(
+    ("reply", "earlier"),
+    [
+        ("ok\nNot yet, wait.", "Hi,\n\nNot yet, wait."),
+        ("yes\nnot production", "Deploy to staging,\nnot production"),
+        ("Do not run this.\nok", "Do not run this.\nOnly explain it."),
+        ("yes\nSent from my phone, do not run yet", "Hello"),
+    ],
+)
+def test_one_earlier_mails_message_makes_no_signature_or_banner(reply, earlier):
+    assert besides(reply, earlier, "Deploy it") == reply.split("\n")[1:]
+
+
 def test_lines_that_earlier_mail_carries_are_a_signature_or_a_banner():
     banner, signature = (
         "CAUTION: external mail\nThink before you click",
@@ -65,7 +89,7 @@ def test_lines_that_earlier_mail_carries_are_a_signature_or_a_banner():
     assert besides(f"{banner}\nyes\nUse staging\n{signature}", *earlier) == ["Use staging"]
     habits = Habits.of("", [("continue\nOwner", False), ("Fix this\nOwner", True)])
     for text in ("continue\nOwner", "Fix this\n/stop"):
-        assert habits.without_banner(text) == text
+        assert words.without_banner(text, habits) == text
 
 
 def test_no_text_breaks_the_reading_or_loses_a_word():
@@ -73,7 +97,7 @@ def test_no_text_breaks_the_reading_or_loses_a_word():
     pieces = ("yes", "/stop", "\n", "\r\n", "> ", "-- ", TOKEN, "CAUTION", " ", "\u2028", "@a", "2")
     for _ in range(2000):
         text, *earlier = ("".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(4))
-        marked = Habits.of("Owner", [(each, False) for each in earlier]).without_banner(text)
+        marked = words.without_banner(text, Habits.of("Owner", [(each, False) for each in earlier]))
         assert marked.replace("> ", "") == text.replace("> ", "")
         if words.is_instruction(text):
             assert words.verdict(marked) == words.verdict(text)

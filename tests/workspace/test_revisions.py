@@ -36,9 +36,9 @@ class Bench:
             subprocess.run(["sh", "-ec", work], cwd=self.path, env=env, check=True)
         return revisions.end(self.kept, revision)
 
-    def undo(self, *chosen):
+    def undo(self, *chosen, force=False):
         revision = self.begin()
-        self.plan = Plan(revision.before, chosen, force=False, keep_branch=False)
+        self.plan = Plan(revision.before, chosen, force=force, keep_branch=False)
         if not self.plan.conflicts:
             restore(self.kept, self.plan.steps)
         return revisions.end(self.kept, revision)
@@ -116,7 +116,8 @@ def test_any_turns_can_be_undone_and_redone_and_their_patches_apply(bench, tmp_p
         ("git commit -q --amend -m Other; git reflog expire --expire=now --all", "Cut reflogs"),
         ("git switch -qc other; git commit -qam More; git pack-refs --all", "Moved HEAD"),
         ("git tag -d v1", "Deleted tag v1"),
-        ("git stash -q", "Created the stash"),
+        ("git stash -q", "Pushed to the stash"),
+        ("mv .env copy; echo TOKEN > docs/prod.env", "Added: copy, docs/prod.env"),
         ("git reset -q", "Replaced what was staged of: a.txt"),
         ("echo > .gitignore; echo more >> .env", "Overwritten: .env"),
         ("echo b.txt >> .gitignore; git update-index --skip-worktree b.txt; : > b.txt", "b.txt"),
@@ -165,9 +166,42 @@ def test_the_owners_later_commits_and_staging_stay(bench):
 
     again = bench.undo(undone)
     git(bench.path, "commit", "-qm", "Owner")
-    bench.undo(again)
+    bench.undo(again, force=True)
     assert [change.name for change in bench.plan.kept_refs] == ["refs/heads/main"]
     assert "Owner" in git(bench.path, "log") and (bench.path / "a.txt").read_text() == "a\n"
+
+
+def test_a_dropped_stash_comes_back_below_those_pushed_since(bench):
+    def stash(title):
+        (bench.path / "a.txt").write_text(title)
+        git(bench.path, "stash", "push", "-qm", title)
+
+    stash("first")
+    stash("second")
+    turn = bench.turn("git stash drop -q stash@{1}")
+    assert changes_of(turn).text == "Dropped from the stash: On main: first"
+    stash("third")
+    bench.undo(turn)
+    for title in ("third", "second", "first"):
+        git(bench.path, "stash", "pop", "-q")
+        assert (bench.path / "a.txt").read_text() == title
+        git(bench.path, "checkout", "-q", "a.txt")
+
+
+def test_a_commit_in_another_checkout_is_not_the_turns(bench, tmp_path):
+    git(bench.path, "worktree", "add", "-q", tmp_path / "side", "-b", "side")
+    turn = bench.turn("echo agent > a.txt; cd ../side; git commit -q --allow-empty -m Owner")
+    assert "side" not in changes_of(turn).text
+    bench.undo(turn)
+    assert "Owner" in git(bench.path, "log", "side")
+
+
+def test_work_beside_a_virtual_environments_own_parts_is_covered(bench):
+    (bench.path / "bot/lib").mkdir(parents=True)
+    for name in ("pyvenv.cfg", "main.py", "lib/installed.py"):
+        (bench.path / "bot" / name).write_text("x\n")
+    bench.undo(bench.turn("rm -r bot"))
+    assert sorted(os.listdir(bench.path / "bot")) == ["main.py", "pyvenv.cfg"]
 
 
 def test_caches_are_exempt_unless_git_tracks_them(bench):
@@ -178,7 +212,7 @@ def test_caches_are_exempt_unless_git_tracks_them(bench):
     git(bench.path, "commit", "-qm", "Vendor")
     turn = bench.turn("rm -r node_modules vendor env dist; mkdir __pycache__")
     assert "2 files changed" in changes_of(turn).text
-    assert "Added as caches: __pycache__/" in changes_of(turn).text
+    assert "leaves alone: __pycache__/" in changes_of(turn).text
     bench.undo(turn)
     assert (bench.path / "vendor/node_modules/b.js").exists() and (bench.path / "dist").exists()
     assert not (bench.path / "env").exists() and not bench.plan.uncovered

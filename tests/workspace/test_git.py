@@ -5,7 +5,9 @@ import subprocess
 import pytest
 
 from mailgate.agents.git import GitError
-from mailgate.workspace.changes import Before
+from mailgate.workspace import archive, revisions
+from mailgate.workspace.changes import changes_of
+from mailgate.workspace.merge import merge
 from mailgate.workspace.worktree import Worktree
 from tests.rig.gateway import git, repository
 
@@ -34,10 +36,10 @@ def sh(directory, script):
 
 
 def changes(directory, tmp_path, script):
-    (tmp_path / "scratch").mkdir()
-    before = Before(directory, (), tmp_path / "scratch")
-    sh(directory, script)
-    return before.changes()
+    with archive.opened(tmp_path / "snapshots") as kept:
+        begun, _ = revisions.begin(kept, "t", "turn", revisions.Scope.of(directory, (), ()))
+        sh(directory, script)
+        return changes_of(revisions.end(kept, begun))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,6 @@ def test_what_was_ignored_stays_out_of_the_mail(app, tmp_path):
     (app / "mine.log").write_text("mine\n")
     found = changes(app, tmp_path, "echo '*.log' > .gitignore")
     assert b"TOKEN" not in found.patch and b"mine" not in found.patch
-    assert found.trouble == "No longer ignored, and not in the diff: .env"
 
 
 @pytest.mark.parametrize(
@@ -74,8 +75,8 @@ def test_a_merge_is_refused_while_the_worktree_is_off_its_branch(app, tree, scri
     sh(app, "echo main > a.txt; git commit -qam main")
     sh(tree.path, script)
     state = git(app, "for-each-ref")
-    with pytest.raises(GitError, match="has left mailgate/t"):
-        tree.merge("Subject")
+    with pytest.raises(GitError, match="Ask it to finish"):
+        merge(tree, "Subject", tree.path.with_name("journal"))
     assert git(app, "for-each-ref") == state
 
 
@@ -83,7 +84,7 @@ def test_a_merge_that_cannot_move_the_branch_puts_the_files_back(app, tree):
     (tree.path / "a.txt").write_text("new\n")
     (app / ".git/refs/heads/main.lock").touch()
     with pytest.raises(GitError):
-        tree.merge("Subject")
+        merge(tree, "Subject", tree.path.with_name("journal"))
     assert not git(app, "status", "--short")
 
 
@@ -91,7 +92,7 @@ def test_work_in_a_submodule_is_reported_and_never_removed(app, tmp_path):
     sh(app, f"git update-index --add --cacheinfo 160000,{'1' * 40},lib; git commit -qm lib")
     tree = Worktree(app, tmp_path / "thread/worktree", "mailgate/t")
     tree.create()
-    assert "not in the diff: lib/" in changes(tree.path, tmp_path, "echo > lib/new").trouble
+    assert "lib/new" in changes(tree.path, tmp_path, "echo > lib/new").text
     assert not tree.remove_if_merged()
     (tree.path / "lib/new").unlink()
     assert tree.remove_if_merged() and not tree.path.exists()
@@ -101,4 +102,4 @@ def test_a_new_file_beside_ignored_ones_and_a_removed_repository_are_reported(ap
     sh(app, "mkdir logs; touch logs/.env; git init -q nested")
     found = changes(app, tmp_path, "echo fresh > logs/rotate.sh; rm -rf nested")
     assert b"+fresh" in found.patch
-    assert found.trouble == "Changed within a repository of its own, and not in the diff: nested/"
+    assert "Deleted: nested/ (" in found.text

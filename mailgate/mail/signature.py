@@ -1,0 +1,137 @@
+"""Telling what a sender typed for one mail from what comes with all of their mail.
+
+A line was not typed for this mail if it is a mail client's stock line, a sign-off or the sender's
+name, or a line that the sender's earlier mails also carry. Below the words that is a signature.
+Above them it is a provider's banner, such as "CAUTION: external mail".
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from mailgate.mail import phrases
+
+MAX_BANNER = 12  # lines
+MAX_SIGNATURE = 40
+
+_LONGEST = 400  # characters of a line that are looked at
+_STOCK = re.compile(rf"{phrases.APPENDED}|\[(image|cid):.*\]|[-_=*~—]{{3,}}|—", re.I)
+_DASHES = re.compile(r"(?m)^[ \t]*--[ \t\r]*$")
+_GREETING = re.compile(r"(hi|hello|hey|dear)( [\w.-]+)?[,!.]?", re.I)
+_SIGN_OFF = re.compile(  # each with what follows it, so a line needs a space at its end
+    rf"(?:(?:all the |with |yours |and |& )?(?:{phrases.SIGN_OFF}|(?:many )?thanks(?: again)?"
+    r"|thank you|thx|take care|以上|ありがとうございます"
+    r"|(?:引き続き|どうぞ)?(?:よろしく|宜しく)?お願い(?:いた|致)?します)[\s,.!/、。]+)+",
+    re.I,
+)
+
+
+def is_stock(line: str) -> bool:
+    """Whether a mail client adds this line: "Sent from my phone", a picture's name, a rule."""
+    return bool(_STOCK.fullmatch(line.strip()[:_LONGEST]))
+
+
+def is_courtesy(text: str) -> bool:
+    """Whether this is only a greeting or a sign-off."""
+    return bool(_GREETING.fullmatch(text) or _SIGN_OFF.fullmatch(f"{text[:_LONGEST]} "))
+
+
+def paragraphs(text: str) -> list[list[str]]:
+    """The lines that are neither quoted nor a client's stock lines, signature included."""
+    lines = (line.strip().strip("\ufeff\u200b") for line in text.splitlines())
+    runs = groupby(lines, lambda line: line[:1] not in ("", ">") and line != "--")
+    found = ([line for line in run if not is_stock(line)] for is_typed, run in runs if is_typed)
+    return [paragraph for paragraph in found if paragraph]
+
+
+def typed_lines(text: str) -> list[str]:
+    return [line for paragraph in paragraphs(text) for line in paragraph]
+
+
+def own_lines(text: str) -> list[str]:
+    """The typed lines down to the signature's dashes (RFC 3676 §4.3)."""
+    return typed_lines(_DASHES.split(text, maxsplit=1)[0])
+
+
+class _Earlier(NamedTuple):
+    """The typed lines of an earlier mail, in the form in which lines are compared."""
+
+    lines: tuple[str, ...]
+    starts: tuple[int, ...]  # of its paragraphs
+
+    @classmethod
+    def of(cls, text: str) -> "_Earlier":
+        found = paragraphs(text)
+        lines = tuple(_key(line) for paragraph in found for line in paragraph)
+        return cls(lines, tuple(accumulate(map(len, found[:-1]), initial=0)))
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What one sender's earlier mails show.
+
+    One earlier mail is enough where it set the lines apart from its message by an empty line.
+    Otherwise it takes two, since people also repeat a condition.
+    """
+
+    name: frozenset[str] = frozenset()  # the words of their name
+    openings: tuple[_Earlier, ...] = ()
+    signature: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, name: str, earlier: Iterable[tuple[str, bool]]) -> "Habits":
+        """`earlier` gives each mail's text, and whether it was a forward."""
+        mails = [(_Earlier.of(text), is_forward) for text, is_forward in earlier]
+        # People put the same note above forward after forward, so those show no banner.
+        openings = tuple(mail for mail, is_forward in mails if not is_forward)
+        evidence: Counter[str] = Counter()
+        for mail, _ in mails:
+            first = _banner_length(mail.lines, [other for other in openings if other is not mail])
+            if mail.lines[first:] and _GREETING.fullmatch(mail.lines[first]):
+                first += 1
+            # The line at `first` is the mail's message, however often it is sent.
+            apart = next((start for start in mail.starts if start > first), len(mail.lines))
+            evidence.update({*mail.lines[first + 1 :][-MAX_SIGNATURE:]})
+            evidence.update({*mail.lines[apart:][-MAX_SIGNATURE:]})
+        parts = re.findall(r"\w+", _key(name))
+        signature = frozenset(line for line, count in evidence.items() if count > 1)
+        return cls(frozenset((*parts, "".join(parts))), openings, signature)
+
+    def banner_length(self, lines: Sequence[str], is_own: Callable[[str], bool]) -> int:
+        """How many of the first lines are a banner. It ends above a line that `is_own`."""
+        length = _banner_length([_key(line) for line in lines[:MAX_BANNER]], self.openings)
+        return next((number for number in range(length) if is_own(lines[number])), length)
+
+    def unexplained(self, lines: Iterable[str]) -> list[str]:
+        """Those of these lines that were typed for this mail."""
+        return [line for line in lines if not self._is_signature(line)]
+
+    def _is_signature(self, line: str) -> bool:
+        key = _key(line)
+        if key in self.signature:
+            return True
+        signed_off = _SIGN_OFF.match(f"{key[:_LONGEST]} ")
+        rest = re.findall(r"\w+", key[signed_off.end() :] if signed_off else key)
+        return bool(signed_off or rest) and self.name.issuperset(rest) and "?" not in key
+
+
+def _key(line: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", line).casefold().split())
+
+
+def _banner_length(lines: Sequence[str], others: Sequence[_Earlier]) -> int:
+    """How many of these lines also stood at the top of other mails, above further words."""
+    shared, apart = [], 0
+    for other in others:
+        length, most = 0, min(len(lines), len(other.lines), MAX_BANNER)
+        while length < most and lines[length] == other.lines[length]:
+            length += 1
+        if 0 < length < len(other.lines):
+            shared.append(length)
+            apart = max(apart, *(start for start in other.starts if start <= length))
+    needed = min(2, len(others))  # a banner is on every mail, so the only one is enough too
+    return max(apart, sorted(shared)[-needed] if shared and len(shared) >= needed else 0)
