@@ -50,7 +50,9 @@ def test_the_rule_for_live_sessions_lets_no_mail_agent_out(gateway, gpt, desk):
     gateway.run("skill", "install", "--codex")
     gateway.send("desk", "For the terminal")
     answer = gateway.ask("gpt", tool("exec_command", cmd="mailgate next --as desk"))
-    assert re.search("exited with code [1-9]", text(answer)) and "For the terminal" not in text(answer)
+    assert re.search("exited with code [1-9]", text(answer)) and "For the terminal" not in text(
+        answer
+    )
     assert len(desk.next()) == 1
 
 
