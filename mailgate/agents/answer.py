@@ -4,7 +4,7 @@ The answer is all that the agent says in a turn. A report may well come before a
 nothing tells it from a remark on the way, unless the program itself marks remarks as commentary.
 """
 
-from mailgate.agents.backend import Failure, Progress
+from mailgate.agents.base import Failure, Progress
 
 MAX_ANSWER = 16 * 1024 * 1024  # characters
 CUT_OFF = "The answer was cut off at the model's output limit. Reply to have it go on."

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from mailgate.agents.backend import Turn
+from mailgate.agents.base import TurnSpec
 from mailgate.agents.deny import DenyRules
 from mailgate.agents.files import credential_stores, read_exactly, within
 
@@ -23,7 +23,7 @@ _START_UP = ("scripts", "pyproject.toml", "constraints.txt")  # a checkout insta
 class Boundary:
     """One turn's bounds. `private` is where the agent's program keeps its login and sessions."""
 
-    def __init__(self, turn: Turn, rules: DenyRules, private: Iterable[Path] = ()) -> None:
+    def __init__(self, turn: TurnSpec, rules: DenyRules, private: Iterable[Path] = ()) -> None:
         self.turn, self.rules = turn, rules
         self.writable = _resolved((turn.workdir, *turn.writable) if turn.agent.writes else ())
         self.places = _resolved((turn.workdir, turn.attachments, *turn.writable, *turn.readable))

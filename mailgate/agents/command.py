@@ -5,7 +5,7 @@ It has no access level and no session, so each turn is told the whole thread.
 
 import codecs
 
-from mailgate.agents.backend import Failure, Outcome, Progress, Turn
+from mailgate.agents.base import Failure, Outcome, Progress, TurnSpec
 from mailgate.agents.process import Child, spawn, turn_environment
 from mailgate.config.settings import Agent
 
@@ -19,12 +19,12 @@ def objection(agent: Agent) -> str | None:
     return None
 
 
-async def run(turn: Turn) -> Outcome:
+async def run(turn: TurnSpec) -> Outcome:
     command = turn.agent.command
     assert command
     prompt = f"{turn.agent.role}\n\n{turn.prompt}" if turn.agent.role else turn.prompt
     env = turn_environment(turn)
-    async with spawn(command, cwd=turn.workdir, env=env, marker=turn.marker) as child:
+    async with spawn(command, cwd=turn.workdir, env=env, process_tag=turn.process_tag) as child:
         turn.progress.worked = True
         child.stdin.write(prompt.encode())
         child.stdin.close()

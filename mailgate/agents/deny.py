@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from mailgate.agents.backend import Failure, Turn
+from mailgate.agents.base import Failure, TurnSpec
 from mailgate.agents.files import read_exactly, within
 from mailgate.agents.repository import top_of
 
@@ -67,7 +67,7 @@ def _character_class(members: str) -> str:
         return "[^/]"
 
 
-def project_directories(turn: Turn) -> Iterator[Path]:
+def project_directories(turn: TurnSpec) -> Iterator[Path]:
     """Where a project's settings lie. A worktree lacks those that the owner has not committed."""
     for directory in filter(None, (turn.workdir, turn.checkout)):
         yield directory
@@ -75,7 +75,7 @@ def project_directories(turn: Turn) -> Iterator[Path]:
             yield top
 
 
-def in_worktree(glob: str, turn: Turn) -> str:
+def in_worktree(glob: str, turn: TurnSpec) -> str:
     """A glob for files of the owner's checkout, moved to their copies in the thread's worktree."""
     if turn.checkout:
         checkout, worktree = top_of(turn.checkout), top_of(turn.workdir)

@@ -6,7 +6,7 @@ nothing has happened yet.
 
 import time
 
-from mailgate.agents.backend import Failure, SessionLost, TooLong, Turn, Unavailable
+from mailgate.agents.base import Failure, SessionLost, TooLong, TurnSpec, Unavailable
 
 LIMIT_SECONDS = 15 * 60  # until the next try, where a program does not say when its limit ends
 DOCTOR = "`mailgate doctor` checks its installation and login."
@@ -21,7 +21,7 @@ def limit_reached(
     return Unavailable(cause, "", detail, until, model_only=model_only)
 
 
-def too_long(turn: Turn, detail: str) -> Failure:
+def too_long(turn: TurnSpec, detail: str) -> Failure:
     """The conversation does not fit into the model's context, and compaction has not helped."""
     if turn.progress.worked:
         advice = "Reply to go on: the session is then compacted, or rebuilt from the thread."
@@ -32,7 +32,7 @@ def too_long(turn: Turn, detail: str) -> Failure:
     return TooLong("The mail is too long for the model.", advice, detail, retry=False)
 
 
-def refused(turn: Turn, detail: str) -> Failure:
+def refused(turn: TurnSpec, detail: str) -> Failure:
     """The API calls the request invalid. If the stored history is why, it always will."""
     cause = "The model's service refused the request."
     if turn.progress.worked:
@@ -49,7 +49,7 @@ def against_policy(detail: str) -> Failure:
     return Failure("The model declined the request.", advice, detail, retry=False)
 
 
-def for_status(turn: Turn, status: int | None, detail: str) -> Failure | None:
+def for_status(turn: TurnSpec, status: int | None, detail: str) -> Failure | None:
     """The failure for an HTTP status of the model's API. Logins and limits are the caller's."""
     match status:
         case 400 | 422:

@@ -1,7 +1,7 @@
 """Child processes: a clean environment, bounded output, and an end to all that they started.
 
 Shell commands leave their parent's process group and outlive it, so every process of a turn
-carries a marker in its environment, by which it is found again, even after our own crash.
+carries a tag in its environment, by which it is found again, even after our own crash.
 """
 
 import asyncio
@@ -16,9 +16,9 @@ from typing import Any
 
 import psutil
 
-from mailgate.agents.backend import Failure, Turn
+from mailgate.agents.base import Failure, TurnSpec
 
-MARKER = "MAILGATE_TURN"
+TAG_VARIABLE = "MAILGATE_TURN"
 GRACE_SECONDS = 5
 MAX_LINE = 64 * 1024 * 1024  # an event can hold a whole file that the agent read
 _STDERR_KEPT = 4000
@@ -38,7 +38,7 @@ def environment(extra: Iterable[str] = (), withheld: Collection[str] = ()) -> di
     return {n: os.environ[n] for n in os.environ if n not in withheld and allowed.fullmatch(n)}
 
 
-def turn_environment(turn: Turn, extra: Iterable[str] = ()) -> dict[str, str]:
+def turn_environment(turn: TurnSpec, extra: Iterable[str] = ()) -> dict[str, str]:
     """The allow-listed environment with the agent's own `env` on top."""
     return environment(extra, turn.withheld) | turn.agent.env
 
@@ -104,7 +104,7 @@ class _Pipes(asyncio.subprocess.SubprocessStreamProtocol):
 
 @asynccontextmanager
 async def spawn(
-    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], marker: str
+    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], process_tag: str
 ) -> AsyncIterator[Child]:
     """Run a program. When it exits or the block is left, all that it started is ended."""
     loop, pipes = asyncio.get_running_loop(), _Pipes()
@@ -118,7 +118,7 @@ async def spawn(
                 os.path.expanduser(command[0]),
                 *command[1:],
                 cwd=cwd,
-                env={**env, MARKER: marker},
+                env={**env, TAG_VARIABLE: process_tag},
                 start_new_session=True,
             )
         except OSError as error:
@@ -135,7 +135,7 @@ async def spawn(
             return
         transport, child = starting.result()
         await asyncio.wait([pipes.exited, left], return_when=asyncio.FIRST_COMPLETED)
-        await end_processes({marker}, leader=transport.get_pid(), older=older)
+        await end_processes({process_tag}, leader=transport.get_pid(), older=older)
         # Closing before asyncio has seen the exit would reap the child behind its back. And what
         # escaped us may hold the pipes open for ever.
         await asyncio.wait([pipes.exited, child.listening], timeout=GRACE_SECONDS)
@@ -167,29 +167,29 @@ async def _to_the_end(task: asyncio.Task[None]) -> None:
 
 
 async def end_processes(
-    markers: Collection[str], *, leader: int | None = None, older: Collection[int] = ()
+    process_tags: Collection[str], *, leader: int | None = None, older: Collection[int] = ()
 ) -> None:
     """SIGTERM to every process of these turns, then SIGKILL to those that outlast the grace."""
-    found = await _find(markers, leader, older, [])
+    found = await _find(process_tags, leader, older, [])
     _signal(found, signal.SIGTERM)
     loop = asyncio.get_running_loop()
     deadline = loop.time() + GRACE_SECONDS
     while any(map(_alive, found)) and loop.time() < deadline:
         await asyncio.sleep(0.01)  # no portable event tells of the end of another's child
     for _ in range(100):  # they may fork as they die
-        if not found or not (found := await _find(markers, leader, older, found)):
+        if not found or not (found := await _find(process_tags, leader, older, found)):
             return
         _signal(found, signal.SIGKILL)
         await asyncio.sleep(0.01)
 
 
 async def _find(
-    markers: Collection[str],
+    process_tags: Collection[str],
     leader: int | None,
     older: Collection[int],
     known: list[psutil.Process],
 ) -> list[psutil.Process]:
-    """The living that carry a marker or are in the leader's session, and their descendants."""
+    """The living that carry a tag or are in the leader's session, and their descendants."""
     found = {process.pid: process for process in known if _alive(process)}
     others: dict[int, list[psutil.Process]] = {}
     seen = {*older, *found, os.getpid()}
@@ -201,7 +201,7 @@ async def _find(
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
                 others.setdefault(process.ppid(), []).append(process)
-                if os.getsid(pid) == leader or await _marker(process) in markers:
+                if os.getsid(pid) == leader or await _tag_of(process) in process_tags:
                     found[pid] = process
     parents = list(found)
     while parents:
@@ -212,13 +212,13 @@ async def _find(
     return [found[pid] for pid in sorted(found) if _alive(found[pid])]
 
 
-async def _marker(process: psutil.Process) -> str | None:
+async def _tag_of(process: psutil.Process) -> str | None:
     """In the middle of `exec` a process shows no environment. One at rest really has none."""
     for _ in range(250):
         if environ := process.environ():
-            return environ.get(MARKER)
+            return environ.get(TAG_VARIABLE)
         if process.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
-            return process.environ().get(MARKER)
+            return process.environ().get(TAG_VARIABLE)
         await asyncio.sleep(0.002)
     return None
 

@@ -109,8 +109,8 @@ class Sandbox:
         if checkout:
             found |= {checkout / n for n in _DEPENDENCIES if not (checkout / n).is_symlink()}
         for pattern in ("pyvenv.cfg", "*/pyvenv.cfg", "*/*/pyvenv.cfg"):
-            for marker in self._workdir.glob(pattern):
-                found.update(toolchains.interpreter(marker.parent))
+            for process_tag in self._workdir.glob(pattern):
+                found.update(toolchains.interpreter(process_tag.parent))
         for path in found:
             yield from (path, Path(os.path.realpath(path)))
 

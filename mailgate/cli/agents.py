@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from mailgate.agents.backends import objections
+from mailgate.agents.registry import objections
 from mailgate.cli.common import addressing_of, fail, note, opened
 from mailgate.cli.editing import absolute, changing
 from mailgate.config.base import ConfigError, Name, fold
@@ -19,7 +19,7 @@ from mailgate.config.file import load, parse, read_text
 from mailgate.config.home import Home
 from mailgate.config.settings import RESERVED, Access, Agent, BackendName, Project, Settings
 from mailgate.mail.addressing import Addressing
-from mailgate.mail.legible import one_line
+from mailgate.mail.sanitize import one_line
 from mailgate.store.store import Store
 
 agents = typer.Typer(help="List, add, change and remove agents. No restart is needed.")

@@ -11,10 +11,10 @@ from mailgate.config.home import Home
 from mailgate.config.leaks import read_leaks
 from mailgate.config.settings import Settings
 from mailgate.mail.addressing import Addressing
-from mailgate.mail.legible import legible
-from mailgate.postoffice import addresses as local
-from mailgate.provider import addresses as mailbox
+from mailgate.mail.sanitize import legible
 from mailgate.store.store import Store
+from mailgate.transports.local import addresses as local
+from mailgate.transports.mailbox import addresses as mailbox
 
 Result = TypeVar("Result")
 

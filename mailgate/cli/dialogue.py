@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from shutil import get_terminal_size
 
 from mailgate.cli.common import fail, note
-from mailgate.mail.legible import legible
+from mailgate.mail.sanitize import legible
 
 
 def present() -> bool:

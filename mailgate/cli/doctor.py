@@ -13,9 +13,9 @@ from mailgate.cli.dialogue import busy, say
 from mailgate.config.base import ConfigError
 from mailgate.config.file import load
 from mailgate.config.home import Home
-from mailgate.mail.transport import Permanent, Temporary
 from mailgate.store.database import Database, StoreError
 from mailgate.store.store import Store
+from mailgate.transports.base import Permanent, Temporary
 
 
 class Caution(Exception):

@@ -8,13 +8,13 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
-from mailgate.agents import claude_launch
-from mailgate.agents.backends import objections
+from mailgate.agents.claude import launch
 from mailgate.agents.process import environment
+from mailgate.agents.registry import objections
 from mailgate.cli.doctor import Caution, Report
 from mailgate.config.base import ConfigError
 from mailgate.config.settings import Agent, Project, Settings
-from mailgate.mail.legible import one_line
+from mailgate.mail.sanitize import one_line
 
 DEADLINE = 30
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
@@ -104,13 +104,13 @@ def _program(agent: Agent, withheld: frozenset[str]) -> str:
 
 
 def _claude(command: list[str], agent: Agent, withheld: frozenset[str]) -> str:
-    env = claude_launch.login_environment(agent, withheld)
+    env = launch.login_environment(agent, withheld)
     found = f"{command[0]} {_dotted(version := _version(command, env))}"
-    if version < claude_launch.OLDEST:  # which might also take `auth status` for a prompt
-        oldest = _dotted(claude_launch.OLDEST)
+    if version < launch.OLDEST:  # which might also take `auth status` for a prompt
+        oldest = _dotted(launch.OLDEST)
         raise ConfigError(f"{found} is older than {oldest}. Run `claude update`.")
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-        json.dump(claude_launch.login_settings(agent), file)
+        json.dump(launch.login_settings(agent), file)
         file.flush()
         flags = ["--restricted"] * (agent.access != "full") + ["--settings", file.name]
         done = _run([*command, *flags, "auth", "status"], env)
@@ -122,7 +122,7 @@ def _claude(command: list[str], agent: Agent, withheld: frozenset[str]) -> str:
 
 
 def _sandbox() -> str:
-    if lack := claude_launch.sandbox_lack():
+    if lack := launch.sandbox_lack():
         fix = " Allow it unprivileged user namespaces." * ("cannot start" in lack)
         raise ConfigError(f"{lack.rstrip('.')}.{fix} Until then, every command is asked by mail.")
     return "commands can be confined"

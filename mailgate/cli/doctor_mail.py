@@ -26,12 +26,12 @@ from mailgate.config.leaks import read_leaks
 from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.settings import Settings
-from mailgate.mail.transport import Outgoing, Temporary
-from mailgate.postoffice.tls import Certificate, is_mismatch
-from mailgate.provider import checks
-from mailgate.provider.addresses import addressing, current_addressing
 from mailgate.store.store import Store
 from mailgate.store.threads import Message, new_thread
+from mailgate.transports.base import Outgoing, Temporary
+from mailgate.transports.local.tls import Certificate, is_mismatch
+from mailgate.transports.mailbox import checks
+from mailgate.transports.mailbox.addresses import addressing, current_addressing
 
 DEADLINE = 15  # seconds for the built-in post office to answer
 EXPIRY_DAYS = 14
@@ -112,7 +112,7 @@ def _certificate(local: Local) -> str:
 
 
 async def _post_office(local: Local, home: Home, seconds: float | None) -> str:
-    from mailgate.postoffice.office import PostOffice
+    from mailgate.transports.local.office import PostOffice
 
     password, running = local.login_password(home), home.serving()
     async with AsyncExitStack() as stack:
@@ -176,7 +176,7 @@ def _as_a_client(local: Local, password: str, probe: _Probe | None) -> None:
 def _senders(mailbox: Mailbox, home: Home) -> str:
     from dns.exception import DNSException
 
-    from mailgate.provider.discovery import mail_exchanger
+    from mailgate.transports.mailbox.discovery import mail_exchanger
 
     with_secret = mailbox.secrets()
     signing = [sender.address for sender in mailbox.senders if sender.address not in with_secret]

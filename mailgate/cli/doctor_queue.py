@@ -8,7 +8,7 @@ from mailgate.config.home import Home
 from mailgate.config.settings import Settings
 from mailgate.gateway.figures import duration
 from mailgate.gateway.holds import BUDGET, login_hold
-from mailgate.mail.legible import one_line
+from mailgate.mail.sanitize import one_line
 from mailgate.store.holds import Hold
 from mailgate.store.outbox import Unsent
 from mailgate.store.store import Store

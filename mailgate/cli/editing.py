@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mailgate.agents.backends import objections
+from mailgate.agents.registry import objections
 from mailgate.config.base import ConfigError
 from mailgate.config.file import parse
 from mailgate.config.home import Home

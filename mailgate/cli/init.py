@@ -9,7 +9,7 @@ from mailgate.cli.common import fail
 from mailgate.cli.editing import absolute
 from mailgate.config.home import Home
 from mailgate.config.providers import PRESETS
-from mailgate.mail.transport import Temporary
+from mailgate.transports.base import Temporary
 
 
 def _option(panel: str, text: str, metavar: str | None = None, *names: str, **more: Any) -> Any:

@@ -28,8 +28,8 @@ from mailgate.config.file import read_text
 from mailgate.config.home import Home
 from mailgate.config.mailbox import Mailbox, name_server_at, server_at, untagged
 from mailgate.config.providers import PRESETS
-from mailgate.provider import checks, oauth
-from mailgate.provider.login import LoginFailed
+from mailgate.transports.mailbox import checks, oauth
+from mailgate.transports.mailbox.login import LoginFailed
 
 LOGINS = ("password_env", "password_file", "password_command", "token_command", "oauth_client_id")
 PASSWORD_FILE = "mailbox-password"
@@ -183,7 +183,7 @@ class Draft:
         say(f"{title}: IMAP {settings.imap_server}, SMTP {settings.smtp_server}")
 
     def _discover(self, address: str) -> dict[str, str]:
-        from mailgate.provider.discovery import discover
+        from mailgate.transports.mailbox.discovery import discover
 
         # The table needs servers to be valid, so any preset's stand in.
         table = self.table | {"provider": "microsoft365", "senders": _NOBODY}

@@ -18,11 +18,11 @@ from mailgate.config.leaks import SECRET_LENGTH, current_secret, random_word, re
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.providers import provider_of
 from mailgate.mail.addressing import canonical
-from mailgate.mail.transport import Refused, Temporary
-from mailgate.provider import checks
-from mailgate.provider.addresses import addressing
-from mailgate.provider.pairing import Paired, Pairing
 from mailgate.store.store import Store
+from mailgate.transports.base import Refused, Temporary
+from mailgate.transports.mailbox import checks
+from mailgate.transports.mailbox.addresses import addressing
+from mailgate.transports.mailbox.pairing import Paired, Pairing
 
 UNATTENDED_SECONDS = 600
 HINT_SECONDS = 60

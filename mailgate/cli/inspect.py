@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from mailgate.mail.legible import json_escaped
 from mailgate.mail.model import MAX_SIZE, Mail, Unreadable
-from mailgate.mail.reactions import is_reaction
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.reactions import is_reaction
+from mailgate.mail.parse.read import read_mail
+from mailgate.mail.sanitize import json_escaped
 
 
 def inspect(

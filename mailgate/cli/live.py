@@ -57,7 +57,7 @@ def free_name(settings: Settings, name: str) -> str:
 
 def own_wake() -> dict[str, str]:
     """What the calling session is, and how it is woken."""
-    from mailgate.agents.live_session import detect
+    from mailgate.agents.terminals import detect
 
     kind, target = detect(os.environ)
     wake = {"kind": kind, "target": target, "cwd": os.getcwd()}
@@ -78,8 +78,8 @@ def _fellow_waiter(store: Store, name: str) -> Listener | None:
     """What waits for this name's mail, if anything. Fails if that is another session's."""
     import psutil
 
-    from mailgate.agents.live_session import abandoned
     from mailgate.agents.process import is_running
+    from mailgate.agents.terminals import abandoned
 
     held, wake = store.listeners.all().get(name), own_wake()
     if not (held and held.waiter and is_running(held.waiter)):
@@ -105,8 +105,8 @@ def next_batch(
     wait: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Wait for mail.")] = 0,
 ) -> None:
     """Take the address NAME@ for this session, and print its waiting mail as one JSON batch."""
-    from mailgate.agents.live_session import abandoned
     from mailgate.agents.process import is_running, own_identity
+    from mailgate.agents.terminals import abandoned
     from mailgate.gateway import batches
 
     home, settings, store = outside_sandbox()

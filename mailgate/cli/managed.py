@@ -8,15 +8,15 @@ import sys
 import threading
 from pathlib import Path
 
-from mailgate.agents.acp_session import Rejected
-from mailgate.agents.backend import Failure, Unavailable
-from mailgate.agents.managed import Managed
+from mailgate.agents.acp.managed import Managed
+from mailgate.agents.acp.session import Rejected
+from mailgate.agents.base import Failure, Unavailable
 from mailgate.agents.process import own_identity
 from mailgate.cli.common import fail, note, wait_for
 from mailgate.config.home import Home
 from mailgate.gateway.batches import waiting
 from mailgate.gateway.live import longer, signal_text
-from mailgate.mail.legible import legible
+from mailgate.mail.sanitize import legible
 from mailgate.store.store import Store
 
 

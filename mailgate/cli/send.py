@@ -14,8 +14,7 @@ from mailgate.cli.common import addressing_of, fail, note, wait_for
 from mailgate.config.file import load
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
-from mailgate.mail.legible import legible, one_line
-from mailgate.mail.transport import Arrival
+from mailgate.mail.sanitize import legible, one_line
 from mailgate.store.store import Store
 from mailgate.store.threads import Message
 
@@ -90,9 +89,10 @@ def submit(
         mail["In-Reply-To"] = last.message_id
     mail.set_content(text)
     raw = mail.as_bytes()
-    arrival = Arrival(transport, raw, len(raw), time.time())
     kept = asyncio.run(store.spool.keep(raw))
-    number = store.arrivals.add(arrival, kept, from_shell=True, thread=None if last else thread)
+    number = store.arrivals.add(
+        transport, kept, len(raw), time.time(), from_shell=True, thread=None if last else thread
+    )
     store.bell.ring()
     return number
 

@@ -19,8 +19,8 @@ from mailgate.config.disk import write_private
 from mailgate.config.file import load
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
-from mailgate.mail.transport import Transport
 from mailgate.store.store import Store
+from mailgate.transports.base import Transport
 
 if TYPE_CHECKING:
     from structlog.typing import EventDict
@@ -71,11 +71,11 @@ def run_gateway(home: Home) -> None:
 def _transports(home: Home, settings: Settings) -> list[Transport]:
     transports: list[Transport] = []
     if settings.local:
-        from mailgate.postoffice.office import PostOffice
+        from mailgate.transports.local.office import PostOffice
 
         transports.append(PostOffice(settings.local, home))
     if settings.mailbox:
-        from mailgate.provider.account import Account
+        from mailgate.transports.mailbox.account import Account
 
         transports.append(Account(settings.mailbox, home))
     return transports
@@ -129,7 +129,7 @@ def profile(
     ] = None,
 ) -> None:
     """Print an Apple configuration profile for the built-in post office, without the password."""
-    from mailgate.postoffice import profile as apple
+    from mailgate.transports.local import profile as apple
 
     local = load(Home.find().config).local
     if local is None:

@@ -9,7 +9,7 @@ import typer
 
 from mailgate.cli.common import fail, opened
 from mailgate.config.settings import Settings
-from mailgate.mail.legible import one_line
+from mailgate.mail.sanitize import one_line
 from mailgate.store.arrivals import Taken
 from mailgate.store.store import Store
 

@@ -19,14 +19,14 @@ from mailgate.gateway.site import Site
 from mailgate.gateway.unsigned import as_proven
 from mailgate.gateway.worker import RETRY_SECONDS
 from mailgate.gateway.writer import Writer
-from mailgate.mail.fields import MAX_HEADER
-from mailgate.mail.head import read_head
-from mailgate.mail.history import fingerprint
 from mailgate.mail.model import MAX_SIZE, Head, Mail, Unreadable
-from mailgate.mail.transport import Arrival, Proof, Refused, Temporary
+from mailgate.mail.parse.fields import MAX_HEADER
+from mailgate.mail.parse.head import read_head
+from mailgate.mail.quotes.history import fingerprint
 from mailgate.store.arrivals import Taken
 from mailgate.store.database import StoreError
 from mailgate.store.spool import INLINE
+from mailgate.transports.base import Arrival, Proof, Refused, Temporary
 
 log = structlog.get_logger()
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from mailgate.agents.backend import Failure, Outcome
+from mailgate.agents.base import Failure, Outcome
 from mailgate.gateway import approvals
 from mailgate.gateway.sessions import Interrupted
 from mailgate.mail.model import Attachment, Content, Verbatim

@@ -6,7 +6,7 @@ A request keeps the directory and the access with which it was shown. Its answer
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from mailgate.agents.backend import Decision, Request
+from mailgate.agents.base import Decision, Request
 from mailgate.mail.model import Content, Link, Verbatim
 from mailgate.store.store import Store
 from mailgate.store.turns import Approval

@@ -7,7 +7,7 @@ from typing import Any
 from mailgate.config.home import Home
 from mailgate.gateway import prompts, review
 from mailgate.gateway.workspace import attachments_of
-from mailgate.mail.history import unheld
+from mailgate.mail.quotes.history import unheld
 from mailgate.store.items import Item
 from mailgate.store.store import Store
 from mailgate.store.threads import Message

@@ -4,9 +4,9 @@ import re
 
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import OUR_ID, Writer
-from mailgate.mail.legible import one_line
 from mailgate.mail.model import Verbatim
-from mailgate.mail.transport import Refused
+from mailgate.mail.sanitize import one_line
+from mailgate.transports.base import Refused
 
 SEARCHED = 128 * 1024  # the report, and the header of the returned mail, come first
 MAX_RESENT = 4000  # characters

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mailgate.agents.backend import Decision, Progress, Turn
-from mailgate.agents.backends import backend
+from mailgate.agents.base import Decision, Progress, TurnSpec
+from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
 from mailgate.gateway import approvals, prompts, review, words
 from mailgate.gateway.approvals import Conditions
@@ -41,7 +41,7 @@ class Briefing:
             return ""
         return approvals.conditions_of(store, approval).change_to(self._conditions)
 
-    async def turn(self, progress: Progress, context: Context) -> tuple[Turn, int]:
+    async def turn(self, progress: Progress, context: Context) -> tuple[TurnSpec, int]:
         """The turn, and the last message that its session will then have been told of."""
         site, record, project = self.workspace.site, self.record, self.workspace.project
         store, resume = site.store, context is Context.RESUMED
@@ -56,14 +56,14 @@ class Briefing:
         named = await asyncio.to_thread(lambda: set().union(*map(words.hosts, said)))
         agent, tree = self._agent(jobs), self.workspace.worktree
         loan = self.workspace.loan
-        turn = Turn(
+        turn = TurnSpec(
             agent=agent,
             prompt=prompt,
             instructions=prompts.instructions(record.agent, agent, loan.copy if loan else None),
             workdir=self.workdir,
             attachments=self.attachments,
             scratch=self.scratch,
-            marker=record.marker,
+            process_tag=record.marker,
             progress=progress,
             session=record.session if resume else None,
             fork=resume and bool(record.borrowed),

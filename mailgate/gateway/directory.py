@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mailgate.config.settings import Settings
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Attachment, Content
-from mailgate.mail.vcard import vcard
+from mailgate.mail.render.vcard import vcard
 
 HELP = "help"
 MAX_AGENTS = 10  # in one mail

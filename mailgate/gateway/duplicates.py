@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from mailgate.gateway.site import Site
-from mailgate.mail.head import open_mail
 from mailgate.mail.model import Head, Mail, Unreadable
-from mailgate.mail.read import read_mail
-from mailgate.mail.transport import MAX_AGE, SENT
+from mailgate.mail.parse.head import open_mail
+from mailgate.mail.parse.read import read_mail
 from mailgate.store.arrivals import Taken
+from mailgate.transports.base import MAX_AGE, SENT
 
 REPEAT_SECONDS = 600  # within which the same words are a client's second try
 

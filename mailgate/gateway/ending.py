@@ -11,7 +11,7 @@ from typing import Any
 
 import structlog
 
-from mailgate.agents.backend import Failure, Outcome, Unavailable, Usage
+from mailgate.agents.base import Failure, Outcome, Unavailable, Usage
 from mailgate.agents.git import GitError
 from mailgate.gateway import answers, approvals, review, snapshots
 from mailgate.gateway.approvals import Conditions

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from mailgate.agents.backend import Usage
+from mailgate.agents.base import Usage
 
 
 def duration(seconds: float) -> str:

@@ -10,12 +10,12 @@ from mailgate.gateway.responders import is_responding
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer
 from mailgate.mail.model import Kind, Mail, Verbatim
-from mailgate.mail.reactions import is_reaction, may_be_reaction
+from mailgate.mail.parse.reactions import is_reaction, may_be_reaction
 from mailgate.mail.signature import Habits
-from mailgate.mail.transport import MAX_AGE, Refused
 from mailgate.store.arrivals import Taken
 from mailgate.store.store import Store
 from mailgate.store.threads import EXCERPT, Message, Received, Thread
+from mailgate.transports.base import MAX_AGE, Refused
 
 HOUR = 3600
 LATE = "It waited over 72 hours for the gateway, and may be out of date."

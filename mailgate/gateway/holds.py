@@ -7,9 +7,9 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from mailgate.agents.backend import Unavailable
-from mailgate.agents.backends import budgeted
+from mailgate.agents.base import Unavailable
 from mailgate.agents.process import is_running
+from mailgate.agents.registry import budgeted
 from mailgate.config.settings import Agent
 from mailgate.gateway.figures import clock, midnight, money
 from mailgate.gateway.site import Site

@@ -5,8 +5,8 @@ import structlog
 from mailgate.config.base import ConfigError
 from mailgate.gateway import leaks
 from mailgate.gateway.site import Site
-from mailgate.mail.transport import Arrival, Temporary
 from mailgate.store.database import StoreError
+from mailgate.transports.base import Arrival, Temporary
 
 log = structlog.get_logger()
 
@@ -23,7 +23,14 @@ class Door:
         try:
             kept = await self._store.spool.keep(arrival.raw)
             with self._store.transaction():
-                number = self._store.arrivals.add(arrival, kept)
+                number = self._store.arrivals.add(
+                    arrival.transport,
+                    kept,
+                    arrival.size,
+                    arrival.arrived_at,
+                    recipients=arrival.recipients,
+                    folder=arrival.folder,
+                )
                 if cursor:
                     self.move_cursor(*cursor)
                 if arrival.transport == "mailbox":

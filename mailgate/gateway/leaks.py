@@ -16,8 +16,8 @@ from mailgate.config.leaks import record_leak
 from mailgate.gateway import alerts
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import OUR_ID, Writer
-from mailgate.mail.head import read_head
 from mailgate.mail.model import Content, Head, Unreadable, Verbatim
+from mailgate.mail.parse.head import read_head
 from mailgate.store.arrivals import Taken
 
 log = structlog.get_logger()

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import structlog
 
-from mailgate.agents.backend import Failure
-from mailgate.agents.live_session import queue_codex
+from mailgate.agents.base import Failure
 from mailgate.agents.process import is_running
+from mailgate.agents.terminals import queue_codex
 from mailgate.gateway import review
 from mailgate.gateway.batches import waiting
 from mailgate.gateway.figures import duration
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer, opening
-from mailgate.mail.legible import one_line
 from mailgate.mail.model import Content, Verbatim
+from mailgate.mail.sanitize import one_line
 from mailgate.store.items import Item, Listener, Review
 
 log = structlog.get_logger()

@@ -14,13 +14,13 @@ import structlog
 from mailgate.gateway.site import Site
 from mailgate.gateway.worker import until_stored
 from mailgate.gateway.workspace import refused_mail_of
-from mailgate.mail.compose import shorten
-from mailgate.mail.history import fingerprint
-from mailgate.mail.transport import Outgoing, Permanent, Temporary, Transport
+from mailgate.mail.quotes.history import fingerprint
+from mailgate.mail.render.compose import shorten
 from mailgate.store.database import StoreError
 from mailgate.store.outbox import Unsent
 from mailgate.store.spool import write_durably
 from mailgate.store.threads import Message
+from mailgate.transports.base import Outgoing, Permanent, Temporary, Transport
 
 log = structlog.get_logger()
 

@@ -12,12 +12,12 @@ from mailgate.gateway.directory import MAX_AGENTS, Addressees
 from mailgate.gateway.site import Site
 from mailgate.gateway.unsigned import marker
 from mailgate.gateway.workspace import save_attachments
-from mailgate.mail.history import unheld
 from mailgate.mail.model import Attachment, Mail
+from mailgate.mail.quotes.history import unheld
 from mailgate.mail.signature import MAX_BANNER, Habits
-from mailgate.mail.transport import Refused
 from mailgate.store.arrivals import Taken
 from mailgate.store.threads import Message, Thread
+from mailgate.transports.base import Refused
 
 EARLIER_MAILS = 50  # of a sender, from which their signature is known
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from mailgate.agents import claude_placeholders
+from mailgate.agents.claude import placeholders
 from mailgate.agents.process import end_processes
 from mailgate.gateway import actions, answers, review
 from mailgate.gateway.ending import Closer, Ending
@@ -20,8 +20,8 @@ from mailgate.gateway.turn import TICK
 from mailgate.gateway.worker import until_stored
 from mailgate.gateway.workspace import Workspace, unstage
 from mailgate.gateway.writer import Writer
-from mailgate.mail.transport import MAX_AGE
 from mailgate.store.turns import TurnRecord
+from mailgate.transports.base import MAX_AGE
 
 log = structlog.get_logger()
 
@@ -59,7 +59,7 @@ async def _close(site: Site, writer: Writer, turn: TurnRecord, answered: Ending 
     closer = Closer(writer, Workspace.of(site, thread, agent), turn, jobs, mails, comments)
     if turn.backend == "claude":
         with suppress(OSError):
-            await asyncio.to_thread(claude_placeholders.clear, Path(turn.workdir))
+            await asyncio.to_thread(placeholders.clear, Path(turn.workdir))
     scratch = site.home.scratch / turn.marker  # touched at each tick of the turn
     changes = await closer.changes(
         scratch.stat().st_mtime + 1.5 * TICK if scratch.exists() else None

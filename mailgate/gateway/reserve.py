@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from mailgate.agents.backend import Outcome, Request, Usage
+from mailgate.agents.base import Outcome, Request, Usage
 from mailgate.gateway.ending import Ending
 
 SIZE = 8 * 1024 * 1024  # compressed, for all such answers together

@@ -14,13 +14,13 @@ from typing import Any
 from mailgate.agents.files import read_exactly
 from mailgate.agents.git import Git
 from mailgate.gateway.site import Site
-from mailgate.mail import anchors
-from mailgate.mail.charsets import decode
-from mailgate.mail.comments import Comment, comments
-from mailgate.mail.legible import one_line
 from mailgate.mail.model import Attachment, Content, Verbatim
-from mailgate.mail.render import SIGNATURE
+from mailgate.mail.parse.charsets import decode
+from mailgate.mail.render.layout import SIGNATURE
+from mailgate.mail.sanitize import one_line
 from mailgate.mail.signature import is_courtesy
+from mailgate.review import anchors
+from mailgate.review.comments import Comment, comments
 from mailgate.store.items import Item
 from mailgate.store.store import Store
 from mailgate.store.threads import Message

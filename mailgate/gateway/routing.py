@@ -28,9 +28,9 @@ from mailgate.gateway.undo import Outcome
 from mailgate.gateway.verdicts import Verdicts
 from mailgate.gateway.writer import Writer
 from mailgate.mail.signature import Habits
-from mailgate.mail.transport import Refused
 from mailgate.store.arrivals import ACCEPTED
 from mailgate.store.threads import UNDO, Message, new_thread
+from mailgate.transports.base import Refused
 
 log = structlog.get_logger()
 

@@ -5,10 +5,10 @@ Each raises Refused. A refused sender is told nothing, since the address may be 
 
 from mailgate.gateway.site import Site
 from mailgate.mail.addressing import Addressing
-from mailgate.mail.automatic import BY_SUBJECT
 from mailgate.mail.model import Head
-from mailgate.mail.transport import MAX_AGE, Proof, Refused
+from mailgate.mail.parse.automatic import BY_SUBJECT
 from mailgate.store.arrivals import Taken
+from mailgate.transports.base import MAX_AGE, Proof, Refused
 
 
 def before_proof(site: Site, taken: Taken, head: Head) -> None:

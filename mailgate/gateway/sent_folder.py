@@ -21,10 +21,10 @@ from mailgate.gateway.site import Site
 from mailgate.gateway.unsigned import is_marker
 from mailgate.gateway.writer import OUR_ID, Writer
 from mailgate.mail.model import Address, Head, Verbatim
-from mailgate.mail.transport import SentMail, Temporary
 from mailgate.store.arrivals import Taken
 from mailgate.store.database import StoreError
 from mailgate.store.threads import Message
+from mailgate.transports.base import SentMail, Temporary
 
 log = structlog.get_logger()
 

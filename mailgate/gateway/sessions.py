@@ -8,7 +8,7 @@ nothing, so no mail runs twice.
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 
-from mailgate.agents.backend import Failure, Outcome, Progress, SessionLost, TooLong, Unavailable
+from mailgate.agents.base import Failure, Outcome, Progress, SessionLost, TooLong, Unavailable
 from mailgate.store.turns import TurnRecord
 
 REBUILT = "The session could not go on, so it was rebuilt from the thread."

@@ -11,7 +11,7 @@ from typing import Protocol, cast
 
 import structlog
 
-from mailgate.agents.backends import objections
+from mailgate.agents.registry import objections
 from mailgate.config.base import ConfigError
 from mailgate.config.file import load
 from mailgate.config.home import Home
@@ -20,9 +20,9 @@ from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.settings import Settings
 from mailgate.gateway.directory import Directory
 from mailgate.mail.addressing import Addressing, canonical
-from mailgate.mail.transport import SentMail, Transport
 from mailgate.store.database import StoreError
 from mailgate.store.store import Store
+from mailgate.transports.base import SentMail, Transport
 
 log = structlog.get_logger()
 

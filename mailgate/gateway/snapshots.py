@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
-from mailgate.agents.backend import Failure
+from mailgate.agents.base import Failure
 from mailgate.agents.git import GitError
 from mailgate.config.home import Home
 from mailgate.gateway.workspace import Workspace

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import structlog
 
-from mailgate.agents.backend import Failure, Outcome, Progress, Unavailable
-from mailgate.agents.backends import backend, budgeted
+from mailgate.agents.base import Failure, Outcome, Progress, Unavailable
+from mailgate.agents.registry import backend, budgeted
 from mailgate.config.settings import Agent
 from mailgate.gateway import answers, review, snapshots
 from mailgate.gateway.briefing import Briefing

@@ -12,8 +12,8 @@ from dataclasses import replace
 from mailgate.gateway import approvals, words
 from mailgate.gateway.site import Site
 from mailgate.gateway.writer import Writer
-from mailgate.mail.cues import Lines
 from mailgate.mail.model import Verbatim
+from mailgate.mail.quotes.markers import Lines
 from mailgate.mail.signature import MAX_BANNER, Habits
 from mailgate.store.threads import Message
 from mailgate.store.turns import Approval

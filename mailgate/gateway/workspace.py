@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mailgate.agents.backend import Failure
-from mailgate.agents.backends import backend
+from mailgate.agents.base import Failure
 from mailgate.agents.files import credential_stores, private_temp
 from mailgate.agents.git import GitError
 from mailgate.agents.process import environment, spawn
+from mailgate.agents.registry import backend
 from mailgate.config.defaults import repository
 from mailgate.config.home import Home
 from mailgate.config.settings import Agent, Project
 from mailgate.gateway.site import Site
+from mailgate.mail.filenames import safe_name
 from mailgate.mail.model import Attachment
-from mailgate.mail.names import safe_name
 from mailgate.store.spool import write_durably
 from mailgate.store.threads import Thread
 from mailgate.workspace.loan import Loan
@@ -163,7 +163,7 @@ class Workspace:
             shell = ["sh", "-c", f"exec >&2; {self.project.setup}"]
             env = environment(withheld=self.site.settings.secret_variables())
             env["MAILGATE_PROJECT"] = str(self.project.path)
-            async with spawn(shell, cwd=workdir, env=env, marker=marker) as child:
+            async with spawn(shell, cwd=workdir, env=env, process_tag=marker) as child:
                 child.stdin.close()
                 status = await child.status()
             if status:

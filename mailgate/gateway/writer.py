@@ -13,9 +13,9 @@ from mailgate.gateway.directory import HELP
 from mailgate.gateway.site import Site
 from mailgate.gateway.unsigned import marker, needs_token
 from mailgate.gateway.words import request_line
-from mailgate.mail.compose import compose
-from mailgate.mail.history import fingerprint
 from mailgate.mail.model import Address, Content, Kind, Link, Reply, Verbatim
+from mailgate.mail.quotes.history import fingerprint
+from mailgate.mail.render.compose import compose
 from mailgate.store.spool import Kept
 from mailgate.store.threads import Message, Thread
 

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 
-from mailgate.mail.transport import Arrival
 from mailgate.store.database import Database
 from mailgate.store.spool import Kept
 
@@ -33,17 +32,26 @@ class Arrivals:
         self._db = db
 
     def add(
-        self, arrival: Arrival, raw: Kept, *, from_shell: bool = False, thread: int | None = None
+        self,
+        transport: str,
+        raw: Kept,
+        size: int,
+        arrived_at: float,
+        *,
+        recipients: tuple[str, ...] = (),
+        folder: str = "",
+        from_shell: bool = False,
+        thread: int | None = None,
     ) -> int:
         return self._db.insert(
             "arrivals",
-            transport=arrival.transport,
-            size=arrival.size,
-            recipients=arrival.recipients,
-            folder=arrival.folder,
+            transport=transport,
+            size=size,
+            recipients=recipients,
+            folder=folder,
             from_shell=from_shell,
             thread_id=thread,
-            arrived_at=arrival.arrived_at,
+            arrived_at=arrived_at,
             taken_at=time.time(),
             raw=raw,
         )

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from mailgate.agents import acp
-from mailgate.agents.backend import Failure, SessionLost
+from mailgate.agents.acp import backend as acp
+from mailgate.agents.base import Failure, SessionLost
 from mailgate.config.settings import Agent
 from tests.rig import scripted_acp
 from tests.rig.bench import bench_for, tool, working_in

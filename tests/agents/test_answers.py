@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from mailgate.agents.backend import Failure
-from mailgate.agents.backends import backend
+from mailgate.agents.base import Failure
+from mailgate.agents.registry import backend
 from tests.rig.bench import bench_for, tool
 from tests.rig.codex import configure_codex
 

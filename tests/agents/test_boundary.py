@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mailgate.agents.backend import Progress
+from mailgate.agents.base import Progress
 from tests.rig.bench import SECRET, tool
 from tests.rig.confined import only_claude, only_codex, write
 from tests.rig.gateway import git, repository

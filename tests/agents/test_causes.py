@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from mailgate.agents.backend import Failure, SessionLost, TooLong, Unavailable
+from mailgate.agents.base import Failure, SessionLost, TooLong, Unavailable
 from tests.rig.bench import bench_for, tool
 from tests.rig.model_api import SUMMARY, too_long, usage_limit
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from mailgate.agents import codex as backend
-from mailgate.agents.backend import Decision, Failure, Unavailable
-from mailgate.agents.codex_access import Access
+from mailgate.agents.base import Decision, Failure, Unavailable
+from mailgate.agents.codex import backend
+from mailgate.agents.codex.access import Access
 from mailgate.agents.reading import MAX_RESULT, Reader, Refused
 from mailgate.config.settings import Agent
 from tests.rig.bench import SECRET, bench_for, tool

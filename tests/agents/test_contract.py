@@ -7,8 +7,8 @@ import uuid
 
 import pytest
 
-from mailgate.agents.backend import Failure, SessionLost, Unavailable
-from mailgate.agents.backends import backend
+from mailgate.agents.base import Failure, SessionLost, Unavailable
+from mailgate.agents.registry import backend
 from tests.rig.bench import SECRET, bench_for, working_in
 
 with_sessions = pytest.mark.parametrize("bench", ["claude", "codex", "acp"], indirect=True)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from mailgate.agents.backend import Decision, Failure
+from mailgate.agents.base import Decision, Failure
 from tests.rig.bench import SECRET, tool
 from tests.rig.codex import configure_codex
 from tests.rig.confined import only_claude, only_codex, write

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from mailgate.agents.backend import Failure
+from mailgate.agents.base import Failure
 from tests.rig.bench import working_in
 from tests.rig.confined import only_claude, write
 from tests.rig.gateway import git, repository, tool, until

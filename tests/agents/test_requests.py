@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from mailgate.agents.backend import Decision, Failure, SessionLost
+from mailgate.agents.base import Decision, Failure, SessionLost
 from tests.rig.bench import bench_for, tool
 
 only_claude = pytest.mark.parametrize("bench", ["claude"], indirect=True)

@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
-from mailgate.agents.backend import Failure
-from mailgate.agents.live_session import detect, queue_codex
-from mailgate.agents.managed import Managed
+from mailgate.agents.acp.managed import Managed
+from mailgate.agents.base import Failure
+from mailgate.agents.terminals import detect, queue_codex
 from tests.rig.bench import bench_for, tool, working_in
 from tests.rig.parts import codex
 

@@ -23,10 +23,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mailgate.cli.main import main
-from mailgate.postoffice.index import Index
-from mailgate.postoffice.office import PostOffice
-from mailgate.provider.account import Account
 from mailgate.store.database import Database
+from mailgate.transports.local.index import Index
+from mailgate.transports.local.office import PostOffice
+from mailgate.transports.mailbox.account import Account
 
 WRITE = re.compile(r"\s*(?:(?:INSERT|REPLACE)[A-Z ]* INTO|UPDATE|DELETE FROM|CREATE TABLE) (\w+)")
 KILL = os.kill
@@ -114,7 +114,7 @@ def live(plan):
 
 
 if __name__ == "__main__":
-    for heavy in ("mailgate.gateway.daemon", "mailgate.agents.claude", "markdown_it"):
+    for heavy in ("mailgate.gateway.daemon", "mailgate.agents.claude.backend", "markdown_it"):
         importlib.import_module(heavy)
     gc.freeze()  # or each life's first collection copies all the memory that it shares
     for line in sys.stdin:

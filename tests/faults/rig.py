@@ -38,7 +38,7 @@ IMPATIENT = {
     "gateway.admission.RETRY_SECONDS": 0.1,
     "gateway.outbox.LONGEST_PAUSE": 0.1,
     "gateway.worker.RETRY_SECONDS": 0.1,
-    "provider.watcher.RETRY": (0.05, 0.1),
+    "transports.mailbox.watcher.RETRY": (0.05, 0.1),
 }
 
 # Notes the mail that it runs for, which is the last in its prompt. Then it does as that mail says.

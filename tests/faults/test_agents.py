@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from mailgate.agents.process import MARKER, spawn
+from mailgate.agents.process import TAG_VARIABLE, spawn
 from tests.faults.rig import LONG, needs_prlimit
 from tests.rig.gateway import kind, shell, text, until
 from tests.rig.parts import claude
@@ -69,7 +69,9 @@ def test_junk_before_the_json_is_skipped(gateway):
 
 def test_a_program_that_exits_at_once_keeps_its_status(tmp_path, caplog):
     async def leave_as_it_exits():
-        async with spawn(["sh", "-c", "exit 3"], cwd=tmp_path, env={}, marker="exits") as child:
+        async with spawn(
+            ["sh", "-c", "exit 3"], cwd=tmp_path, env={}, process_tag="exits"
+        ) as child:
             await child.stdout.read()
         return await child.process.wait()
 
@@ -91,7 +93,7 @@ def test_cancelling_a_start_leaves_no_process(tmp_path, monkeypatch, passes):
         until((tmp_path / "begun").exists)
 
     async def run():
-        async with spawn(command, cwd=tmp_path, env={"PATH": os.defpath}, marker=marker):
+        async with spawn(command, cwd=tmp_path, env={"PATH": os.defpath}, process_tag=marker):
             await asyncio.Event().wait()
 
     async def cancel():
@@ -104,7 +106,7 @@ def test_cancelling_a_start_leaves_no_process(tmp_path, monkeypatch, passes):
         await asyncio.wait([task], timeout=10)
         assert task.cancelled()
         environments = (p.info["environ"] or {} for p in psutil.process_iter(["environ"]))
-        assert marker not in [env.get(MARKER) for env in environments]
+        assert marker not in [env.get(TAG_VARIABLE) for env in environments]
 
     monkeypatch.setattr(subprocess.Popen, "__init__", start_slowly)
     asyncio.run(cancel())

@@ -17,9 +17,9 @@ from mailgate.config.file import parse
 from mailgate.config.providers import PRESETS
 from mailgate.gateway import words
 from mailgate.mail.addressing import Addressing, canonical
-from mailgate.mail.transport import Refused
-from mailgate.provider import verdict
-from mailgate.provider.fields import Fields
+from mailgate.transports.base import Refused
+from mailgate.transports.mailbox import verdict
+from mailgate.transports.mailbox.fields import Fields
 from tests.faults.rig import LONG, seeded
 from tests.postoffice.rig import Office, mail
 from tests.rig.gateway import PASSWORD

@@ -17,7 +17,7 @@ SMTP = (GREETING, r"\AEHLO", r"\AAUTH", r"\AMAIL", r"\ARCPT", r"\ADATA", END_OF_
 IMAP = (GREETING, "CAPABILITY", "AUTHENTICATE", " ID ", "EXAMINE", "RFC822.SIZE", "BODY.PEEK")
 BREAKS = ("hang up", "reset", "stall")
 DEADLINES = ("sender.DEADLINE", "sender.DATA_DEADLINE", "imap.DEADLINE", "watcher.SWEEP")
-HASTY = IMPATIENT | {f"provider.{name}": 1 for name in DEADLINES}
+HASTY = IMPATIENT | {f"transports.mailbox.{name}": 1 for name in DEADLINES}
 
 # This provider files sent mail itself, so the only IMAP connection is the watcher's.
 one_imap_connection = pytest.mark.parametrize("mailbox", ["gmail"], indirect=True)

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 import pytest
 
 from mailgate.gateway.responders import MAX_REPEATS, is_responding
-from mailgate.mail.transport import Arrival
 from mailgate.store.arrivals import Arrivals
 from mailgate.store.database import Database
 from mailgate.store.threads import EXCERPT, Message, Received, Threads, new_thread
+from mailgate.transports.base import Arrival
 
 ME = "me@example.com"
 SIGNATURE = "\n\nBest regards,\nThe Owner\nHead of Engineering, Example Trading Company"

@@ -8,8 +8,8 @@ import threading
 
 from mailgate.config.home import Home
 from mailgate.config.local import Local
-from mailgate.mail.transport import Outgoing
-from mailgate.postoffice.office import PostOffice
+from mailgate.transports.base import Outgoing
+from mailgate.transports.local.office import PostOffice
 from tests.rig.parts import free_port
 
 OWNER = "me@mailgate.internal"

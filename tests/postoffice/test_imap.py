@@ -5,7 +5,7 @@ from base64 import b64encode
 
 import pytest
 
-from mailgate.postoffice.imap import matches
+from mailgate.transports.local.imap import matches
 from tests.postoffice.rig import OWNER, mail
 
 

@@ -5,7 +5,7 @@ import smtplib
 import pytest
 
 from mailgate.mail.model import MAX_SIZE
-from mailgate.postoffice import listener, logins, mime, wire
+from mailgate.transports.local import listener, logins, mime, wire
 from tests.postoffice.rig import OWNER, mail
 from tests.postoffice.test_dovecot import FIXTURES, meaning
 

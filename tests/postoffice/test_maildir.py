@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from mailgate.config.base import ConfigError
-from mailgate.mail.transport import Temporary
+from mailgate.transports.base import Temporary
 from tests.postoffice.rig import Office, mail
 from tests.rig.parts import ROOT
 

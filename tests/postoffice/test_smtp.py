@@ -8,8 +8,8 @@ import pytest
 
 from mailgate.config.base import ConfigError
 from mailgate.mail.model import MAX_SIZE, Address, Head
-from mailgate.mail.transport import Temporary
-from mailgate.postoffice import smtp
+from mailgate.transports.base import Temporary
+from mailgate.transports.local import smtp
 from tests.postoffice.rig import AGENT, OWNER, Office, mail
 from tests.rig.parts import free_port
 

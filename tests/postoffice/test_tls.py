@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 
 from mailgate.config.base import ConfigError
 from mailgate.config.local import Local
-from mailgate.postoffice.profile import hostname, mobileconfig
+from mailgate.transports.local.profile import hostname, mobileconfig
 from tests.postoffice.rig import AGENT, OWNER, Office, mail
 from tests.rig.signing import write_certificates
 

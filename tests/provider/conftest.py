@@ -7,11 +7,11 @@ import pytest
 
 from mailgate.config.home import Home
 from mailgate.config.mailbox import Mailbox
-from mailgate.mail.head import read_head
-from mailgate.mail.transport import Outgoing, Temporary
-from mailgate.provider import watcher
-from mailgate.provider.account import Account
-from mailgate.provider.checks import Memory
+from mailgate.mail.parse.head import read_head
+from mailgate.transports.base import Outgoing, Temporary
+from mailgate.transports.mailbox import watcher
+from mailgate.transports.mailbox.account import Account
+from mailgate.transports.mailbox.checks import Memory
 from tests.rig.provider import Provider
 
 ALIAS = "bot+opus@example.com"

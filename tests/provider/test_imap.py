@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from mailgate.config.mailbox import Mailbox
-from mailgate.provider import imap
-from mailgate.provider.login import Credentials
+from mailgate.transports.mailbox import imap
+from mailgate.transports.mailbox.login import Credentials
 from tests.rig.signing import write_certificates
 
 

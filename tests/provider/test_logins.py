@@ -8,9 +8,9 @@ from structlog.testing import capture_logs
 
 from mailgate.config.base import ConfigError
 from mailgate.config.mailbox import Mailbox
-from mailgate.mail.transport import Temporary
-from mailgate.provider import checks, oauth
-from mailgate.provider.login import LoginFailed
+from mailgate.transports.base import Temporary
+from mailgate.transports.mailbox import checks, oauth
+from mailgate.transports.mailbox.login import LoginFailed
 from tests.provider.conftest import ALIAS, NO_IDLE, outgoing, until
 from tests.rig.provider import Provider
 from tests.rig.signing import write_certificates

@@ -3,9 +3,9 @@
 import pytest
 
 from mailgate.config.mailbox import Mailbox
-from mailgate.mail.head import read_head
-from mailgate.mail.transport import Refused
-from mailgate.provider.addresses import addressing
+from mailgate.mail.parse.head import read_head
+from mailgate.transports.base import Refused
+from mailgate.transports.mailbox.addresses import addressing
 from tests.provider.conftest import ALIAS, NO_IDLE, SECRET, outgoing
 from tests.rig.profiles import PROFILES, prepend
 from tests.rig.provider import Provider

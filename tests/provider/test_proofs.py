@@ -9,11 +9,11 @@ import pytest
 from dkim.canonicalization import Relaxed, Simple
 
 from mailgate.config.mailbox import Mailbox
-from mailgate.mail.head import read_head
 from mailgate.mail.model import MAX_SIZE
-from mailgate.mail.transport import SENT, Arrival, Refused, Temporary
-from mailgate.provider import signatures, verdict
-from mailgate.provider.proofs import Prover
+from mailgate.mail.parse.head import read_head
+from mailgate.transports.base import SENT, Arrival, Refused, Temporary
+from mailgate.transports.mailbox import signatures, verdict
+from mailgate.transports.mailbox.proofs import Prover
 from tests.provider.conftest import ALIAS, SECRET
 from tests.rig.profiles import drop, prepend
 from tests.rig.provider import Provider

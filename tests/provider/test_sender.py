@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from mailgate.mail.transport import Permanent, Temporary
-from mailgate.provider import sender
+from mailgate.transports.base import Permanent, Temporary
+from mailgate.transports.mailbox import sender
 from tests.provider.conftest import SECRET, outgoing, until
 from tests.rig.provider import Provider
 
@@ -118,7 +118,7 @@ async def test_a_copy_goes_to_sent_though_search_is_refused(gateway, provider, m
     async def refused(connection, criteria):
         await connection._call("UID", "SEARCH", "NO-SUCH-KEY")
 
-    monkeypatch.setattr("mailgate.provider.imap.Connection._search", refused)
+    monkeypatch.setattr("mailgate.transports.mailbox.imap.Connection._search", refused)
     async with gateway.running(provider.settings()) as account:
         await account.send(outgoing(answer(provider)))
         await asyncio.to_thread(provider.wait_for, provider.account, 1, "Sent", 20)

@@ -6,8 +6,8 @@ from email.utils import formatdate
 
 import pytest
 
-from mailgate.mail.transport import Refused
-from mailgate.provider import account, imap, watcher
+from mailgate.transports.base import Refused
+from mailgate.transports.mailbox import account, imap, watcher
 from tests.provider.conftest import ALIAS, NO_IDLE, until
 from tests.rig.provider import Provider
 

@@ -1,6 +1,6 @@
 """Small mails for the tests of reading."""
 
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.read import read_mail
 
 WROTE = "On Mon, Jan 5, 2026 at 9:30 AM Opus <opus@example.com> wrote:"
 FIELDS = (

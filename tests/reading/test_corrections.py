@@ -6,11 +6,11 @@ import textwrap
 
 import pytest
 
-from mailgate.mail.compose import compose
-from mailgate.mail.history import unheld
-from mailgate.mail.htmltext import html_to_text
 from mailgate.mail.model import Address, Content, Reply
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.htmltext import html_to_text
+from mailgate.mail.parse.read import read_mail
+from mailgate.mail.quotes.history import unheld
+from mailgate.mail.render.compose import compose
 from tests.reading.mails import FIELDS, WROTE, mixed, quote, reply
 
 ANSWER = """## The *plan*

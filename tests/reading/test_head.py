@@ -1,8 +1,8 @@
 import pytest
 
-from mailgate.mail.fields import MAX_HEADER
-from mailgate.mail.head import read_head
 from mailgate.mail.model import Address, Unreadable
+from mailgate.mail.parse.fields import MAX_HEADER
+from mailgate.mail.parse.head import read_head
 from tests.reading.mails import mail, mixed
 
 

@@ -4,11 +4,11 @@ import textwrap
 import pytest
 from markdown_it import MarkdownIt
 
-from mailgate.mail.compose import compose
-from mailgate.mail.history import fingerprint, unheld
-from mailgate.mail.htmltext import html_to_text
 from mailgate.mail.model import Address, Content, Link, Reply, Verbatim
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.htmltext import html_to_text
+from mailgate.mail.parse.read import read_mail
+from mailgate.mail.quotes.history import fingerprint, unheld
+from mailgate.mail.render.compose import compose
 from tests.reading.mails import FIELDS, WROTE, quote
 
 ANSWER = """## Findings

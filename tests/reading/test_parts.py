@@ -3,11 +3,11 @@ import random
 
 import pytest
 
-from mailgate.mail.htmltext import html_to_text
-from mailgate.mail.mime import MAX_DEPTH, MAX_PARTS, MAX_TEXT
+from mailgate.mail.filenames import MAX_NAME_BYTES, safe_name
 from mailgate.mail.model import MAX_SIZE, Attachment, Unreadable
-from mailgate.mail.names import MAX_NAME_BYTES, safe_name
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.htmltext import html_to_text
+from mailgate.mail.parse.mime import MAX_DEPTH, MAX_PARTS, MAX_TEXT
+from mailgate.mail.parse.read import read_mail
 from tests.reading.mails import WROTE, mail, mixed, multipart, reply
 
 IMAGE = "Content-Type: image/png\nContent-Transfer-Encoding: base64\n\ncG5n"

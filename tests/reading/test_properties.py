@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from mailgate.mail.head import read_head
-from mailgate.mail.history import unheld
 from mailgate.mail.model import Unreadable
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.head import read_head
+from mailgate.mail.parse.read import read_mail
+from mailgate.mail.quotes.history import unheld
 from tests.reading.mails import FIELDS, WROTE, mail, mixed, quote, reply
 from tests.reading.test_split import ATTRIBUTIONS, BANNERS, BLOCKS, PATCH, SESSION, UNKNOWN
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from mailgate.gateway.words import own_lines
-from mailgate.mail.reactions import is_reaction
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.reactions import is_reaction
+from mailgate.mail.parse.read import read_mail
 from tests.reading.mails import FIELDS, WROTE, mail, mixed, multipart
 
 REPLY = {"subject": "Re: Export", "header": "In-Reply-To: <1@example.com>\n"}

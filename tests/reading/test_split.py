@@ -1,7 +1,7 @@
 import pytest
 
-from mailgate.mail.history import unheld
-from mailgate.mail.read import read_mail
+from mailgate.mail.parse.read import read_mail
+from mailgate.mail.quotes.history import unheld
 from tests.reading.mails import FIELDS, WROTE, forward, mail, mixed, quote, reply
 
 OPUS = "Opus <opus@example.com>"

@@ -11,8 +11,8 @@ from unittest import mock
 
 import psutil
 
-from mailgate.agents.backend import Progress, Turn
-from mailgate.agents.backends import backend
+from mailgate.agents.base import Progress, TurnSpec
+from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
 from tests.rig.acp import acp_command, acp_env
 from tests.rig.codex import configure_codex
@@ -69,13 +69,13 @@ class Bench:
             "workdir": self.workdir,
             "attachments": self.attachments,
             "scratch": Path(tempfile.mkdtemp(dir=self.home)),
-            "marker": uuid.uuid4().hex,
+            "process_tag": uuid.uuid4().hex,
             "progress": self.progress,
             "session": last.session,
             "hidden": (self.home, self.user / ".ssh"),
             "withheld": frozenset({"MAIL_PASSWORD"}),
         }
-        return Turn(**usual | fields)
+        return TurnSpec(**usual | fields)
 
     def run(self, *lines, **fields):
         return asyncio.run(backend(self.name).run(self.turn(*lines, **fields)))

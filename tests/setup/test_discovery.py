@@ -12,7 +12,7 @@ import pytest
 
 from mailgate.cli.init_account import drafting
 from mailgate.config.home import Home
-from mailgate.provider import discovery
+from mailgate.transports.mailbox import discovery
 from tests.rig.signing import write_certificates
 
 ADDRESS = "bot@example.com"

@@ -13,9 +13,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 from bs4 import BeautifulSoup
 
-from mailgate.mail.compose import compose, shorten
 from mailgate.mail.model import Address, Attachment, Content, Link, Reply, Verbatim
-from mailgate.mail.vcard import vcard
+from mailgate.mail.render.compose import compose, shorten
+from mailgate.mail.render.vcard import vcard
 from tests.rig.parts import program
 
 REPLY = Reply(
@@ -394,7 +394,7 @@ def test_any_text_makes_a_valid_mail(seed):
 
 def test_pygments_waits_for_code():
     script = (
-        "import sys; from mailgate.mail.compose import compose; from mailgate.mail.model import *\n"
+        "import sys; from mailgate.mail.render.compose import compose; from mailgate.mail.model import *\n"
         f"compose({REPLY!r}, max_size=10**6); print('pygments' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"

@@ -8,8 +8,8 @@ import textwrap
 import pytest
 from bs4 import BeautifulSoup
 
-from mailgate.mail.anchors import anchor, in_diff, quotable, resolve
-from mailgate.mail.comments import Comment, comments
+from mailgate.review.anchors import anchor, in_diff, quotable, resolve
+from mailgate.review.comments import Comment, comments
 from tests.rig.parts import program
 
 PLAN = """\

@@ -1,0 +1,1 @@
+"""The back end for agents that speak the Agent Client Protocol."""

@@ -1,0 +1,123 @@
+"""Which of Claude Code's tool calls go ahead, and which wait for the sender's reply.
+
+A call that needs approval is deferred: the process ends, and a later one is shown the same call.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import urlsplit
+
+from mailgate.agents.base import Request, TurnSpec
+
+GATED = "Bash|WebFetch|AskUserQuestion|ExitPlanMode"
+
+
+class Gate:
+    """Answers the PreToolUse hook and the permission requests of one turn."""
+
+    def __init__(self, turn: TurnSpec, *, sandboxed: bool) -> None:
+        self._turn = turn
+        self._sandboxed = sandboxed
+        self._approval = turn.decision if turn.decision and turn.decision.allowed else None
+        self._allowed: dict[str, dict[str, Any]] = {}  # by the call's id
+        self.deferred: dict[str, Request] = {}
+        self.refused_hosts: list[str] = []
+        self.mode = ""  # Claude Code's permission mode, which a session does not keep
+        self.words = ""  # the sender's, to go along with the approved call
+        # True while a call that was deferred earlier, and not approved, may be offered again.
+        # Deferring it once more makes Claude Code drop it in favour of the new prompt.
+        self.displacing = self._approval is None
+
+    def before_tool(self, hook: dict[str, Any]) -> dict[str, Any]:
+        tool, given, call = hook["tool_name"], hook["tool_input"], hook["tool_use_id"]
+        verdict: dict[str, Any] = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
+        request = self._request(tool, given)
+        self.mode = str(hook.get("permission_mode"))
+        if self.displacing:
+            verdict["permissionDecision"] = "defer"
+        elif self._turn.agent.access == "full":
+            self._turn.progress.worked = True
+            return {}  # the owner's own rules decide
+        elif tool == "Bash" and self.mode == "plan":  # the sandbox would let it write
+            why = "No command runs until the plan is approved. Use the other tools."
+            verdict |= {"permissionDecision": "deny", "permissionDecisionReason": why}
+        elif request and self._approval and request.call == self._approval.request.call:
+            if tool == "AskUserQuestion":
+                given = given | {"answers": _answers(given, self._approval.words)}
+            verdict |= {"updatedInput": given, "additionalContext": self.words}
+            if tool == "ExitPlanMode":  # only `permission` can choose the mode that follows
+                verdict["permissionDecision"] = "ask"
+            self._allowed[call], self._approval = given, None
+            self._turn.progress.worked = True
+        elif request:
+            verdict["permissionDecision"] = "defer"
+            self.deferred[call] = request
+        else:
+            self._allowed[call] = given
+            self._turn.progress.worked = True
+        return {"hookSpecificOutput": verdict}
+
+    def permission(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """Claude Code's own prompt. Whatever the hook did not allow cannot be approved."""
+        tool, given, call = asked["tool_name"], asked["input"], asked.get("tool_use_id", "")
+        if tool == "SandboxNetworkAccess" and self._turn.agent.access != "full":
+            self.refused_hosts.append(str(given.get("host")))
+        elif tool == "ExitPlanMode" and call in self._allowed:
+            editing = {"type": "setMode", "mode": "acceptEdits", "destination": "session"}
+            return {"behavior": "allow", "updatedInput": given, "updatedPermissions": [editing]}
+        elif self._turn.agent.access == "full" or tool == "WebSearch" or call in self._allowed:
+            return {"behavior": "allow", "updatedInput": self._allowed.get(call, given)}
+        return {"behavior": "deny", "message": "Your access level does not allow this."}
+
+    def _request(self, tool: str, given: dict[str, Any]) -> Request | None:
+        turn, call = self._turn, {"tool": tool, "input": given}
+        if tool == "Bash":
+            command = str(given.get("command"))
+            confined = self._sandboxed and not given.get("dangerouslyDisableSandbox")
+            if confined or command in turn.commands:
+                return None
+            return Request("command", command, command, str(given.get("description", "")), (), call)
+        if tool == "WebFetch":
+            host = _host(url := str(given.get("url")))
+            if host in turn.hosts or _listed(host, turn.network):
+                return None
+            return Request("fetch", url, host, str(given.get("prompt", "")), (), call)
+        if tool == "ExitPlanMode":
+            return Request("plan", str(given.get("plan") or "(no plan was written)"), call=call)
+        shown, options = [], []
+        for question in given["questions"]:
+            shown.append(f"{question['question']}\n")
+            for option in question["options"]:
+                options.append(_label(given, question, option))
+                shown.append(f"{len(options)}. {option['label']}: {option.get('description', '')}")
+            shown.append("")
+        return Request("question", "\n".join(shown).strip(), options=tuple(options), call=call)
+
+
+def _host(url: str) -> str:
+    """Empty where Python and a browser's parser might disagree on the host."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    return "" if set(parts.netloc) & set("\\@%") else parts.hostname or ""
+
+
+def _listed(host: str, patterns: Iterable[str]) -> bool:
+    return any(host == p or (p.startswith("*.") and host.endswith(p[1:])) for p in patterns)
+
+
+def _label(given: dict[str, Any], question: dict[str, Any], option: dict[str, Any]) -> str:
+    several = len(given["questions"]) > 1
+    return f"{question['question']} {option['label']}" if several else str(option["label"])
+
+
+def _answers(given: dict[str, Any], words: str) -> dict[str, str]:
+    """Each question's chosen options, which arrive one a line, or else the sender's free text."""
+    chosen = words.splitlines()
+    answers = {}
+    for question in given["questions"]:
+        labels = [o["label"] for o in question["options"] if _label(given, question, o) in chosen]
+        whole = len(labels) == len(chosen) or len(given["questions"]) > 1
+        answers[question["question"]] = ", ".join(labels) if labels and whole else words
+    return answers

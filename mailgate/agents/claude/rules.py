@@ -1,0 +1,114 @@
+"""The deny rules in the owner's and the project's Claude Code settings.
+
+`--restricted` ignores those files, and a worktree lacks the uncommitted ones. So the rules are
+gathered here, and passed in mailgate's own settings at every level.
+"""
+
+import json
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from mailgate.agents.base import TurnSpec
+from mailgate.agents.deny import (
+    DenyRules,
+    in_worktree,
+    project_directories,
+    read_settings,
+    unreadable,
+)
+from mailgate.agents.git import literal
+
+_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_FILE_RULE = re.compile(r"(Read|Edit|Write|NotebookEdit|Glob|Grep)\((.+)\)", re.DOTALL)
+
+
+class Rules:
+    """All that the settings files deny. Raises Failure if one cannot be read."""
+
+    def __init__(self, turn: TurnSpec, config: Path) -> None:
+        self._turn = turn
+        self._home = turn.agent.env.get("HOME") or str(Path.home())
+        self.deny: list[str] = []  # for `permissions.deny`
+        self.deny_read: list[str] = []  # this and the next two are for the sandbox
+        self.deny_write: list[str] = []
+        self.denied_domains: list[str] = []
+        self._add(config / "settings.json", config)
+        for directory in project_directories(turn):
+            self._add(directory / ".claude/settings.json", directory)
+            self._add(directory / ".claude/settings.local.json", directory)
+        for directory in map(Path, _MANAGED):
+            for file in (directory / "managed-settings.json", *directory.glob("*.d/*.json")):
+                if os.access(file, os.R_OK):
+                    self._add(file, directory)
+        self.deny = list(dict.fromkeys(self.deny))
+
+    def for_gateway(self) -> DenyRules:
+        globs = ["/**"] if "Read" in self.deny else []
+        for rule in filter(None, map(_FILE_RULE.fullmatch, self.deny)):
+            if rule[1] == "Read":
+                globs.append(self._glob(rule[2]))
+        return DenyRules(globs, self._forbids)
+
+    def _add(self, file: Path, root: Path) -> None:
+        """`root` is where a rule's leading slash starts from."""
+        try:
+            settings = json.loads(read_settings(file).strip() or "{}")
+            rules = _strings(settings, "permissions", "deny")
+            for key, paths in (("denyRead", self.deny_read), ("denyWrite", self.deny_write)):
+                for path in _strings(settings, "sandbox", "filesystem", key):
+                    paths += self._both(str(root / re.sub("^~", lambda _: self._home, path)))
+            self.denied_domains += _strings(settings, "sandbox", "network", "deniedDomains")
+        except ValueError as error:
+            raise unreadable(file, str(error)) from None
+        for rule in rules:
+            self.deny += self._portable(rule.strip(), root)
+
+    def _portable(self, rule: str, root: Path) -> list[str]:
+        """Rules that mean the same in another settings file, and in a worktree."""
+        if not (match := _FILE_RULE.fullmatch(rule)):
+            return [rule]
+        tool, pattern = match.groups()
+        if pattern.startswith(
+            "!"
+        ):  # in one list, a project's exception would lift the owner's rule
+            return []
+        if pattern.startswith("//"):
+            glob = pattern[1:]
+        elif pattern.startswith("~/"):
+            glob = literal(self._home) + pattern[1:]
+        elif pattern.startswith("/"):
+            glob = literal(str(root)) + pattern
+        else:
+            return [rule]
+        return [f"{tool}(/{each})" for each in self._both(glob)]
+
+    def _both(self, glob: str) -> list[str]:
+        return list(dict.fromkeys((glob, in_worktree(glob, self._turn))))
+
+    def _glob(self, pattern: str) -> str:
+        if pattern.startswith("//"):
+            return pattern[1:]
+        pattern = pattern.removeprefix("./")
+        # Claude Code matches a single name, or `name/**`, at any depth.
+        depth = "" if "/" in pattern.removesuffix("/**").rstrip("/") else "**/"
+        return f"{literal(str(self._turn.workdir))}/{depth}{pattern}"
+
+    def _forbids(self, command: str) -> bool:
+        patterns = [rule[5:-1] for rule in self.deny if rule.startswith("Bash(")]
+        prefixes = [re.sub(r"[: ]\*$", "*", pattern) for pattern in patterns]
+        return "Bash" in self.deny or any(fnmatchcase(command, prefix) for prefix in prefixes)
+
+
+def _strings(settings: Any, *keys: str) -> list[str]:
+    """The texts in the list under these keys. Raises ValueError for another shape."""
+    for key in keys:
+        if not isinstance(settings, dict):
+            raise ValueError(f"expected an object around {key}")
+        if (settings := settings.get(key)) is None:
+            return []
+    if not isinstance(settings, list):
+        raise ValueError(f"{'.'.join(keys)} must be a list")
+    return [entry for entry in settings if isinstance(entry, str)]

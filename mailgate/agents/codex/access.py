@@ -1,0 +1,240 @@
+"""Access levels in Codex's terms.
+
+Codex keeps the user's own directory, for the login and the model provider. Below `full`, whatever
+else in it or in the project could widen the level is switched off for the turn. A permission
+profile bounds commands and patches; `sandbox_mode` would let them read every file. The owner's
+deny entries go into that profile at every level.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import tomllib
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from mailgate.agents.base import Failure, TurnSpec
+from mailgate.agents.boundary import Boundary
+from mailgate.agents.codex.rules import Rules
+from mailgate.agents.files import hidden_in, within
+from mailgate.agents.process import TAG_VARIABLE, turn_environment
+from mailgate.agents.sandbox import Sandbox
+
+Json = dict[str, Any]
+
+_LOGIN = (
+    *("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_CA_CERTIFICATE", "CODEX_API_KEY"),
+    *("CODEX_ACCESS_TOKEN", "OPENAI_*", "DBUS_SESSION_BUS_ADDRESS"),  # the last for a keyring
+)
+# Each acts outside the sandbox, or carries something from one thread to another.
+_FEATURES_OFF = (
+    *("apps", "plugins", "remote_plugin", "hooks", "memories", "goals", "tool_suggest"),
+    *("multi_agent", "multi_agent_v2", "browser_use", "computer_use", "image_generation"),
+    *("skill_search", "skill_mcp_dependency_install", "shell_snapshot", "shell_snapshot_v2"),
+    *("request_permissions_tool", "exec_permission_approvals", "use_legacy_landlock"),
+)
+
+
+class Access:
+    """How to start Codex for one turn. Blocks; raises Failure."""
+
+    def __init__(self, turn: TurnSpec) -> None:
+        self._turn = turn
+        self._level = turn.agent.access
+        login = turn_environment(turn, _LOGIN)
+        self._home = Path(login.get("CODEX_HOME") or Path(login.get("HOME", "~"), ".codex"))
+        self._home = self._home.expanduser().resolve()
+        settings: Json = {}
+        with suppress(OSError, ValueError):  # Codex itself says what is wrong with the file
+            settings = tomllib.loads((self._home / "config.toml").read_text("utf-8"))
+        keys = [
+            name
+            for provider in settings.get("model_providers", {}).values()
+            for name in (provider.get("env_key"), *provider.get("env_http_headers", {}).values())
+            if name
+        ]
+        self.env = turn_environment(turn, (*_LOGIN, *keys))
+        self.keyless = {  # for commands
+            name: value
+            for name, value in self.env.items()
+            if not any(fnmatchcase(name, pattern) for pattern in (*_LOGIN, *keys))
+        }
+        moved = (login.get("CODEX_SQLITE_HOME"), *map(settings.get, ("sqlite_home", "log_dir")))
+        own = [self._home / os.path.expanduser(path) for path in moved if path]
+        self._rules = Rules(turn, self._home, self.env)
+        self._rules.check()
+        self.boundary = Boundary(turn, self._rules.for_gateway, (self._home, *own))
+        self._temporary = turn.scratch / "tmp"
+        # Profiles of one name are merged, so ours has a name that no file can have.
+        self.profile = f"mailgate-{secrets.token_hex(4)}"
+        if self._level == "full" and not self._denied():
+            self.profile = ":danger-full-access"
+
+    def command(self) -> list[str]:
+        off = () if self._level == "full" else _FEATURES_OFF
+        flags = [word for name in off for word in ("-c", f"features.{name}=false")]
+        return [*(self._turn.agent.command or ["codex"]), "app-server", *flags]
+
+    def thread(self, settings: Json, skills: list[Json], pid: int) -> Json:
+        """The parameters that open a thread, given the user's settings and skills in force.
+
+        `pid` is the running Codex. The thread's `cwd` need not be the working directory, so each
+        turn names that. Blocks.
+        """
+        config: Json = {
+            # `$name` in a mail would put a skill's file into the prompt.
+            "skills": {"config": [{"path": skill["path"], "enabled": False} for skill in skills]},
+            "tools": {"experimental_request_user_input": {"enabled": False}},
+        }
+        if self._level != "full":
+            config |= self._confined(settings, pid)
+        elif self._denied():
+            config["permissions"] = {self.profile: self._all_but_denied()}
+        cwd = self._turn.workdir
+        if self._rules.unloaded:
+            cwd = self._rules_project()
+            config.setdefault("projects", {})[str(cwd)] = {"trust_level": "trusted"}
+        return {
+            "cwd": str(cwd),
+            "model": self._turn.agent.model,
+            "permissions": self.profile,
+            "approvalPolicy": "never",
+            "config": config,
+        }
+
+    def outside(self, script: str) -> list[str]:
+        """The command line of an approved script, which only the owner's deny entries bound."""
+        shell = ["bash", "-c", f"exec 2>&1\n{script}"]
+        if not self._denied():
+            return shell
+        profile = f"permissions.{self.profile}={_inline(self._all_but_denied())}"
+        options = ["-c", profile, "-P", self.profile, "-C", str(self._turn.workdir)]
+        return [*(self._turn.agent.command or ["codex"]), "sandbox", *options, "--", *shell]
+
+    def _rules_project(self) -> Path:
+        """A directory with only the project's command rules, for Codex to trust in its place.
+
+        Codex reads them as a thread opens. Trusting the project would load its other settings too.
+        """
+        project = self._turn.scratch.resolve() / "project"
+        (rules := project / ".codex" / "rules").mkdir(parents=True, exist_ok=True)
+        for number, file in enumerate(self._rules.project_files):
+            shutil.copyfile(file, rules / f"{number}.rules")
+        return project
+
+    def _all_but_denied(self) -> Json:
+        files = {":root": "write"}
+        # Named, or Codex would protect them at the top of each writable place.
+        for top in (Path("/"), self._turn.workdir):
+            names = ("", ".git", ".agents", ".aws", ".codex")
+            files |= {str(top / name): "write" for name in names}
+        return {"filesystem": files | self._denied(), "network": {"enabled": True}}
+
+    def _denied(self) -> dict[str, str]:
+        """The owner's deny entries. For an absent file, Codex would make a placeholder."""
+        globs = self.boundary.rules.globs
+        return {glob: "deny" for glob in globs if _is_pattern(glob) or os.path.exists(glob)}
+
+    def _confined(self, settings: Json, pid: int) -> Json:
+        turn, edit = self._turn, self._level == "edit"
+        hosts = dict.fromkeys(turn.network if edit else (), "allow")
+        workdir = turn.workdir.resolve()
+        projects = {*map(str, (workdir, *workdir.parents)), *(settings.get("projects") or ())}
+        network = {"enabled": True, "domains": hosts} if hosts else {"enabled": False}
+        # At `read` this is for apply_patch, which cannot be taken away, and tells whether a file
+        # holds a line. Codex adds the system's directories to every profile.
+        files = dict.fromkeys((":root", "/etc", "/usr"), "deny")
+        variables = {"TMPDIR": str(self._temporary)}
+        if edit:
+            self._temporary.mkdir(exist_ok=True)
+            view = Sandbox(self.boundary, self.env, self._temporary, _installation(pid))
+            files = self._files(view)
+            variables |= view.environment(self._temporary / "cache")
+            variables["SHLVL"] = "1"  # an outermost bash on a socket reads ~/.bashrc, not BASH_ENV
+            variables["BASH_ENV"] = str(self._temporary / "before-command.sh")
+            Path(variables["BASH_ENV"]).write_bytes(os.fsencode(f"unset BASH_ENV\n{view.seal()}"))
+        return {
+            "permissions": {self.profile: {"filesystem": files, "network": network}},
+            "features": dict.fromkeys(_FEATURES_OFF, False)
+            | {"shell_tool": edit, "view_image": edit, "network_proxy": bool(hosts)},
+            "agents": {"enabled": False},
+            "mcp_servers": {name: {"enabled": False} for name in settings.get("mcp_servers") or ()},
+            "notify": [],
+            "projects": {path: {"trust_level": "untrusted"} for path in projects},
+            "project_doc_max_bytes": 0,  # AGENTS.md may be a link to anything; we read it ourselves
+            # A live search also opens URLs, and a URL can carry data out.
+            "web_search": "disabled" if settings.get("web_search") == "disabled" else "cached",
+            "allow_login_shell": False,  # a shell profile may export keys
+            "shell_environment_policy": {
+                "inherit": "all",
+                "include_only": [*self.keyless, *variables, TAG_VARIABLE],
+                "set": variables,
+            },
+        }
+
+    def _files(self, view: Sandbox) -> dict[str, str]:
+        writable = [*self.boundary.writable, self._temporary.resolve()]
+        # A command that a rule allows leaves the sandbox, unless the profile denies something.
+        (decoy := self._temporary.resolve() / "denied").mkdir(exist_ok=True)
+        # Within a hidden directory, only a writable one can hold something readable.
+        covered = [path for path in view.readable if within(path, view.hidden)]
+        rules = {":minimal": "read"} | {str(p): "read" for p in view.readable if p not in covered}
+        if hidden_in(packages := self._home / "packages", covered):  # where its installer puts it
+            rules[str(packages)] = "write"
+            rules |= dict.fromkeys(map(str, packages.iterdir()), "read")
+        rules |= dict.fromkeys(map(str, writable), "write")
+        rules |= dict.fromkeys(map(str, self.boundary.read_only()), "read")
+        for path in view.hidden or [decoy]:
+            if _is_pattern(str(path)):  # Codex would hide nothing
+                advice = "Move it to a path without *, ? or square brackets."
+                raise Failure(f"Codex cannot hide {path} from this agent.", advice)
+            rules[str(path)] = "deny"
+        for glob in self._denied():
+            shown = within(Path(glob), view.readable) and not within(Path(glob), view.hidden)
+            if shown or _is_pattern(glob):
+                rules[glob] = "deny"
+        return rules
+
+    def lend_attachments(self) -> str:
+        """Copy the attachments to where sandboxed commands see them, and tell the agent. Blocks."""
+        turn = self._turn
+        if self._level != "edit":
+            return ""
+        self._temporary.mkdir(exist_ok=True)
+        if turn.attachments.is_dir():
+            shutil.copytree(turn.attachments, self._temporary / "attachments", symlinks=True)
+        return (
+            f"Commands cannot open {turn.attachments}. They find a copy of its files in "
+            "$TMPDIR/attachments, made anew for each mail."
+        )
+
+
+def _installation(pid: int) -> list[Path]:
+    """The running Codex's own files. It starts each command through itself, inside the sandbox.
+
+    What we started may be a wrapper, such as npm's, with the program as its child.
+    """
+    files: list[Path] = []
+    with suppress(psutil.Error):
+        for process in (started := psutil.Process(pid), *started.children(recursive=True)):
+            with suppress(psutil.Error):
+                if (program := Path(process.exe())).name.startswith("codex"):
+                    files += program.parent.glob("codex*")
+                    files += (program.parent.parent / n for n in ("codex-path", "codex-resources"))
+    return files
+
+
+def _is_pattern(path: str) -> bool:
+    return bool(set(path) & set("*?[]"))
+
+
+def _inline(value: Any) -> str:
+    """A table of texts and booleans as one line of TOML."""
+    if not isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    return "{" + ",".join(f"{_inline(key)}={_inline(each)}" for key, each in value.items()) + "}"

@@ -1,0 +1,139 @@
+"""What the owner's and the project's Codex settings deny: files, and commands.
+
+mailgate gives each turn a permission profile of its own and does not trust the project's `.codex`,
+so the deny entries and rule files of both are gathered here.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mailgate.agents.base import Failure, TurnSpec
+from mailgate.agents.deny import (
+    DenyRules,
+    in_worktree,
+    project_directories,
+    read_settings,
+    unreadable,
+)
+
+SECONDS = 30
+
+_WORKSPACE = (":workspace_roots", ":project_roots")
+_OPERATORS = ";&|()\n"
+
+
+class Rules:
+    """All that the settings deny. Raises Failure if a file cannot be read."""
+
+    def __init__(self, turn: TurnSpec, home: Path, env: Mapping[str, str]) -> None:
+        self._turn, self._env = turn, env
+        projects = [directory / ".codex" for directory in project_directories(turn)]
+        projects = [directory for directory in projects if directory != home]
+        users = [Path("/etc/codex"), home]
+        self.project_files = _rule_files(projects)
+        # At `full` Codex loads those that are in the working tree, if the owner trusts it.
+        self.unloaded = bool(self.project_files) and turn.agent.access == "edit"
+        if turn.agent.access == "full" and turn.checkout:
+            copies = (Path(in_worktree(str(file), turn)) for file in self.project_files)
+            self.unloaded = not all(copy.exists() for copy in copies)
+        self._files = _rule_files(users) + self.project_files
+        layers = [_load(directory / "config.toml") for directory in (*users, *projects)]
+        globs = [each for glob in self._denied(layers) for each in (glob, in_worktree(glob, turn))]
+        # In Codex the nearest entry decides, so a denied home does not close the project in it.
+        self.for_gateway = DenyRules(globs, self.forbids, (turn.workdir, turn.attachments))
+
+    def check(self) -> None:
+        """Codex would go on without any rules if one file had a fault. Blocks; raises Failure."""
+        if self._files:
+            self._decision(["true"])
+
+    def forbids(self, script: str) -> bool:
+        """Whether a rule forbids any command of a shell script. Blocks; raises Failure."""
+        if not self._files:
+            return False
+        return any(self._decision(words) == "forbidden" for words in _commands(script))
+
+    def _decision(self, words: list[str]) -> str | None:
+        program, *arguments = self._turn.agent.command or ["codex"]
+        command = [os.path.expanduser(program), *arguments, "execpolicy", "check"]
+        command += [f"--rules={file}" for file in self._files]
+        command += ["--resolve-host-executables", "--", *words]
+        try:
+            done = subprocess.run(
+                command,
+                cwd=self._turn.scratch,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=SECONDS,
+            )
+            if done.returncode == 0:
+                return str(json.loads(done.stdout).get("decision"))
+            detail = done.stderr.decode(errors="replace")
+        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            detail = str(error)
+        advice = "`codex execpolicy check` shows the fault. Correct or remove that file."
+        raise Failure("Codex could not read its command rules.", advice, detail)
+
+    def _denied(self, layers: list[dict[str, Any]]) -> Iterator[str]:
+        """The deny entries of each default profile, and of the profiles that it extends."""
+        names = [layer["default_permissions"] for layer in layers if "default_permissions" in layer]
+        for name in names:
+            for layer in layers:
+                profile = _table(_table(layer, "permissions"), str(name))
+                if (parent := profile.get("extends")) and parent not in names:
+                    names.append(parent)
+                for key, value in _table(profile, "filesystem").items():
+                    entries = value if isinstance(value, dict) else {".": value}
+                    for below, access in entries.items():
+                        if access in ("deny", "none") and (base := self._base(key)):
+                            yield str(base / below)
+
+    def _base(self, key: str) -> Path | None:
+        if key in _WORKSPACE:
+            return self._turn.workdir
+        if key.startswith(":"):  # such as `:root`, which names no particular file
+            return None
+        if key == "~" or key.startswith("~/"):
+            return Path(self._env.get("HOME") or Path.home(), key[2:])
+        return self._turn.workdir / key
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_settings(path))
+    except ValueError as error:
+        raise unreadable(path, f"{path.name}: {error}") from None
+
+
+def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    found = parent.get(key)
+    return found if isinstance(found, dict) else {}
+
+
+def _rule_files(directories: Sequence[Path]) -> list[Path]:
+    files = (file for directory in directories for file in sorted(directory.glob("rules/*.rules")))
+    return [file for file in files if file.is_file() and not file.is_symlink()]
+
+
+def _commands(script: str) -> Iterator[list[str]]:
+    """The simple commands of a script. Codex's checker takes only one at a time."""
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        tokens = list(lexer)
+    except ValueError:  # an unpaired quote, as in a comment or a here-document
+        tokens = script.replace("\n", " ; ").split()
+    words: list[str] = []
+    for token in (*tokens, ";"):
+        if not token or token.strip(_OPERATORS):
+            words.append(token)
+        elif words:
+            yield words
+            words = []

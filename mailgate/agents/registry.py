@@ -1,0 +1,31 @@
+"""The back ends by name. Each is imported on first use, since some bring large libraries."""
+
+from importlib import import_module
+from typing import cast
+
+from mailgate.agents.base import Backend
+from mailgate.config.settings import Agent, Settings
+
+_MODULES = {
+    "claude": "mailgate.agents.claude.backend",
+    "codex": "mailgate.agents.codex.backend",
+    "acp": "mailgate.agents.acp.backend",
+    "command": "mailgate.agents.command",
+}
+
+
+def backend(name: str) -> Backend:
+    return cast(Backend, import_module(_MODULES[name]))
+
+
+def budgeted(agent: Agent) -> bool:
+    return backend(agent.backend).BUDGETED
+
+
+def objections(settings: Settings) -> list[str]:
+    """What the back ends cannot enforce of these agents, each with its key."""
+    return [
+        f"agents.{name}: {objection}"
+        for name, agent in settings.agents.items()
+        if (objection := backend(agent.backend).objection(agent))
+    ]

@@ -1,0 +1,64 @@
+"""Reads a whole mail: its header, its text by who wrote what, and its files.
+
+Takes any bytes, in time linear in their number, and raises only Unreadable. A large mail takes long
+enough that callers should read it off the event loop.
+"""
+
+import re
+
+from mailgate.mail import phrases
+from mailgate.mail.model import MAX_SIZE, Mail, Unreadable
+from mailgate.mail.parse.head import head_of, open_mail, with_line_feeds
+from mailgate.mail.parse.mime import Contents
+from mailgate.mail.quotes.split import Purpose, join, passes_mail_on, split
+
+# The first prefix counts, after any tags that lists and firms put before it.
+_PREFIX = re.compile(
+    rf"(?:\[[^\]:]*\]\s*)*\[?"
+    rf"(?:({phrases.REPLY_PREFIX})|{phrases.FORWARD_PREFIX}|({phrases.SHORT_FORWARD_PREFIX}))"
+    r"(?:\.|\[\d+\]|\(\d+\))?\s?[:：]",
+    re.I,
+)
+_FINNISH = re.compile(r"Lähettäjä:|\bkirjoitti\b")
+
+
+def read_mail(raw: bytes) -> Mail:
+    if len(raw) > MAX_SIZE:
+        raise Unreadable(f"the mail is larger than {MAX_SIZE >> 20} MiB")
+    raw = with_line_feeds(raw)
+    fields, start = open_mail(raw, 0, len(raw))
+    head = head_of(fields)
+    contents = Contents()
+    body = join([contents.read(raw, fields, start)])
+
+    attached = bool(contents.mails)
+    declared = _declared(head.subject, body, attached)
+    if "x-forwarded-message-id" in fields:
+        declared = "forward"
+    threaded = bool(head.in_reply_to or head.references)
+    purpose: Purpose = declared or ("reply" if threaded else "new")
+    text, inline, quoted = split(body, purpose, attached)
+    unlabelled = bool(inline or (attached and not threaded))
+    return Mail(
+        head=head,
+        body=body,
+        text=text,
+        forwarded="\n\n".join(filter(None, [inline, *contents.mails])),
+        quoted=quoted,
+        is_forward=declared == "forward" if declared else unlabelled,
+        attachments=tuple(contents.files),
+        problems=tuple(dict.fromkeys(contents.problems)),
+        reaction_marks=frozenset(contents.reaction_marks),
+    )
+
+
+def _declared(subject: str, body: str, attached: bool) -> Purpose | None:
+    """What the subject says that the mail is."""
+    prefix = _PREFIX.match(subject[:200])
+    if not prefix:
+        return "forward" if subject.lower().endswith("(fwd)") else None
+    short = (prefix[2] or "").lower()
+    # "VS:" is a forward in Danish and Norwegian, but a reply in Finnish.
+    if prefix[1] or (short == "vs" and _FINNISH.search(body)):
+        return "reply"
+    return "forward" if not short or attached or passes_mail_on(body) else None

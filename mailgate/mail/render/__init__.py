@@ -1,0 +1,1 @@
+"""From a `Reply` to the bytes of a mail."""

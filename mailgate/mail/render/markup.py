@@ -1,0 +1,218 @@
+"""Untrusted Markdown as HTML for mail clients, within a number of bytes.
+
+Styles are inline. Raw HTML is text, nothing is loaded, and a link shows where it leads. Running
+text has no colour of its own and tints are translucent, so both suit a light or a dark window.
+"""
+
+import re
+from collections.abc import Sequence
+from html import escape
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from mailgate.mail.render.highlight import MAX_LEXED, MONOSPACE, escaped, panel
+from mailgate.mail.sanitize import legible
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
+
+RULE = "1px solid #d0d7de;border-color:rgba(128,128,128,.35)"
+MUTED = "font-size:13px;opacity:.75"
+
+_TINT = "background:rgba(128,128,128,.14)"
+_CELL = f"padding:5px 9px;border:{RULE};vertical-align:top;"
+_HEADING = "margin:20px 0 8px;line-height:1.3;font-size:"
+_STYLES = {
+    "p": "margin:0 0 14px",
+    "h1": _HEADING + "21px",
+    "h2": _HEADING + "18px",
+    **dict.fromkeys(("h3", "h4", "h5", "h6"), _HEADING + "16px"),
+    **dict.fromkeys(("ul", "ol"), "margin:0 0 14px;padding:0 0 0 26px"),
+    "blockquote": f"margin:0 0 14px;padding:0 0 0 12px;border-left:{RULE};border-left-width:3px",
+    "table": "border-collapse:collapse;font-size:14px",
+    "th": f"{_CELL}{_TINT};text-align:left;",
+    "td": _CELL,
+}
+_CODE = f"font:.88em {MONOSPACE};padding:1px 4px;border-radius:4px;{_TINT}"
+_BOX = f"font:13px {MONOSPACE};margin-inline-start:-26px"  # where the bullet would be
+# No user name before the host: https://trusted.example@other.example would hide the latter.
+_TARGET = re.compile(r"https?://[\w.:\[\]-]+(?:[/?#].*)?|mailto:.+", re.IGNORECASE | re.ASCII)
+_IN_URL = r"[!#-&*-;=?-Z_a-z~]"
+_PAIR = rf"\({_IN_URL}*+\)"  # as in /wiki/Python_(genus)
+_BARE_URL = re.compile(rf"(https?://(?:{_IN_URL}|{_PAIR})*(?:[\w/=#-]|{_PAIR}))", re.ASCII)
+_LONG_WORD = re.compile(r"[!-~]{32}")
+_COLUMN = 8  # em; text is squeezed no narrower, and two such columns fit a phone
+
+
+class Page:
+    """HTML in the making. Once something does not fit, `cut` is set and the rest is ignored."""
+
+    def __init__(self, room: int, *, lean: bool) -> None:
+        """A `lean` page holds more words, by sparing the styles that repeat most."""
+        self.cut = False
+        self._lean = lean
+        self._room = room
+        self._to_lex = 0 if lean else 3 * MAX_LEXED
+        self._html: list[str] = []
+        self._closers: list[str] = []
+
+    def html(self) -> str:
+        return "".join(self._html + self._closers[::-1])
+
+    def add(self, html: str) -> None:
+        """All of it or nothing."""
+        self._room -= len(html.encode())
+        self.cut |= self._room < 0
+        if not self.cut:
+            self._html.append(html)
+
+    def open(self, start: str, end: str) -> None:
+        self._room -= len(end)
+        self.add(start)
+        if not self.cut:
+            self._closers.append(end)
+
+    def close(self) -> None:
+        if not self.cut:
+            self._html.append(self._closers.pop())
+
+    def code(self, text: str, language: str) -> None:
+        """As much as fits."""
+        shown = text[: max(0, self._room)]
+        self._to_lex -= len(shown) if language else 0
+        while shown and not self.cut:
+            html = panel(shown, language, colour=self._to_lex > 0)
+            size = len(html.encode())
+            if size <= self._room:
+                self.add(html)
+                break
+            shown = shown[: len(shown) * self._room // size * 19 // 20]
+        self.cut |= shown != text
+
+    def markdown(self, text: str) -> None:
+        """As much as fits. What could never fit is not even parsed."""
+        from mailgate.mail.render.markdown import parse
+
+        source = text[: max(0, self._room)]
+        tokens = parse(source)
+        _shape_columns(tokens)
+        self._tokens(tokens)
+        self.cut |= source != text
+
+    def _tokens(self, tokens: Sequence["Token"]) -> None:
+        targets: list[str] = []  # of the links that we are in
+        for index, token in enumerate(tokens):
+            if self.cut:
+                return
+            match token.type:
+                case "inline":
+                    self._tokens(token.children or [])
+                case "text" | "text_special":
+                    self._text(token.content, link=not targets)
+                case "box":  # as typed, so that a quotation of it matches the stored answer
+                    self.add(f'<span style="{_BOX}">{token.content}</span>')
+                case "code_inline":
+                    self.open("<code>" if self._lean else f'<code style="{_CODE}">', "</code>")
+                    self._text(token.content, link=False)
+                    self.close()
+                case "fence" | "code_block":
+                    self._fence(token.content, token.info.strip())
+                case "softbreak" | "hardbreak":
+                    self.add("<br>\n")
+                case "hr":
+                    self.add(f'<hr style="margin:18px 0;border:0;border-top:{RULE}">\n')
+                case "image":
+                    self._text(f"[Image: {token.content}]" if token.content else "[Image]", False)
+                    self.add(_shown(str(token.attrs["src"]), link=not targets) + _title(token))
+                case "link_open":
+                    targets.append(str(token.attrs["href"]))
+                    self._open_link(targets[-1], _title(token), tokens[index + 1 : index + 3])
+                case "link_close":
+                    targets.pop()
+                    self.close()
+                case _ if token.hidden:  # the paragraphs of a tight list
+                    pass
+                case _ if token.nesting > 0:
+                    self.open(*_element(token, self._lean))
+                case _:
+                    self.close()
+
+    def _fence(self, text: str, info: str) -> None:
+        language = re.split("[ :]", info)[0]
+        if not re.fullmatch(r"[\w+#-]{0,20}", info, re.ASCII):  # such as a file's name
+            self.add(f'<div style="{MUTED}">{escaped(info)}</div>')
+        self.code(text, language)
+
+    def _open_link(self, target: str, title: str, inside: Sequence["Token"]) -> None:
+        honest = inside[-1].type == "link_close" and inside[0].type == "text"
+        honest &= inside[0].content == target.removeprefix("mailto:")
+        after = ("" if honest else _shown(target, link=False)) + title
+        if _TARGET.fullmatch(target):
+            self.open(f'<a dir="auto" href="{escape(target)}">', f"</a>{after}")
+        else:
+            self.open("", after)
+
+    def _text(self, text: str, link: bool) -> None:
+        text = legible(text)  # decoding an autolink can make any character
+        for index, piece in enumerate(_BARE_URL.split(text) if link else [text]):
+            if index % 2:
+                self.add(_address(piece))
+            else:
+                for start in range(0, len(piece), 200):
+                    self.add(escaped(piece[start : start + 200]))
+
+
+def _shape_columns(tokens: Sequence["Token"]) -> None:
+    """Left alone, a narrow window gives prose one word a line, and a long path all the room."""
+    from mailgate.mail.render.markdown import is_wide
+
+    heads: list[Token] = []
+    column = 0
+    for cell, content in pairwise(tokens):
+        if cell.type == "table_open":
+            heads, column = [], 0
+        elif cell.type in ("th_open", "td_open"):
+            heads += [cell] * (cell.type == "th_open")
+            head = heads[column % len(heads)]
+            width = sum(1 + is_wide(c) for c in content.content[: 2 * _COLUMN]) // 2
+            head.meta["width"] = max(head.meta.get("width", 0), min(width, _COLUMN))
+            cell.meta["breaks"] = bool(_LONG_WORD.search(content.content))
+            column += 1
+
+
+def _element(token: "Token", lean: bool) -> tuple[str, str]:
+    tag = token.tag
+    style = "" if lean and tag in ("p", "td") else _STYLES.get(tag, "")
+    style += f"min-width:{token.meta['width']}em;" if token.meta.get("width") else ""
+    style += "overflow-wrap:anywhere;" if token.meta.get("breaks") else ""
+    style += ";margin:-14px 26px 14px" if token.meta.get("sublist") else ""
+    style += "list-style:none" if token.meta.get("task") else ""
+    style += str(token.attrs.get("style", ""))  # a column's alignment
+    if tag in ("ul", "ol") and token.level:
+        style += ";margin:0"
+    attributes = f' style="{style}"' if style else ""
+    if lean and tag == "table":
+        attributes += ' border="1" cellpadding="6"'
+    for number in token.attrs.keys() & {"start", "value"}:
+        attributes += f' {number}="{token.attrs[number]}"'
+    if token.block and not token.level:
+        attributes += ' dir="auto"'
+    start, end = f"<{tag}{attributes}>", f"</{tag}>" + "\n" * token.block
+    if tag == "table":  # a wide one scrolls by itself, and does not shrink the whole mail
+        return f'<div style="margin:0 0 14px;overflow-x:auto">{start}', f"{end}</div>"
+    return start, end
+
+
+def _address(url: str) -> str:
+    return f'<a href="{escape(url)}">{escaped(url)}</a>' if _TARGET.fullmatch(url) else escaped(url)
+
+
+def _title(token: "Token") -> str:
+    title = legible(str(token.attrs.get("title", "")))
+    return title and f' <span style="{MUTED}">{escaped(title)}</span>'
+
+
+def _shown(target: str, *, link: bool) -> str:
+    """A link's whole target, since its path and query can carry data out."""
+    text = _address(target) if link else escaped(target)
+    return f' <span dir="ltr" style="{MUTED}">({text})</span>' if target else ""

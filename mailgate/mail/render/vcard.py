@@ -1,0 +1,29 @@
+"""An agent's card for the address book, in vCard 3.0 (RFC 2426), which imports most widely."""
+
+import re
+
+from mailgate.mail.sanitize import legible
+
+WIDTH = 75  # bytes in a line (RFC 2425 §5.8.1)
+
+
+def vcard(name: str, address: str, note: str) -> bytes:
+    """One card. Give each its own file: iOS is said to show only the first of several."""
+    lines = ["BEGIN:VCARD", "VERSION:3.0", f"N:;{_value(name)};;;", f"FN:{_value(name)}"]
+    lines.append(f"EMAIL;TYPE=INTERNET:{_value(address)}")
+    if note:
+        lines.append(f"NOTE:{_value(note)}")
+    return b"".join(map(_folded, [*lines, "END:VCARD"]))
+
+
+def _value(text: str) -> str:
+    return re.sub(r"[\\,;]", r"\\\g<0>", legible(text)).replace("\n", r"\n")
+
+
+def _folded(line: str) -> bytes:
+    rows = [b""]
+    for character in map(str.encode, line):
+        if len(rows[-1] + character) > WIDTH:
+            rows.append(b" ")
+        rows[-1] += character
+    return b"\r\n".join([*rows, b""])

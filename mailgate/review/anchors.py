@@ -1,0 +1,171 @@
+"""Where in a file a comment belongs, in a form that outlives edits.
+
+An anchor is a JSON object, made against the version that was mailed. Its `kind` is one of:
+
+- `file`: the whole file.
+- `text`: a `quote`, with `prefix`, `suffix`, and whether it was known to be `unique`.
+- `element`: the same in the visible text of HTML, with the `selector`, `label` and `text` of the
+  element in which the quote ends.
+- `unplaced`: a `quote` that has no one place. The `reason` is `missing` (not in the file),
+  `ambiguous`, or `removed` (on the old side of a diff).
+
+Line numbers are never stored. A passage that is gone, reworded or in doubt is `orphaned`.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mailgate.mail.parse.elements import Block, blocks
+from mailgate.mail.sanitize import clipped, legible
+from mailgate.review.comments import Comment
+from mailgate.review.passages import CONTEXT, Span, describe, find_again, quoted
+
+Anchor = dict[str, Any]
+
+MAX_ELEMENT_TEXT = 500
+HUNK_CONTEXT = 2 * CONTEXT
+
+_FILE_HEAD = re.compile(
+    r"^(?:diff .*\n(?:[a-z].*\n){0,6})?--- (?P<old>.+)\n\+\+\+ (?P<new>.+)\n(?=@@)", re.MULTILINE
+)
+
+
+def quotable(document: str, *, html: bool) -> str:
+    """The text to mail for quoting: of HTML what is visible, one block a paragraph."""
+    return _visible(document, html)[0]
+
+
+def anchor(document: str, comment: Comment, *, html: bool) -> Anchor:
+    if not comment.quote.strip():
+        return {"kind": "file"}
+    text, elements = _visible(document, html)
+    spans = quoted(text, comment)
+    if len(spans) != 1:
+        return _unplaced(comment.quote, "ambiguous" if spans else "missing")
+    made = _text_anchor(text, spans[0], CONTEXT)
+    if html and made["kind"] == "text":
+        made |= _element(_within(elements, spans[0])[-1])
+    return made
+
+
+def resolve(anchor: Anchor, document: str, *, html: bool) -> Anchor:
+    """The anchor with its `state` in this version, and if attached `line` and `end_line`."""
+    anchor = {key: value for key, value in anchor.items() if key not in ("line", "end_line")}
+    if anchor["kind"] == "file":
+        last = legible(document).removesuffix("\n").count("\n") + 1
+        return anchor | {"state": "attached", "line": 1, "end_line": last}
+    text, elements = _visible(document, html)
+    span = anchor["kind"] != "unplaced" and find_again(
+        text, anchor["prefix"], anchor["quote"], anchor["suffix"], anchor["unique"]
+    )
+    if not span:
+        return anchor | {"state": "orphaned"}
+    if html:
+        found = _within(elements, span)
+        anchor |= _element(found[-1])
+        first, last = found[0].line, found[-1].end_line
+    else:
+        first, last = (text.count("\n", 0, offset) + 1 for offset in span)
+    return anchor | {"state": "attached", "line": first, "end_line": last}
+
+
+def in_diff(diff: str, comment: Comment) -> tuple[str, Anchor] | None:
+    """The path of the file commented on, and an anchor in its new side.
+
+    `diff` may be a whole answer with unified diffs in it. None if the quote has no one place in
+    them. The path is as the diff gives it: check it before opening it.
+    """
+    diff = quotable(diff, html=False)
+    spans = quoted(diff, comment)
+    if len(spans) != 1:
+        return None
+    start, end = spans[0]
+    hunk = next((h for h in _hunks(diff) if h.start < end <= h.end), None)
+    if hunk is None:
+        return None
+    touched = [(at, line) for at, line in hunk.lines if at < end and at + len(line) > start]
+    if not touched:
+        return hunk.path, {"kind": "file"}
+    # Of the passage, the comment is about the last run of added, removed or unchanged lines.
+    sign = touched[-1][1][0]
+    start = max([start, *(at + len(line) for at, line in touched if line[0] != sign)])
+    if sign == "-":
+        return hunk.path, _unplaced(diff[start:end].strip("\n"), "removed")
+    kept = [(at + 1, line[1:]) for at, line in hunk.lines if line[0] != "-"]
+    new = "".join(line for _, line in kept)
+    first, last = (sum(len(line[: max(0, to - at)]) for at, line in kept) for to in (start, end))
+    made = _text_anchor(new, (first, last), HUNK_CONTEXT)
+    # The rest of the file is unknown, and may hold a twin.
+    return hunk.path, made | {"unique": False} if made["kind"] == "text" else made
+
+
+def _visible(document: str, html: bool) -> tuple[str, list[Block]]:
+    if not html:
+        return legible(document).removeprefix("\ufeff"), []
+    elements = blocks(document)
+    return "\n\n".join(block.text for block in elements), elements
+
+
+def _within(elements: list[Block], span: Span) -> list[Block]:
+    found, start = [], 0
+    for block in elements:
+        if start < span[1] and span[0] < start + len(block.text):
+            found.append(block)
+        start += len(block.text) + 2
+    return found
+
+
+def _element(block: Block) -> Anchor:
+    text = clipped(block.text, MAX_ELEMENT_TEXT)
+    return {"kind": "element", "selector": block.selector, "label": block.label, "text": text}
+
+
+def _text_anchor(text: str, span: Span, context: int) -> Anchor:
+    described = describe(text, span, context)
+    if described is None:
+        return _unplaced(text[span[0] : span[1]], "ambiguous")
+    prefix, quote, suffix, unique = described
+    return {"kind": "text", "quote": quote, "prefix": prefix, "suffix": suffix, "unique": unique}
+
+
+def _unplaced(quote: str, reason: str) -> Anchor:
+    return {"kind": "unplaced", "quote": quote, "reason": reason}
+
+
+@dataclass
+class _Hunk:
+    """With the header lines above it. `lines` have their offsets, signs and line ends."""
+
+    path: str
+    start: int
+    end: int
+    lines: list[tuple[int, str]]
+
+
+def _hunks(diff: str) -> Iterator[_Hunk]:
+    """The counts in "@@" lines are ignored: in a diff that a model typed they are often wrong."""
+    heads = list(_FILE_HEAD.finditer(diff))
+    stops = [head.start() for head in heads[1:]] + [len(diff)]
+    for head, stop in zip(heads, stops, strict=False):
+        path = _path(head["old"] if head["new"].startswith("/dev/null") else head["new"])
+        hunk = _Hunk(path, head.start(), head.end(), [])
+        for line in diff[head.end() : stop].split("\n"):
+            if line.startswith("@@") and hunk.lines:
+                yield hunk
+                hunk = _Hunk(path, hunk.end, hunk.end, [])
+            elif line[:1] in " +-":
+                hunk.lines.append((hunk.end, f"{line or ' '}\n"))
+            elif line[0] not in "@\\":
+                break
+            hunk.end = min(hunk.end + len(line) + 1, stop)
+        yield hunk
+
+
+def _path(name: str) -> str:
+    name = name.partition("\t")[0]
+    if name.startswith('"'):  # git writes bytes beyond ASCII as C does
+        escapes = name[1:].removesuffix('"').encode().decode("unicode_escape", errors="replace")
+        name = escapes.encode("latin-1", errors="replace").decode(errors="replace")
+    return name[2:] if name.startswith(("a/", "b/")) else name

@@ -1,0 +1,289 @@
+"""One IMAP connection (RFC 3501): its states, the login, and the commands about folders.
+
+A command that fails is answered NO or BAD and the connection stays. Commands about the mails of
+the selected folder are in `selection`.
+"""
+
+import asyncio
+import re
+from base64 import b64decode
+from collections.abc import Awaitable, Callable
+from functools import partial
+from ssl import SSLError
+
+import structlog
+
+from mailgate.mail.model import MAX_SIZE
+from mailgate.transports.local.folder import Declined
+from mailgate.transports.local.listener import Client
+from mailgate.transports.local.logins import MAX_FAILURES, Logins
+from mailgate.transports.local.maildir import DISK_ERRORS, SPECIAL, Maildir
+from mailgate.transports.local.selection import Selection
+from mailgate.transports.local.smtp import ascii_only
+from mailgate.transports.local.wire import Bad, Bye, Request, Wire, string
+
+log = structlog.get_logger()
+
+BUSY = b"* BYE [UNAVAILABLE] Too many connections; try again later\r\n"
+_EXTENSIONS = f"APPENDLIMIT={MAX_SIZE} CHILDREN IDLE MOVE NAMESPACE SPECIAL-USE UIDPLUS UNSELECT"
+
+# A handler returns the response code of its OK, if there is one.
+Handler = Callable[[Request], Awaitable[str | None]]
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether a LIST pattern fits a name (RFC 3501 §6.3.8), without a regex's backtracking."""
+    if name == "INBOX":
+        pattern = pattern.upper()
+    reached = {0}  # the lengths of the name's beginnings that the pattern so far can stand for
+    for token in re.findall(r"[*%]+|.", pattern, re.DOTALL):
+        if "*" in token:
+            reached = set(range(min(reached), len(name) + 1))
+        elif "%" in token:
+            for at in range(len(name)):
+                if at in reached and name[at] != ".":
+                    reached.add(at + 1)
+        elif not (reached := {at + 1 for at in reached if name[at : at + 1] == token}):
+            return False
+    return len(name) in reached
+
+
+def _parents(names: list[str]) -> set[str]:
+    return {name[:at] for name in names for at, letter in enumerate(name) if letter == "."}
+
+
+class Session:
+    def __init__(self, client: Client, logins: Logins, maildir: Maildir) -> None:
+        self._client, self._logins, self._maildir = client, logins, maildir
+        self._wire = Wire(client)
+        self._needs_tls = client.tls is not None and not client.implicit_tls
+        self._failures = 0
+        self._selection: Selection | None = None
+
+    async def serve(self) -> None:
+        await self._wire.open()
+        last_words = "* BYE Closing the connection\r\n"
+        try:
+            await self._say(f"* OK [{self._capabilities()}] mailgate is ready")
+            while (request := await self._wire.request()).verb != "LOGOUT":
+                if request.verb == "STARTTLS" and self._needs_tls:
+                    await self._wire.start_tls(request.tag + b" OK Begin TLS\r\n")
+                    self._needs_tls = False
+                    continue
+                answer = request.fault or await self._answer(request)
+                await self._say(f"{request.tag.decode()} {ascii_only(answer)}")
+                if self._failures >= MAX_FAILURES:
+                    raise Bye("Too many failed logins")
+            self._wire.close(b"* BYE Logged out\r\n%b OK Done\r\n" % request.tag)
+            await self._wire.flushed()
+        except Bye as bye:
+            last_words = f"* BYE {bye}\r\n"
+        finally:
+            self._deselect()
+            self._wire.close(last_words.encode())
+
+    async def _answer(self, request: Request) -> str:
+        try:
+            code = await self._handler(request)(request)
+            if self._selection:
+                await self._selection.report(request)
+        except Bad as error:
+            return f"BAD {error}"
+        except Declined as error:
+            return f"NO {error}"
+        except (ConnectionError, TimeoutError, SSLError, EOFError):
+            raise
+        except DISK_ERRORS as error:
+            log.error("IMAP command failed", command=request.verb, error=str(error))
+            return f"NO [UNAVAILABLE] {error}"
+        except Exception:
+            log.exception("IMAP command failed", command=request.verb)
+            return "NO [SERVERBUG] The gateway failed; its log has the cause"
+        return f"OK [{code}] Done" if code else "OK Done"
+
+    def _handler(self, request: Request) -> Handler:
+        always: dict[str, Handler] = {
+            "CAPABILITY": partial(self._tell, self._capabilities()),
+            "ID": partial(self._tell, 'ID ("name" "mailgate")'),
+            "NOOP": self._noop,
+        }
+        stranger: dict[str, Handler] = {"AUTHENTICATE": self._authenticate, "LOGIN": self._login}
+        owner: dict[str, Handler] = {
+            "APPEND": self._append,
+            "CREATE": self._create,
+            "DELETE": self._delete,
+            "EXAMINE": self._select,
+            "IDLE": self._idle,
+            "LIST": self._list,
+            "LSUB": self._list,
+            "NAMESPACE": partial(self._tell, 'NAMESPACE (("" ".")) NIL NIL'),
+            "RENAME": self._rename,
+            "SELECT": self._select,
+            "STATUS": self._status,
+            "SUBSCRIBE": self._subscribe,
+            "UNSUBSCRIBE": self._subscribe,
+        }
+        if selection := self._selection:
+            owner |= {
+                "CHECK": self._noop,
+                "CLOSE": self._close,
+                "COPY": selection.copy,
+                "EXPUNGE": selection.expunge,
+                "FETCH": selection.fetch,
+                "MOVE": selection.copy,
+                "SEARCH": selection.search,
+                "STORE": selection.store,
+                "UNSELECT": self._close,
+            }
+        if handler := (always | (owner if self._client.logged_in else stranger)).get(request.verb):
+            return handler
+        if not self._client.logged_in:
+            raise Bad("Log in first")
+        raise Bad("Unknown command" + ("" if selection else ", or no folder is selected"))
+
+    def _capabilities(self) -> str:
+        login = "STARTTLS LOGINDISABLED" if self._needs_tls else "AUTH=PLAIN SASL-IR"
+        # Some clients never ask again after the login, so the extensions are named before it too.
+        words = "CAPABILITY IMAP4rev1 ID LITERAL+ " + _EXTENSIONS
+        return words if self._client.logged_in else f"{words} {login}"
+
+    async def _say(self, *lines: str) -> None:
+        await self._wire.send("".join(f"{line}\r\n" for line in lines).encode())
+
+    async def _tell(self, line: str, _: Request) -> None:
+        await self._say(f"* {line}")
+
+    async def _noop(self, _: Request) -> None:
+        """Only the report of changes, which follows every command."""
+
+    async def _login(self, request: Request) -> str:
+        self._require_tls()
+        command = await request.parse()
+        return await self._admit(command.userid, command.password)
+
+    async def _authenticate(self, request: Request) -> str:
+        self._require_tls()
+        words = request.text.split()[2:]
+        if not words or words[0].upper() != b"PLAIN":
+            raise Declined('[CANNOT] Only PLAIN is offered: choose "normal password"')
+        if len(words) == 1:
+            await self._say("+ ")
+            words.append((await self._wire.line()).strip())
+        try:
+            _, user, password = b64decode(words[1], validate=True).split(b"\0")  # RFC 4616 §2
+        except ValueError:
+            raise Bad("The login was cancelled or malformed") from None
+        return await self._admit(user, password)
+
+    def _require_tls(self) -> None:
+        if self._needs_tls:
+            raise Declined("[PRIVACYREQUIRED] Switch on TLS or STARTTLS in the mail client")
+
+    async def _admit(self, user: bytes, password: bytes) -> str:
+        if not await self._logins.check(self._client.peer, user, password):
+            self._failures += 1
+            raise Declined("[AUTHENTICATIONFAILED] Wrong user name or password")
+        self._client.admit()
+        return self._capabilities()
+
+    async def _select(self, request: Request) -> str:
+        name = (await request.parse()).mailbox
+        self._deselect()
+        folder = await self._maildir.run(self._maildir.folder, name)
+        writable = request.verb == "SELECT"
+        self._selection = Selection(self._wire, self._maildir, folder, writable)
+        try:
+            await self._selection.open()
+        except DISK_ERRORS:
+            self._deselect()
+            raise
+        return "READ-WRITE" if writable else "READ-ONLY"
+
+    async def _close(self, request: Request) -> None:
+        if request.verb == "CLOSE" and self._selection and self._selection.writable:
+            await self._selection.expunge(request)
+        self._deselect()
+
+    def _deselect(self) -> None:
+        if self._selection:
+            self._selection.close()
+        self._selection = None
+
+    async def _idle(self, _: Request) -> None:
+        await self._say("+ Idling")
+        line = asyncio.create_task(self._wire.line())
+        try:
+            if self._selection:
+                await self._selection.push(until=line)
+            if (await line).strip().upper() != b"DONE":
+                raise Bad("IDLE ends with DONE")
+        finally:
+            line.cancel()
+
+    async def _append(self, request: Request) -> str:
+        command = await request.parse()
+        if len(command.messages) != 1 or not request.mail:
+            raise Declined("[CANNOT] APPEND takes one mail, which is not empty")
+        flags, when = command.messages[0].flag_set, command.messages[0].when
+        validity, uid = await self._maildir.append(
+            command.mailbox, request.mail, sorted(map(str, flags)), when and when.timestamp()
+        )
+        return f"APPENDUID {validity} {uid}"
+
+    async def _create(self, request: Request) -> None:
+        name = (await request.parse()).mailbox.removesuffix(".")
+        await self._maildir.run(self._maildir.create, name)
+
+    async def _delete(self, request: Request) -> None:
+        await self._maildir.run(self._maildir.delete, (await request.parse()).mailbox)
+
+    async def _rename(self, request: Request) -> None:
+        command = await request.parse()
+        await self._maildir.run(self._maildir.rename, command.from_mailbox, command.to_mailbox)
+
+    async def _subscribe(self, request: Request) -> None:
+        name = (await request.parse()).mailbox
+        await self._maildir.run(self._maildir.subscribe, name, request.verb == "SUBSCRIBE")
+
+    async def _list(self, request: Request) -> None:
+        # The two options that come with SPECIAL-USE (RFC 6154 §2), which pymap does not know.
+        text = re.sub(rb"(?i) RETURN \([A-Z -]*\)(?=\r?\n\Z)", b"", request.text)
+        request.text, special_only = re.subn(rb"(?i)(?<= LIST) \(SPECIAL-USE\)", b"", text)
+        command = await request.parse()
+        if not command.filter:
+            await self._say(f'* {request.verb} (\\Noselect) "." ""')
+            return
+        pattern, subscribed = command.ref_name + command.filter, request.verb == "LSUB"
+
+        def lines() -> list[str]:
+            names = self._maildir.subscribed() if subscribed else self._maildir.names()
+            parents, found = _parents(self._maildir.names()), []
+            # LSUB names a parent only where % stops at it (RFC 3501 §6.3.9).
+            implied = _parents(names) if not subscribed or pattern.endswith("%") else set()
+            for name in SPECIAL if special_only else [*names, *sorted(implied - set(names))]:
+                if matches(pattern, name):
+                    marks = "\\HasChildren" if name in parents else "\\HasNoChildren"
+                    marks += f" \\{name}" * (name in SPECIAL) + " \\Noselect" * (name not in names)
+                    found.append(f'* {request.verb} ({marks}) "." {string(name.encode()).decode()}')
+            return found
+
+        await self._say(*await self._maildir.run(lines))
+
+    async def _status(self, request: Request) -> None:
+        command = await request.parse()
+
+        def count() -> dict[str, int]:
+            folder = self._maildir.folder(command.mailbox)
+            folder.refresh()
+            return {
+                "MESSAGES": len(folder.entries),
+                "RECENT": 0,
+                "UIDNEXT": folder.next_uid,
+                "UIDVALIDITY": folder.validity,
+                "UNSEEN": sum("S" not in entry.letters for entry in folder.entries.values()),
+            }
+
+        counts = await self._maildir.run(count)
+        asked = (item.value.decode() for item in command.status_list)
+        items = " ".join(f"{item} {counts[item]}" for item in asked if item in counts)
+        await self._say(f"* STATUS {string(command.mailbox.encode()).decode()} ({items})")

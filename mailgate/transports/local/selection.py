@@ -1,0 +1,297 @@
+"""The selected folder as one client knows it, and the commands about its mails.
+
+Sequence numbers change only when the client is told (RFC 3501 §7.4.1), so the folder's changes
+wait here until they may be reported. That state belongs to the Maildir's worker thread, as do the
+methods that are not coroutines. No mail is ever \\Recent, a flag that RFC 9051 has dropped.
+"""
+
+import asyncio
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+from pymap.parsing.specials import SequenceSet
+
+from mailgate.transports.local import fetch, search
+from mailgate.transports.local.fetch import Stored
+from mailgate.transports.local.folder import (
+    DELETED,
+    MAX_KEYWORDS,
+    SEEN,
+    SYSTEM_FLAGS,
+    Declined,
+    Folder,
+)
+from mailgate.transports.local.maildir import Maildir
+from mailgate.transports.local.watch import Watch
+from mailgate.transports.local.wire import Bad, Request, Wire
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+_BATCH_MAILS = 200  # read in one go on a reader thread,
+_BATCH_BYTES = 1024 * 1024  # or until they weigh this much
+
+
+def _set(uids: Iterable[int]) -> str:
+    return bytes(SequenceSet.build(uids)).decode()
+
+
+class Selection:
+    def __init__(self, wire: Wire, maildir: Maildir, folder: Folder, writable: bool) -> None:
+        self.writable = writable
+        self._wire, self._maildir, self._folder = wire, maildir, folder
+        self._uids: list[int] = []  # by sequence number
+        self._changed: set[int] = set()  # UIDs that the client has yet to hear of
+        self._flag_names: dict[str, str] = {}  # as the client knows them
+        self._watch: Watch | None = None
+        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._last: Stored | None = None  # clients fetch a large mail in many small pieces
+
+    async def open(self) -> None:
+        await self._wire.send(await self._maildir.run(self._open))
+
+    def close(self) -> None:
+        """For the event loop."""
+        self._maildir.worker.submit(self._close)
+
+    async def report(self, after: Request) -> None:
+        """Tell the client what has changed, as far as it may hear after this command."""
+        if after.verb != "FETCH":
+            self._last = None
+        await self._report(after.by_uid or after.verb not in ("FETCH", "STORE", "SEARCH"))
+
+    async def push(self, until: asyncio.Future[Any]) -> None:
+        """Report changes as they happen (RFC 2177)."""
+        self._last = None
+        until.add_done_callback(lambda _: self._news.set())
+        while not until.done():
+            self._news.clear()
+            await self._report(expunges=True)
+            if self._watch:
+                self._loop.add_reader(self._watch.descriptor, self._news.set)
+            try:
+                await self._news.wait()
+            finally:
+                if self._watch:
+                    self._loop.remove_reader(self._watch.descriptor)
+
+    async def fetch(self, request: Request) -> str | None:
+        command = await request.parse()
+        items = fetch.items(command.attributes, request.text)
+        await self._report(expunges=False)
+        uids = await self._maildir.run(self._chosen, command.sequence_set)
+        newly_seen: set[int] = set()
+        if self.writable and any(item.set_seen for item in command.attributes):
+            newly_seen = await self._maildir.run(self._store, uids, "+", [SEEN], True)
+
+        def answer(mail: Stored) -> list[bytes | memoryview]:
+            return fetch.response(mail, items, with_flags=mail.uid in newly_seen)
+
+        done = answered = 0
+        while done < len(uids):
+            count, responses = await self._read(uids[done : done + _BATCH_MAILS], answer)
+            await self._wire.send(*(piece for response in responses for piece in response))
+            done, answered = done + count, answered + len(responses)
+        return "EXPUNGEISSUED" if answered < done else None
+
+    async def search(self, request: Request) -> None:
+        command = await request.parse()
+        await self._report(expunges=False)
+        try:
+            fits = await self._maildir.run(search.criteria, command.keys, self._chosen)
+        except RecursionError:
+            raise Bad("[LIMIT] The search is nested too deeply") from None
+
+        def hit(mail: Stored) -> bytes:
+            return b" %d" % (mail.uid if request.by_uid else mail.number) if fits(mail) else b""
+
+        done, found = 0, []
+        while done < len(self._uids):
+            count, hits = await self._read(self._uids[done : done + _BATCH_MAILS], hit)
+            done += count
+            found += hits
+        await self._wire.send(b"* SEARCH%b\r\n" % b"".join(found))
+
+    async def store(self, request: Request) -> None:
+        command = await request.parse()
+        self._require_writable()
+        sign = {"ADD": "+", "DELETE": "-", "REPLACE": "="}[command.mode.name]
+        uids = await self._maildir.run(self._chosen, command.sequence_set)
+        flags = sorted(map(str, command.flag_set))
+        await self._maildir.run(self._store, uids, sign, flags, command.silent)
+
+    async def copy(self, request: Request) -> str | None:
+        """COPY, and MOVE (RFC 6851), which removes a mail only once its copy is on disk."""
+        command, moving = await request.parse(), request.verb == "MOVE"
+        if moving:
+            self._require_writable()
+
+        def copy() -> str | None:
+            target = self._maildir.folder(command.mailbox, "TRYCREATE")
+            self._refresh()
+            copies = self._folder.copy(self._chosen(command.sequence_set), target)
+            if not copies:
+                return None
+            if moving:
+                self._folder.expunge(copies)
+            return f"COPYUID {target.validity} {_set(copies)} {_set(copies.values())}"
+
+        code = await self._maildir.run(copy)
+        if moving and code:  # it must come before the expunges
+            await self._wire.send(f"* OK [{code}] Moved\r\n".encode())
+        return None if moving else code
+
+    async def expunge(self, request: Request) -> None:
+        self._require_writable()
+        among = (await request.parse()).uid_set if request.by_uid else None
+
+        def expunge() -> None:
+            self._refresh()
+            folder = self._folder
+            entries = map(folder.entries.get, self._chosen(among) if among else self._uids)
+            folder.expunge([e.uid for e in entries if e and DELETED in folder.flags(e)])
+
+        await self._maildir.run(expunge)
+
+    async def _report(self, expunges: bool) -> None:
+        await self._wire.send(await self._maildir.run(self._changes, expunges))
+
+    async def _read(self, uids: list[int], use: Callable[[Stored], T]) -> tuple[int, list[T]]:
+        """Use the first few of these mails, leaving out those that are gone. Say how many."""
+
+        def batch() -> tuple[int, list[T]]:
+            results, weight = [], 0
+            for count, uid in enumerate(uids, 1):
+                for _ in range(2):
+                    if not (entry := self._folder.entries.get(uid)):
+                        break
+                    mail = Stored(self._folder, entry, self._number(uid), self._last)
+                    try:
+                        results.append(use(mail))
+                    except FileNotFoundError:  # renamed or removed just now
+                        self._maildir.worker.submit(self._folder.refresh, [entry.file]).result()
+                        continue
+                    self._last, weight = mail, weight + mail.weight
+                    break
+                if weight > _BATCH_BYTES:
+                    return count, results
+            return len(uids), results
+
+        return await self._loop.run_in_executor(self._maildir.readers, batch)
+
+    def _require_writable(self) -> None:
+        if not self.writable:
+            raise Declined("[READ-ONLY] The folder was opened with EXAMINE")
+
+    def _open(self) -> bytes:
+        folder = self._folder
+        self._watch = _watch(folder.path)
+        folder.refresh(None)
+        folder.listeners.add(self._hear)
+        self._uids = list(folder.entries)
+        lines = [
+            *self._flag_lines(),
+            f"{len(self._uids)} EXISTS",
+            "0 RECENT",
+            f"OK [UIDVALIDITY {folder.validity}] UIDs are valid",
+            f"OK [UIDNEXT {folder.next_uid}] The next UID",
+        ]
+        unseen = (
+            n for n, entry in enumerate(folder.entries.values(), 1) if "S" not in entry.letters
+        )
+        if first := next(unseen, None):
+            lines.append(f"OK [UNSEEN {first}] The first unread mail")
+        return _untagged(lines)
+
+    def _close(self) -> None:
+        self._folder.listeners.discard(self._hear)
+        if self._watch:
+            self._maildir.readers.submit(self._watch.close)  # the kernel takes its time
+
+    def _hear(self, uid: int) -> None:
+        if not self._changed:
+            self._loop.call_soon_threadsafe(self._news.set)
+        self._changed.add(uid)
+
+    def _refresh(self) -> None:
+        self._folder.refresh(self._watch.touched() if self._watch else ())
+
+    def _number(self, uid: int) -> int:
+        return bisect_left(self._uids, uid) + 1
+
+    def _chosen(self, chosen: SequenceSet) -> list[int]:
+        """The UIDs in a set, at a cost that does not depend on how wide its ranges are."""
+        uids, spans = self._uids, []
+        star = uids[-1] if chosen.uid and uids else len(uids)
+        for item in chosen.value:
+            ends = item if isinstance(item, tuple) else (item, item)
+            low, high = sorted(end if isinstance(end, int) else star for end in ends)
+            if chosen.uid:
+                spans.append((bisect_left(uids, low), bisect_right(uids, high)))
+            else:
+                spans.append((low - 1, high))
+        result, reached = [], 0
+        for start, stop in sorted(spans):
+            result += uids[max(start, reached) : stop]
+            reached = max(reached, stop)
+        return result
+
+    def _store(self, uids: list[int], sign: str, flags: Sequence[str], silent: bool) -> set[int]:
+        """Set flags, and return the UIDs that this changed and the client will not hear of."""
+        self._refresh()
+        others = self._changed.copy()
+        self._folder.set_flags(uids, sign, flags)
+        if not silent:
+            self._changed.update(uids)
+            return set()
+        ours = {uid for uid in uids if uid in self._changed and uid in self._folder.entries}
+        self._changed -= ours - others
+        return ours
+
+    def _changes(self, expunges: bool) -> bytes:
+        self._refresh()
+        folder, lines = self._folder, self._flag_lines()
+        highest = self._uids[-1] if self._uids else 0
+        changed, self._changed = sorted(self._changed), set()
+        known = changed[: bisect_right(changed, highest)]
+        # A mail that came and went between two reports was never given a number.
+        gone = {
+            u for u in known if u not in folder.entries and self._uids[self._number(u) - 1] == u
+        }
+        if not expunges:
+            self._changed = gone
+        elif gone:
+            lines += [f"{self._number(uid)} EXPUNGE" for uid in sorted(gone, reverse=True)]
+            self._uids = [uid for uid in self._uids if uid not in gone]
+        if arrived := [uid for uid in changed[len(known) :] if uid in folder.entries]:
+            self._uids += arrived
+            lines.append(f"{len(self._uids)} EXISTS")
+        for entry in filter(None, map(folder.entries.get, known)):
+            flags = " ".join(folder.flags(entry))
+            lines.append(f"{self._number(entry.uid)} FETCH (UID {entry.uid} FLAGS ({flags}))")
+        return _untagged(lines)
+
+    def _flag_lines(self) -> list[str]:
+        if self._flag_names == self._folder.flag_names:
+            return []
+        self._flag_names = self._folder.flag_names
+        names = " ".join(self._flag_names.values())
+        more = " \\*" if len(self._flag_names) < len(SYSTEM_FLAGS) + MAX_KEYWORDS else ""
+        permanent = names + more if self.writable else ""
+        return [f"FLAGS ({names})", f"OK [PERMANENTFLAGS ({permanent})] These are kept"]
+
+
+def _untagged(lines: list[str]) -> bytes:
+    return "".join(f"* {line}\r\n" for line in lines).encode()
+
+
+def _watch(path: Path) -> Watch | None:
+    try:
+        return Watch(path)
+    except OSError as error:  # the user's quota of watches is used up, as editors tend to do
+        log.warning("other programs' changes will show only at a client's next command", why=error)
+        return None

@@ -1,0 +1,114 @@
+"""Trying an account without a gateway, for set-up and diagnosis. Nothing is stored or changed.
+
+Each function raises ConfigError or Temporary, with the cause and the fix. LoginFailed, a kind of
+Temporary, means that the server was reached and refused the login.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from mailgate.config.home import Home
+from mailgate.config.mailbox import Mailbox
+from mailgate.mail.model import Unreadable
+from mailgate.mail.parse.head import read_head
+from mailgate.transports.base import Arrival, Temporary
+from mailgate.transports.mailbox import imap
+from mailgate.transports.mailbox.addresses import addressing
+from mailgate.transports.mailbox.login import Credentials
+from mailgate.transports.mailbox.sender import Sender
+from mailgate.transports.mailbox.watcher import Watcher, roles
+
+MAX_JUNK = 200  # the newest mails in Junk whose header is read
+
+
+async def _credentials(settings: Mailbox, home: Home) -> Credentials:
+    credentials = Credentials(settings, home)
+    await credentials.check()
+    return credentials
+
+
+async def try_imap(settings: Mailbox, home: Home) -> None:
+    """Log in and open INBOX."""
+    async with imap.connect(await _credentials(settings, home)) as connection:
+        await connection.examine("INBOX")
+
+
+async def in_junk(settings: Mailbox, home: Home, days: int) -> dict[str, int]:
+    """By folder, how many recent mails in Junk claim to be from an allowed sender to an agent."""
+    book, found = addressing(settings, secrets=False), dict[str, int]()
+    async with imap.connect(await _credentials(settings, home)) as connection:
+        for folder in await connection.junk_folders():
+            await connection.examine(folder)
+            for uid in sorted(await connection.since(time.time() - days * 86400))[-MAX_JUNK:]:
+                with suppress(Unreadable, imap.Declined):
+                    head = read_head(await connection.read(uid, header_only=True) or b"")
+                    aliases = {book.alias(one.address) for one in (*head.to, *head.cc)}
+                    if head.sender and book.person(head.sender.address) and aliases - {None}:
+                        found[folder] = found.get(folder, 0) + 1
+    return found
+
+
+@asynccontextmanager
+async def try_smtp(settings: Mailbox, home: Home) -> AsyncIterator[Sender]:
+    """Log in. The sender knows the size limit, and can send a probe."""
+    sender = Sender(await _credentials(settings, home))
+    try:
+        await sender.connect()
+        yield sender
+    finally:
+        sender.close()
+
+
+@asynccontextmanager
+async def watch(settings: Mailbox, home: Home) -> AsyncIterator[asyncio.Queue[Arrival]]:
+    """Queue each mail that reaches INBOX from now on. A running gateway sees them too."""
+    credentials, memory = await _credentials(settings, home), Memory()
+    watcher = Watcher(credentials, addressing(settings, secrets=False), memory, memory.report)
+    task = asyncio.create_task(watcher.run())
+    try:
+        await watcher.ready.wait()
+        if memory.trouble:
+            raise Temporary(memory.trouble)
+        yield memory.arrivals
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def baseline(settings: Mailbox, home: Home) -> dict[str, str]:
+    """The cursors, by name, with which a gateway takes all mail from now on and none before."""
+    credentials, memory = await _credentials(settings, home), Memory()
+    for role in roles(book := addressing(settings, secrets=False)):
+        await Watcher(credentials, book, memory, memory.report, role).mark()
+    return memory.cursors
+
+
+class Memory:
+    """An Intake that keeps nothing beyond this process."""
+
+    def __init__(self) -> None:
+        self.arrivals: asyncio.Queue[Arrival] = asyncio.Queue()
+        self.cursors: dict[str, str] = {}
+        self.trouble: str | None = None
+
+    async def take(self, arrival: Arrival, cursor: tuple[str, str] | None = None) -> None:
+        if cursor:
+            self.move_cursor(*cursor)
+        self.arrivals.put_nowait(arrival)
+
+    def cursor(self, name: str) -> str | None:
+        return self.cursors.get(name)
+
+    def move_cursor(self, name: str, value: str) -> None:
+        self.cursors[name] = value
+
+    def refusal(self, recipients: tuple[str, ...]) -> str | None:
+        return None
+
+    def knows(self, ids: tuple[str, ...]) -> bool:
+        return False
+
+    def report(self, transport: str, trouble: str | None) -> None:
+        self.trouble = trouble

@@ -1,0 +1,223 @@
+"""Decides whether a mail really comes from the allowed sender in its From.
+
+    secret     an address in To or Cc holds the sender's secret, which then replaces the last three
+    sent-copy  the account wrote to itself: the copy in Sent, in a thread of ours
+    tenant     Microsoft 365 marked it as from inside the mailbox's own domain
+    verdict    Microsoft or Proton found the sender's signature good
+    dkim       we find the sender's signature good
+
+Nothing else suffices: not SPF, DMARC, ARC or a thread. The gateway has already refused automatic
+mail, strangers and repeated fields. A refusal names its rule and the fix, and holds no secret.
+"""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from mailgate.config.mailbox import Mailbox, Sender
+from mailgate.mail.addressing import Addressing, canonical
+from mailgate.mail.model import MAX_SIZE, Address, Head
+from mailgate.transports.base import SENT, Arrival, Proof, Refused, Temporary
+from mailgate.transports.mailbox import verdict
+from mailgate.transports.mailbox.addresses import addressing
+from mailgate.transports.mailbox.fields import OLD, Fields
+from mailgate.transports.mailbox.signatures import MAX_SIGNATURES, Signature, Verifier, signatures
+
+_ACTED_ON = {"to", "cc", "message-id", "in-reply-to", "references"}
+
+
+class Prover:
+    """`knows` says whether one of some message ids is a thread marker of ours.
+
+    Without `addresses` it reads the configured secrets, and raises ConfigError if one is missing.
+    """
+
+    def __init__(
+        self,
+        settings: Mailbox,
+        knows: Callable[[tuple[str, ...]], bool] = lambda ids: False,
+        addresses: Addressing | None = None,
+    ) -> None:
+        self.addressing = addresses or addressing(settings)
+        self._settings, self._knows = settings, knows
+        self._verifier = Verifier(settings.name_server)
+
+    async def prove(self, arrival: Arrival, head: Head) -> Proof:
+        """Raises Refused, or Temporary for DNS trouble."""
+        person = head.sender and self.addressing.person(head.sender.address)
+        sender = next((s for s in self._settings.senders if s.address == person), None)
+        if sender is None:
+            raise Refused("stranger", "From is not one of mailbox.senders.")
+        if arrival.folder == OLD:
+            raise Refused("before-set-up", "It arrived before mailgate was set up. Send it again.")
+        try:
+            return await self._prove(arrival, head, sender)
+        except Refused as refusal:
+            paired = f" At pairing, this sender was proven by {sender.proof}." * bool(sender.proof)
+            raise Refused(refusal.rule, self.addressing.redact(refusal.detail + paired)) from None
+
+    async def default_signer(self, arrival: Arrival, head: Head) -> str | None:
+        """The provider's stand-in domain that proves this mail, for `signer`; None without one.
+
+        Raises Refused if its signature proves too little, or Temporary. Anyone can sign as some
+        such domain: ask only about a mail that holds the pairing code.
+        """
+        fields, refusals = await asyncio.to_thread(Fields, arrival.raw), []
+        for signature in _by_default_signers(signatures(fields), head)[:MAX_SIGNATURES]:
+            try:
+                await self._signed(arrival, head, fields, {signature.domain})
+                return signature.domain
+            except Refused as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
+        return None
+
+    async def _prove(self, arrival: Arrival, head: Head, sender: Sender) -> Proof:
+        own = canonical(sender.address) == canonical(self._settings.address)
+        # The copies in INBOX and in Sent must count as one mail, though one may have a new id.
+        whole = replace(head, message_id=head.original_id) if own and head.original_id else head
+        if own and Fields(arrival.raw).all("x-mailgate-kind"):
+            raise Refused("own", "mailgate wrote this mail.")
+        recipients = [one.address for one in (*head.to, *head.cc)]
+        if any(self._holds_secret(one, sender, arrival) for one in recipients):
+            return Proof("secret", whole)
+        fields = await asyncio.to_thread(Fields, arrival.raw)
+        if own and arrival.folder == SENT:
+            return self._sent_copy(whole, fields)
+        hint = " If this is a reply to mailgate, its copy in Sent counts instead." * own
+        if sender.address in self.addressing.secrets:
+            example = self.addressing.address("NAME--SECRET")
+            detail = f"No address in To or Cc holds this sender's secret. Write to {example}."
+            raise Refused("secret", detail + hint)
+        if self._inside_tenant(fields, head):
+            return Proof("tenant", whole)
+        try:
+            domains = {_domain(head), sender.signer or _domain(head)}
+            proof = await self._signed(arrival, head, fields, domains)
+            if own and proof.head.message_id != whole.message_id and self._in_our_thread(head):
+                raise Refused("sent-copy", "Its Message-ID is unsigned, so it might run twice.")
+            return proof
+        except Refused as refusal:
+            raise Refused(refusal.rule, refusal.detail + hint) from None
+
+    def _holds_secret(self, address: str, sender: Sender, arrival: Arrival) -> bool:
+        if (given := self.addressing.suffix(address)) in arrival.valid_secrets:
+            return sender.address in self.addressing.retired.get(given, ())
+        return self.addressing.carries_secret(address, sender.address)
+
+    def _sent_copy(self, head: Head, fields: Fields) -> Proof:
+        if fields.came_from_outside(self._settings.provider):
+            raise Refused("sent-copy", "This mail is in Sent, but it came from outside.")
+        if not self._in_our_thread(head):
+            raise Refused(
+                "sent-copy",
+                "An account that writes to itself starts a thread at a secret address: set "
+                "secret_env for this sender and write to "
+                f"{self.addressing.address('NAME--SECRET')}.",
+            )
+        return Proof("sent-copy", head)
+
+    def _in_our_thread(self, head: Head) -> bool:
+        return self._knows((*head.references, *filter(None, [head.in_reply_to])))
+
+    def _inside_tenant(self, fields: Fields, head: Head) -> bool:
+        """Exchange strips these fields from outside mail. Anywhere else anyone can write them."""
+        stamp = "x-ms-exchange-organization-auth"
+        return (
+            self._settings.provider == "microsoft365"
+            and _domain(head) == self._settings.address.partition("@")[2]
+            and [value.lower() for value in fields.all(f"{stamp}as")] == ["internal"]
+            and "10" not in fields.all(f"{stamp}mechanism")  # a connector vouched, not a login
+        )
+
+    async def _signed(
+        self, arrival: Arrival, head: Head, fields: Fields, domains: set[str]
+    ) -> Proof:
+        found = signatures(fields)
+        claiming = [signature for signature in found if signature.domain in domains]
+        if not claiming:
+            raise _unsigned(found, head)
+        failures: list[Refused | Temporary] = []
+        for domain in sorted(domains) if self._settings.preset.verdict_ids else ():
+            # The verdict does not say which signature held, so all must be sound, and legible.
+            if all(s.domain for s in found) and (ones := [s for s in found if s.domain == domain]):
+                try:
+                    proven = self._covered(head, fields, ones)
+                    await asyncio.to_thread(verdict.check, fields, self._settings.preset, domain)
+                    return Proof("verdict", proven)
+                except Refused as refusal:
+                    failures.append(refusal)
+        claiming.sort(key=lambda signature: -len(signature.covered & _ACTED_ON))
+        body = None if arrival.size > MAX_SIZE else arrival.raw  # which then is never run
+        for signature in claiming[:MAX_SIGNATURES]:
+            try:
+                proven = self._covered(head, fields, [signature])
+                await self._verifier.verify(signature, fields, body, arrival.arrived_at)
+                return Proof("dkim", proven)
+            except (Refused, Temporary) as failure:
+                failures.append(failure)
+        raise next((f for f in failures if isinstance(f, Temporary)), failures[0])
+
+    def _covered(self, head: Head, fields: Fields, signed: list[Signature]) -> Head:
+        """The head without what these signatures leave open. Raises Refused if too little stays."""
+        for signature in signed:
+            signature.check_form(fields)
+        covered = frozenset.intersection(*(signature.covered for signature in signed))
+        # A signature covers the lowest field of a name, and readers take the top one.
+        if any(len(fields.all(name)) > 1 for name in (*_ACTED_ON, "from", "date", "subject")):
+            raise Refused("header", "A field that may occur once is repeated.")
+        # An id that others could change would let them replay the mail, so it is made from
+        # what they cannot change.
+        fixed = repr((head.sender and head.sender.address, head.date, signed[0].tag("bh")))
+        stand_in = f"<{hashlib.sha256(fixed.encode()).hexdigest()[:32]}@unsigned.invalid>"
+        proven = replace(
+            head,
+            to=head.to if "to" in covered else (),
+            cc=head.cc if "cc" in covered else (),
+            message_id=("message-id" in covered and head.message_id) or stand_in,
+            original_id=None,
+            in_reply_to=head.in_reply_to if "in-reply-to" in covered else None,
+            references=head.references if "references" in covered else (),
+            thread_index=head.thread_index if "thread-index" in covered else None,
+        )
+        if not self._names_us(*proven.to, *proven.cc):
+            raise Refused("dkim-recipient", self._unaddressed(head, signed[0].domain))
+        return proven
+
+    def _names_us(self, *recipients: Address) -> bool:
+        return any(self.addressing.alias(one.address) is not None for one in recipients)
+
+    def _unaddressed(self, head: Head, domain: str) -> str:
+        risk = "so any mail of this sender's could be redirected here"
+        if self._names_us(*head.to):
+            fix = "Microsoft signs that way. Give this sender a secret address."
+            return f"The signature of {domain} leaves out To, {risk}. {fix}"
+        if self._names_us(*head.cc):
+            fix = "iCloud signs that way. Put the agent in To."
+            return f"The agent is only in Cc, which {domain} did not sign, {risk}. {fix}"
+        return f"Neither To nor Cc names an agent, {risk}. Put the agent in To, not in Bcc."
+
+
+def _domain(head: Head) -> str:
+    return head.sender.address.rpartition("@")[2] if head.sender else ""
+
+
+def _by_default_signers(found: list[Signature], head: Head) -> list[Signature]:
+    """Those of the domains that Google and Microsoft sign with for a customer who has no key."""
+    google = re.escape(_domain(head).replace(".", "-")) + r"\.\d+\.gappssmtp\.com"
+    pattern = re.compile(rf"{google}|[\w-]+\.onmicrosoft\.com")
+    return [signature for signature in found if pattern.fullmatch(signature.domain)]
+
+
+def _unsigned(found: list[Signature], head: Head) -> Refused:
+    domain = _domain(head)
+    fix = f"If you sent it, turn on DKIM for {domain} or give this sender a secret address"
+    if not found:
+        return Refused("dkim-none", f"The mail has no DKIM signature. {fix}.")
+    if any("to" in signature.covered for signature in _by_default_signers(found, head)):
+        fix += ", or pair again with `mailgate init`, which can pin the provider's default signer"
+    others = ", ".join(s.domain or "an unreadable one" for s in found[:MAX_SIGNATURES])
+    return Refused("dkim-domain", f"The mail is signed by {others}, not by {domain}. {fix}.")

@@ -1,0 +1,326 @@
+"""Hands each new mail in a provider's folder to the gateway, and changes nothing there.
+
+IDLE is only a hint: the folder is searched before and after it, and at least once a minute, which
+also finds a connection that died in silence or during sleep. The cursor is stored with each mail,
+so any failure is met by connecting again. Mail that was there at set-up is never taken. After a
+UIDVALIDITY reset the last mail may be taken twice; the gateway knows duplicates.
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+import structlog
+
+from mailgate.mail.addressing import Addressing, canonical
+from mailgate.mail.model import MAX_SIZE, Head, Unreadable
+from mailgate.mail.parse.head import read_head
+from mailgate.transports.base import MAX_AGE, SENT, Arrival, Intake, Temporary
+from mailgate.transports.mailbox import imap
+from mailgate.transports.mailbox.fields import OLD, split
+from mailgate.transports.mailbox.login import Credentials, LoginFailed
+
+SWEEP = 60.0  # seconds in one IDLE
+POLL = 10.0  # seconds between looks where there is no IDLE
+RETRY = (0.25, 60.0)  # the first and the longest pause before connecting again
+RETRY_LOGIN = (15.0, 900.0)
+READ_ATTEMPTS = 3  # before a mail that the server will not send is passed over, for now
+CLOCK_SLACK = 600  # seconds by which mail may be stored out of order
+# Three clocks date a mail: the sender's, the provider's and ours. Near set-up they cannot tell old
+# mail from new, so the newest mails found then are known again by their header. Any other that
+# seems older than CLOCK_SLACK allows is handed in as old, so that it shows in the log.
+LEEWAY = 86400
+MAX_FOUND = 100
+
+# Folders that are never searched for agents' mail, by name and by use (RFC 6154).
+_NEVER = {"inbox", "junk", "spam", "trash", "sent", "drafts"}
+_NEVER |= {"\\junk", "\\trash", "\\sent", "\\drafts", "\\all"}
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """How far one folder has been read."""
+
+    set_up: float  # by our clock
+    validity: int = 0  # 0 until the folder has been seen
+    following: int = 1  # the next UID to take
+    latest: float = 0  # when the newest mail taken arrived
+    renumbered: int = 0  # UIDs below this were there when `validity` was first seen
+    owed: tuple[int, ...] = ()  # passed over, and tried again at each sweep
+    found_last: float = 0  # when the last mail there at set-up arrived: the provider's clock
+    found: tuple[str, ...] = ()  # digests of the mails that were there at set-up,
+    leeway: float = 0  # as far back as this many seconds
+
+    @property
+    def old_before(self) -> float:
+        return self.set_up - self.leeway
+
+    @classmethod
+    def load(cls, text: str) -> "Cursor":
+        values = json.loads(text)
+        return cls(**{**values, **{key: tuple(values[key]) for key in ("owed", "found")}})
+
+    def dump(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def roles(addressing: Addressing) -> tuple[str, ...]:
+    """The folders to watch. Sent matters only to an account that writes to itself."""
+    to_itself = canonical(addressing.account) in map(canonical, addressing.senders)
+    return ("INBOX", SENT) if to_itself else ("INBOX",)
+
+
+class Watcher:
+    """Watches INBOX, or with `role` SENT the folder of sent mail, on a connection of its own."""
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        addressing: Addressing,
+        intake: Intake,
+        report: Callable[[str, str | None], None],
+        role: str = "INBOX",
+    ) -> None:
+        self._credentials, self._addressing, self._intake = credentials, addressing, intake
+        self._report, self._role = report, role
+        self._failures: Counter[tuple[str, int]] = Counter()
+        self._first = Cursor(time.time())
+        # Set once nothing that comes from now on can be taken for mail from before set-up.
+        self.ready = asyncio.Event()
+        if self._load(role):
+            self.ready.set()
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        pause = 0.0
+        while True:
+            began = time.monotonic()
+            try:
+                await self._watch()
+            except Exception as error:
+                if not isinstance(error, Temporary):  # whatever it was, mail must keep coming
+                    log.exception("the watcher failed", folder=self._role)
+                self._report(self._role, str(error) or type(error).__name__)
+                first, longest = RETRY_LOGIN if isinstance(error, LoginFailed) else RETRY
+                pause = 0 if time.monotonic() - began > SWEEP else pause
+                pause = min(max(first, pause * 2), longest)
+            self.ready.set()
+            await asyncio.sleep(pause)
+
+    async def mark(self) -> None:
+        """Only note where the folder's old mail ends. Raises Temporary."""
+        async with imap.connect(self._credentials) as connection:
+            await self._open(connection, await self._name(connection), self._role)
+
+    async def _name(self, connection: imap.Connection) -> str:
+        return await connection.sent_folder() if self._role == SENT else "INBOX"
+
+    async def _watch(self) -> None:
+        if not self._load(self._role):  # first of all, in case the provider is down
+            self._save(self._role, self._first)
+        async with imap.connect(self._credentials) as connection:
+            name = await self._name(connection)
+            await self._open(connection, name, self._role)
+            self.ready.set()
+            await self._take_new(connection, self._role)
+            swept = None
+            while True:
+                if swept is None or time.monotonic() - swept >= SWEEP:
+                    # Reading an owed mail may cost the connection, so new mail goes first.
+                    await self._sweep(connection, name, owed=swept is not None)
+                    swept = time.monotonic()
+                await connection.wait(SWEEP, POLL)
+                await self._take_new(connection, self._role)
+
+    async def _sweep(self, connection: imap.Connection, name: str, *, owed: bool) -> None:
+        if owed:
+            await self._take_owed(connection, self._role)
+        if self._role != SENT and self._credentials.settings.preset.tag_folders:
+            folders = await connection.folders(status=True)
+            opened = [await self._visit(connection, folder, owed) for folder in folders]
+            if any(opened):
+                await self._open(connection, name, self._role)
+                await self._take_new(connection, self._role)
+        self._report(self._role, self._unread())
+
+    def _unread(self) -> str | None:
+        if count := len(self._cursor(self._role).owed):
+            return f"The IMAP server will not send {count} of the mails in {self._role}; retrying"
+        return None
+
+    async def _visit(self, connection: imap.Connection, folder: imap.Folder, owed: bool) -> bool:
+        """Look into a folder that an agent's plus tag would pick. True if it was opened."""
+        if _NEVER & {folder.top, *folder.flags} or folder.flags & {"\\noselect", "\\nonexistent"}:
+            return False
+        if not re.fullmatch(r"[\w -]{1,30}", folder.top, re.ASCII):
+            return False
+        cursor = self._cursor(folder.name)
+        try:
+            status = folder.status or await connection.status(folder.name)
+        except imap.Declined:
+            return False
+        if (cursor.validity, cursor.following) == status and not cursor.owed:
+            return False
+        try:
+            following = await self._open(connection, folder.name, folder.name)
+            await self._take_new(connection, folder.name, folder.top)
+            if owed:
+                await self._take_owed(connection, folder.name, folder.top)
+            if (cursor := self._cursor(folder.name)).following < following:
+                self._save(folder.name, replace(cursor, following=following))
+        except imap.Declined as error:
+            log.warning("a folder cannot be read", folder=folder.name, cause=str(error))
+        return True
+
+    async def _open(self, connection: imap.Connection, name: str, folder: str) -> int:
+        """Open a folder, make its cursor fit, and return its UIDNEXT."""
+        validity, following = await connection.examine(name)
+        cursor = self._cursor(folder)
+        if cursor.validity != validity:
+            prompt = not self.ready.is_set()  # a first start, at which all mail here is old
+            if not cursor.validity:
+                last = await connection.listing(f"{max(following - 1, 1)}:*")
+                arrivals = (mail.arrived_at for mail in last if mail.uid < following)
+                cursor = replace(cursor, found_last=max(arrivals, default=0))
+            cursor = replace(
+                cursor, validity=validity, following=following, renumbered=following, owed=()
+            )
+            if prompt:
+                self._save(folder, cursor)
+                with suppress(imap.Declined):  # a mail is damaged: then the clocks must do
+                    cursor = await _with_found(connection, cursor)
+            else:  # `_place` sorts these
+                recent = await connection.since(max(cursor.old_before, cursor.latest))
+                cursor = replace(cursor, following=min([*recent, following]))
+            self._save(folder, cursor)
+        return following
+
+    async def _take_new(self, connection: imap.Connection, folder: str, tag: str = "") -> None:
+        connection.forget_news()
+        first = self._cursor(folder).following
+        listing = await connection.listing(f"{first}:*")
+        for stored in listing:
+            if stored.uid < first:
+                continue
+            cursor = replace(self._cursor(folder), following=stored.uid + 1)
+            if self._failures[folder, stored.uid] < READ_ATTEMPTS:
+                await self._take(connection, folder, tag, stored, cursor, stored != listing[-1])
+            else:
+                self._save(folder, replace(cursor, owed=(*cursor.owed, stored.uid)))
+            del self._failures[folder, stored.uid]
+
+    async def _take_owed(self, connection: imap.Connection, folder: str, tag: str = "") -> None:
+        for uid in self._cursor(folder).owed:
+            cursor = self._cursor(folder)
+            rest = tuple(other for other in cursor.owed if other != uid)
+            self._save(folder, replace(cursor, owed=(*rest, uid)))  # so that each gets its turn
+            try:
+                for stored in await connection.listing(str(uid)):
+                    await self._take(connection, folder, tag, stored, replace(cursor, owed=rest))
+            except imap.Declined:
+                continue
+            self._save(folder, replace(self._cursor(folder), owed=rest))
+
+    async def _take(
+        self,
+        connection: imap.Connection,
+        folder: str,
+        tag: str,
+        stored: imap.Stored,
+        cursor: Cursor,
+        more: bool = False,
+    ) -> None:
+        """Hand over one mail with the cursor that follows it, or only move the cursor."""
+        raw = None
+        try:
+            if where := await self._place(connection, folder, tag, stored):
+                raw = await connection.read(stored.uid, header_only=stored.size > MAX_SIZE)
+        except Temporary:
+            self._failures[folder, stored.uid] += 1
+            raise
+        if raw is None or not where:
+            self._save(folder, cursor)
+            return
+        size = stored.size if stored.size > MAX_SIZE else len(raw)
+        raw = split(raw)[0] if size > MAX_SIZE else raw
+        cursor = replace(cursor, latest=max(cursor.latest, min(stored.arrived_at, time.time())))
+        arrival = Arrival("mailbox", raw, size, stored.arrived_at, folder=where, more=more)
+        await self._intake.take(arrival, (self._key(folder), cursor.dump()))
+
+    async def _place(
+        self, connection: imap.Connection, folder: str, tag: str, stored: imap.Stored
+    ) -> str | None:
+        """The `Arrival.folder` with which a mail is taken; None to pass it over."""
+        cursor = self._cursor(folder)
+        renumbered = stored.uid < cursor.renumbered
+        if renumbered and stored.arrived_at < max(cursor.old_before, int(cursor.latest)):
+            return None
+        # Our clock alone cannot show that a mail was moved here: it may have been fast at set-up.
+        set_up = min(cursor.set_up, cursor.found_last) - CLOCK_SLACK
+        old = time.time() - MAX_AGE < stored.arrived_at < set_up
+        if renumbered or folder != "INBOX":
+            header = await connection.read(stored.uid, header_only=True)
+            head = await asyncio.to_thread(_head, header or b"")
+            # The other folders hold the user's own correspondence, which is none of our business.
+            if folder != "INBOX" and not self._for_agent(head, tag):
+                return None
+            if renumbered:
+                dated = min(head.date or 0, stored.arrived_at)  # a restore can renew INTERNALDATE
+                if dated < cursor.old_before or _digest(head) in cursor.found:
+                    return None
+                old = dated < cursor.set_up - CLOCK_SLACK
+        return OLD if old else folder
+
+    def _for_agent(self, head: Head, tag: str) -> bool:
+        aliases = [self._addressing.alias(one.address) for one in (*head.to, *head.cc)]
+        names = {_loose(alias.partition(".")[0]) for alias in aliases if alias is not None}
+        return _loose(tag) in names if tag else bool(names)
+
+    def _key(self, folder: str) -> str:
+        settings = self._credentials.settings
+        return f"imap {settings.address} {folder}"
+
+    def _load(self, folder: str) -> Cursor | None:
+        text = self._intake.cursor(self._key(folder))
+        return Cursor.load(text) if text else None
+
+    def _cursor(self, folder: str) -> Cursor:
+        """A folder that is new to us is read from the set-up of the watched one."""
+        return self._load(folder) or Cursor((self._load(self._role) or self._first).set_up)
+
+    def _save(self, folder: str, cursor: Cursor) -> None:
+        self._intake.move_cursor(self._key(folder), cursor.dump())
+
+
+async def _with_found(connection: imap.Connection, cursor: Cursor) -> Cursor:
+    """A first cursor, with what tells the mail before it from later mail."""
+    uids = [uid for uid in await connection.since(cursor.set_up - LEEWAY) if uid < cursor.following]
+    listing = await connection.listing(f"{min(uids)}:{max(uids)}") if uids else []
+    listing.sort(key=lambda mail: mail.arrived_at)
+    leeway = min([LEEWAY, *(cursor.set_up - mail.arrived_at - 1 for mail in listing[:-MAX_FOUND])])
+    labels = await connection.labels([mail.uid for mail in listing[-MAX_FOUND:]])
+    return replace(cursor, found=tuple(_digest(_head(label)) for label in labels), leeway=leeway)
+
+
+def _head(header: bytes) -> Head:
+    try:
+        return read_head(header)
+    except Unreadable:
+        return Head()
+
+
+def _digest(head: Head) -> str:
+    return hashlib.sha256(repr((head.message_id, head.date)).encode()).hexdigest()[:10]
+
+
+def _loose(name: str) -> str:
+    """Fastmail matches a tag to a folder whatever stands between the words."""
+    return re.sub(r"[ _-]", "", name)
