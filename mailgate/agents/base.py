@@ -142,12 +142,21 @@ class Unavailable(Failure):
         self.model_only = model_only  # the account's other models still work
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What a back end can do. Other code asks this, and never tests a back end's name."""
+
+    remembers: bool  # False where every turn must be told the whole thread
+    confines: bool  # it can hold an agent to a level below `full`
+    budgeted: bool  # its turns count against the budgets, and wait when the day's is spent
+    reports_cost: bool
+    takes_handoffs: bool = False  # it can fork the terminal session that runs `mailgate handoff`
+
+
 class Backend(Protocol):
     """A module that drives one kind of agent program."""
 
-    REMEMBERS: bool  # False where every turn must be told the whole thread
-    CONFINES: bool  # it can hold an agent to a level below `full`
-    BUDGETED: bool  # its turns count against the budgets, and wait when the day's is spent
+    capabilities: Capabilities
 
     def objection(self, agent: Agent) -> str | None:
         """Name what cannot be enforced of this configuration, and the fix. Starts no process."""

@@ -5,13 +5,11 @@ It has no access level and no session, so each turn is told the whole thread.
 
 import codecs
 
-from mailgate.agents.base import Failure, Outcome, Progress, TurnSpec
+from mailgate.agents.base import Capabilities, Failure, Outcome, Progress, TurnSpec
 from mailgate.agents.process import Child, spawn, turn_environment
 from mailgate.config.settings import Agent
 
-REMEMBERS = False
-CONFINES = False
-BUDGETED = False
+capabilities = Capabilities(remembers=False, confines=False, budgeted=False, reports_cost=False)
 MAX_OUTPUT = 10 * 1024 * 1024
 
 

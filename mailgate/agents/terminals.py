@@ -5,6 +5,8 @@ Claude Code needs no signal, since the end of a background command wakes it.
 """
 
 import asyncio
+import os
+import shutil
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -53,3 +55,22 @@ async def queue_codex(program: str, thread: str, text: str, codex_home: str | No
             raise Failure(cause, advice, f"No answer in {QUEUE_SECONDS} seconds.") from None
         if status:
             raise Failure(cause, advice, child.stderr)
+
+
+def own() -> dict[str, str]:
+    """The session that runs this command: its `kind`, `target` and `cwd`, and how to signal it."""
+    kind, target = detect(os.environ)
+    terminal = {"kind": kind, "target": target, "cwd": os.getcwd()}
+    if kind == "codex":
+        terminal["program"] = shutil.which("codex") or "codex"
+        terminal["home"] = os.environ.get("CODEX_HOME", "")
+    return terminal
+
+
+def can_signal(terminal: Mapping[str, str]) -> bool:
+    return terminal["kind"] == "codex"
+
+
+async def signal(terminal: Mapping[str, str], text: str) -> None:
+    """Wake a session that `can_signal`. Raises Failure."""
+    await queue_codex(terminal["program"], terminal["target"], text, terminal.get("home") or None)

@@ -28,3 +28,12 @@ def sync(*directories: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def version_of(path: Path) -> object:
+    """A value that differs after any change to the file. Take it before reading."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return "missing"
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -68,7 +68,7 @@ class Briefing:
             session=record.session if resume else None,
             fork=resume and bool(record.borrowed),
             decision=decision,
-            hidden=self.workspace.hidden if backend(agent.backend).CONFINES else (),
+            hidden=self.workspace.hidden if backend(agent.backend).capabilities.confines else (),
             withheld=site.settings.secret_variables(),
             writable=project.writable if project else (),
             readable=project.readable if project else (),
@@ -86,7 +86,7 @@ class Briefing:
 
     def _agent(self, jobs: list[Job]) -> Agent:
         """A forward without a note is not the sender's instruction, so nothing may change."""
-        if not (self.agent.writes and backend(self.agent.backend).CONFINES):
+        if not (self.agent.writes and backend(self.agent.backend).capabilities.confines):
             return self.agent
         orders = self._orders(jobs)
         silent = all(mail.forwarded and not words.own_lines(mail.text) for mail in orders)

@@ -150,7 +150,7 @@ class Run:
             self._notes.append(f"The request lapsed, and your answer approved nothing: {lapse}.")
         return await self._session.run(
             partial(self._ask, briefing),
-            remembers=backend(agent.backend).REMEMBERS,
+            remembers=backend(agent.backend).capabilities.remembers,
             failed_before=self._store.turns.outcome_before(record) == "failed",
         )
 

@@ -86,7 +86,7 @@ def _loan(site: Site, thread: Thread, agent: Agent | None, desk: Path) -> Loan |
 
 
 def _is_confined(agent: Agent) -> bool:
-    return agent.access != "full" and backend(agent.backend).CONFINES
+    return agent.access != "full" and backend(agent.backend).capabilities.confines
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """The contract between the gateway and a way of receiving and sending mail."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from mailgate.config.settings import Settings
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Head
 
@@ -69,6 +71,18 @@ class SentMail:
     kind: str  # from X-Mailgate-Kind, which some providers drop
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What a transport can do. The gateway asks this, and never tests a transport's name."""
+
+    max_size: int  # of a mail that it can send, in bytes on the wire
+    logs_in: bool  # senders log in to it, and their envelope names the recipients
+    withdraws: bool  # it can deliver a mail as read, and take it back
+    working_after: float  # seconds of work before a sign of life is worth sending
+    turns_per_hour: int | None = None  # for one sender
+    shares_sent: bool = False  # its Sent folder shows what any gateway on this account has sent
+
+
 class Intake(Protocol):
     """What a transport may ask of the gateway."""
 
@@ -94,12 +108,23 @@ class Intake(Protocol):
 class Transport(Protocol):
     """One way in and out. An answer leaves the way its mail came."""
 
-    name: str  # "local" or "mailbox"
+    name: str  # that of its table in the config
     addressing: Addressing
 
     @property
     def max_size(self) -> int:
         """The largest mail that can be sent, in bytes on the wire."""
+
+    @property
+    def traits(self) -> Traits: ...
+
+    def follow(self, settings: Settings) -> list[str]:
+        """Take up the senders and secrets as they are now, and say which cannot be read."""
+
+    def read_sent(
+        self, cursor: str | None, since: float
+    ) -> AsyncIterator[tuple[list[SentMail], str]]:
+        """Read Sent past a cursor, or else since a time, in batches that each give a new cursor."""
 
     async def start(self, intake: Intake) -> None:
         """Begin receiving. Raises ConfigError for what only the user can mend."""

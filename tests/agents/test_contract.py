@@ -30,7 +30,7 @@ def test_mail_arrives_as_text(bench):
     assert backend(bench.name).objection(bench.turn().agent) is None
     assert "\n".join(lines) in bench.run(*lines).text
     assert not bench.model_saw(SECRET) and not bench.model_saw("what the notes say")
-    assert bool(bench.progress.session) == backend(bench.name).REMEMBERS
+    assert bool(bench.progress.session) == backend(bench.name).capabilities.remembers
     assert not working_in(bench.root)
 
 
@@ -72,7 +72,7 @@ def test_stopping_ends_every_process_and_keeps_the_session(bench):
 
     asyncio.run(stop())
     assert not working_in(bench.root)
-    if backend(bench.name).REMEMBERS:
+    if backend(bench.name).capabilities.remembers:
         assert "heron" in recalled(bench.run("!!recall"))
 
 

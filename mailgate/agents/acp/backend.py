@@ -11,14 +11,12 @@ from dataclasses import replace
 from mailgate.agents import failures
 from mailgate.agents.acp.session import LOGIN, Json, Rejected, Session, connect, said
 from mailgate.agents.answer import CUT_OFF, Answer
-from mailgate.agents.base import Failure, Outcome, Progress, TurnSpec
+from mailgate.agents.base import Capabilities, Failure, Outcome, Progress, TurnSpec
 from mailgate.agents.claude.tools import UNUSABLE
 from mailgate.agents.process import turn_environment
 from mailgate.config.settings import Agent
 
-REMEMBERS = True
-CONFINES = False
-BUDGETED = True
+capabilities = Capabilities(remembers=True, confines=False, budgeted=True, reports_cost=True)
 
 _ACTIVITIES = {
     "read": "reading files",

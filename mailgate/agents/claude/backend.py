@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from mailgate.agents.answer import CUT_OFF, Answer
-from mailgate.agents.base import Failure, Outcome, TurnSpec, Usage
+from mailgate.agents.base import Capabilities, Failure, Outcome, TurnSpec, Usage
 from mailgate.agents.claude import errors, placeholders
 from mailgate.agents.claude.access import Access
 from mailgate.agents.claude.gate import GATED, Gate
@@ -23,9 +23,9 @@ from mailgate.agents.process import GRACE_SECONDS, Child, spawn
 from mailgate.agents.tools import Tools
 from mailgate.config.settings import Agent
 
-REMEMBERS = True
-CONFINES = True
-BUDGETED = True
+capabilities = Capabilities(
+    remembers=True, confines=True, budgeted=True, reports_cost=True, takes_handoffs=True
+)
 
 # How Claude Code asks the model to continue a response that met the output limit.
 _CONTINUE = "Output token limit hit. Resume"

@@ -13,7 +13,15 @@ from typing import Any
 
 from mailgate.agents import failures
 from mailgate.agents.answer import CUT_OFF, Answer
-from mailgate.agents.base import Failure, Outcome, SessionLost, TurnSpec, Unavailable, Usage
+from mailgate.agents.base import (
+    Capabilities,
+    Failure,
+    Outcome,
+    SessionLost,
+    TurnSpec,
+    Unavailable,
+    Usage,
+)
 from mailgate.agents.claude import placeholders
 from mailgate.agents.codex import errors, outside
 from mailgate.agents.codex.access import Access, Json
@@ -23,9 +31,7 @@ from mailgate.agents.reading import TOOLS, Image, Reader, Refused
 from mailgate.agents.tools import Tools
 from mailgate.config.settings import Agent
 
-REMEMBERS = True
-CONFINES = True
-BUDGETED = True
+capabilities = Capabilities(remembers=True, confines=True, budgeted=True, reports_cost=False)
 
 _ACTIVITIES = {
     "commandExecution": "running a command",

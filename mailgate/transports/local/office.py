@@ -4,7 +4,7 @@ import socket
 import ssl
 import time
 from asyncio import to_thread
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from errno import EACCES, EADDRINUSE
@@ -12,8 +12,9 @@ from errno import EACCES, EADDRINUSE
 from mailgate.config.base import ConfigError
 from mailgate.config.home import Home
 from mailgate.config.local import Local
+from mailgate.config.settings import Settings
 from mailgate.mail.model import MAX_SIZE, Address, Head
-from mailgate.transports.base import Arrival, Intake, Outgoing, Proof, Temporary
+from mailgate.transports.base import Arrival, Intake, Outgoing, Proof, SentMail, Temporary, Traits
 from mailgate.transports.local import imap, smtp
 from mailgate.transports.local.addresses import addressing
 from mailgate.transports.local.folder import SEEN, Declined
@@ -28,12 +29,22 @@ class PostOffice:
 
     name = "local"
     max_size = MAX_SIZE
+    traits = Traits(MAX_SIZE, logs_in=True, withdraws=True, working_after=3)
 
     def __init__(self, settings: Local, home: Home) -> None:
         self._settings, self._home = settings, home
         self.addressing = addressing(settings)
         self._maildir: Maildir | None = None
         self._running = AsyncExitStack()
+
+    def follow(self, settings: Settings) -> list[str]:
+        """Nothing: it has one user."""
+        return []
+
+    def read_sent(
+        self, cursor: str | None, since: float
+    ) -> AsyncIterator[tuple[list[SentMail], str]]:
+        raise NotImplementedError("only one gateway can use this post office")
 
     async def start(self, intake: Intake) -> None:
         settings = self._settings

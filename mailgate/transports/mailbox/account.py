@@ -10,10 +10,12 @@ from contextlib import suppress
 import structlog
 
 from mailgate.config.base import ConfigError
+from mailgate.config.disk import version_of
 from mailgate.config.home import Home
-from mailgate.config.leaks import read_leaks
+from mailgate.config.leaks import leaks_file, read_leaks
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.mailbox import Sender as Person
+from mailgate.config.settings import Settings
 from mailgate.mail.model import Head
 from mailgate.transports.base import (
     Arrival,
@@ -23,6 +25,7 @@ from mailgate.transports.base import (
     Proof,
     SentMail,
     Temporary,
+    Traits,
 )
 from mailgate.transports.mailbox.addresses import current_addressing
 from mailgate.transports.mailbox.login import Credentials
@@ -32,6 +35,7 @@ from mailgate.transports.mailbox.sent import Copies, read_sent
 from mailgate.transports.mailbox.watcher import Watcher, roles
 
 FIRST_START = 5.0  # seconds that a very first start waits to learn where old mail ends
+WORKING_AFTER = 60  # seconds; such a mail rings the phone, and stays
 LAST_COPIES = 2.0  # seconds that stopping waits for copies in Sent
 
 log = structlog.get_logger()
@@ -54,11 +58,32 @@ class Account:
         self._sender = Sender(self._credentials)
         self._watching: list[asyncio.Task[None]] = []
         self._troubles: dict[str, str | None] = {}  # by folder
+        self._followed: object = None  # the senders, with the versions of their secrets' files
         self._copies = Copies(self._credentials)
 
     @property
     def max_size(self) -> int:
         return self._sender.max_size
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            self._sender.max_size,
+            logs_in=False,
+            withdraws=False,
+            working_after=WORKING_AFTER,
+            turns_per_hour=self._settings.turns_per_hour,
+            shares_sent=True,
+        )
+
+    def follow(self, settings: Settings) -> list[str]:
+        senders = settings.mailbox.senders if settings.mailbox else ()
+        files = [sender.secret_file for sender in senders if sender.secret_file]
+        state = senders, [version_of(path) for path in (*files, leaks_file(self._home))]
+        if state != self._followed:
+            self.allow(senders)
+            self._followed = state
+        return list(self._unprovable.values())
 
     def allow(self, senders: tuple[Person, ...]) -> list[str]:
         """From now on only these may write, with their secrets as they are now.
