@@ -394,7 +394,8 @@ def test_any_text_makes_a_valid_mail(seed):
 
 def test_pygments_waits_for_code():
     script = (
-        "import sys; from mailgate.mail.render.compose import compose; from mailgate.mail.model import *\n"
+        "import sys; from mailgate.mail.model import *\n"
+        "from mailgate.mail.render.compose import compose\n"
         f"compose({REPLY!r}, max_size=10**6); print('pygments' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"
