@@ -35,6 +35,11 @@ def is_stock(line: str) -> bool:
     return bool(_STOCK.fullmatch(line.strip()[:_LONGEST]))
 
 
+def is_delimiter(line: str) -> bool:
+    """Whether this is the "-- " line above a signature (RFC 3676 §4.3)."""
+    return bool(_DASHES.fullmatch(line))
+
+
 def is_courtesy(text: str) -> bool:
     """Whether this is only a greeting or a sign-off."""
     return bool(_GREETING.fullmatch(text) or _SIGN_OFF.fullmatch(f"{text[:_LONGEST]} "))

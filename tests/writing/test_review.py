@@ -57,10 +57,13 @@ def place(made, document, html=False):
         "On 12/31/26 09:14, opus wrote:",
         "Am 31.12.2026 um 09:14 schrieb opus:",
         "2026年12月31日(木) 9:14 opus <opus@example.com>:",
+        "Op 31 dec 2026 om 09:14 heeft opus het volgende geschreven:",
         "opus wrote:",
     ],
 )
-@pytest.mark.parametrize("signature", ["", "-- \nMe\nExample Ltd", "Sent from my iPhone"])
+@pytest.mark.parametrize(
+    "signature", ["", "-- \nMe\nExample Ltd", "Sent from my iPhone", "Von meinem iPhone gesendet"]
+)
 def test_attribution_and_signature_are_no_comments(attribution, signature):
     text = f"Good.\n{attribution}\n> one\n>\n> two\n> more\n\nWhy?\n\n> three\n\n{signature}"
     assert [(c.quote, c.text) for c in comments(text)] == [("", "Good."), ("two\nmore", "Why?")]
@@ -69,6 +72,17 @@ def test_attribution_and_signature_are_no_comments(attribution, signature):
 @pytest.mark.parametrize("words", ["See line 12:", "As you wrote:", "By 2027, at 10:30 do this:"])
 def test_words_that_introduce_a_quote_are_kept(words):
     assert comments(f"{words}\n> one")[0].text == words
+
+
+@pytest.mark.parametrize("line", ["Von meinem iPhone gesendet", "Envoyé de mon iPhone"])
+def test_a_clients_own_line_is_no_comment_in_any_language(line):
+    text = f"{line}\n\nopus wrote:\n> one\n\nWhy?\n\n{line}"
+    assert [(c.quote, c.text) for c in comments(text)] == [("one", "Why?")]
+
+
+@pytest.mark.parametrize("words", ["[image: shot.png]", "Try:\n~~~\nf()\n~~~"])
+def test_a_picture_or_a_fence_may_end_the_last_comment(words):
+    assert [c.text for c in comments(f"> one\n{words}")] == [words]
 
 
 def test_dashes_between_quotes_are_no_signature():
