@@ -1,4 +1,4 @@
-"""Where in a file a comment belongs, in a form that outlives edits.
+"""Anchors: where in a file a comment belongs, in a form that can be found again after edits.
 
 An anchor is a JSON object, made against the version that was mailed. Its `kind` is one of:
 
@@ -6,10 +6,10 @@ An anchor is a JSON object, made against the version that was mailed. Its `kind`
 - `text`: a `quote`, with `prefix`, `suffix`, and whether it was known to be `unique`.
 - `element`: the same in the visible text of HTML, with the `selector`, `label` and `text` of the
   element in which the quote ends.
-- `unplaced`: a `quote` that has no one place. The `reason` is `missing` (not in the file),
+- `unplaced`: a `quote` that has no single place. The `reason` is `missing` (not in the file),
   `ambiguous`, or `removed` (on the old side of a diff).
 
-Line numbers are never stored. A passage that is gone, reworded or in doubt is `orphaned`.
+Line numbers are never stored. A passage that is gone, reworded or ambiguous is `orphaned`.
 """
 
 import re
@@ -20,7 +20,7 @@ from typing import Any
 from mailgate.mail.parse.elements import Block, blocks
 from mailgate.mail.sanitize import clipped, legible
 from mailgate.review.comments import Comment
-from mailgate.review.passages import CONTEXT, Span, describe, find_again, quoted
+from mailgate.review.passages import CONTEXT, Span, describe, find_again, find_quote
 
 Anchor = dict[str, Any]
 
@@ -33,15 +33,16 @@ _FILE_HEAD = re.compile(
 
 
 def quotable(document: str, *, html: bool) -> str:
-    """The text to mail for quoting: of HTML what is visible, one block a paragraph."""
+    """The text to mail for the reader to quote. For HTML, each visible block is a paragraph."""
     return _visible(document, html)[0]
 
 
 def anchor(document: str, comment: Comment, *, html: bool) -> Anchor:
+    """The anchor for a comment on this version of a document."""
     if not comment.quote.strip():
         return {"kind": "file"}
     text, elements = _visible(document, html)
-    spans = quoted(text, comment)
+    spans = find_quote(text, comment)
     if len(spans) != 1:
         return _unplaced(comment.quote, "ambiguous" if spans else "missing")
     made = _text_anchor(text, spans[0], CONTEXT)
@@ -51,15 +52,15 @@ def anchor(document: str, comment: Comment, *, html: bool) -> Anchor:
 
 
 def resolve(anchor: Anchor, document: str, *, html: bool) -> Anchor:
-    """The anchor with its `state` in this version, and if attached `line` and `end_line`."""
+    """The anchor with its `state` in this version, plus `line` and `end_line` if it is attached."""
     anchor = {key: value for key, value in anchor.items() if key not in ("line", "end_line")}
     if anchor["kind"] == "file":
         last = legible(document).removesuffix("\n").count("\n") + 1
         return anchor | {"state": "attached", "line": 1, "end_line": last}
+    if anchor["kind"] == "unplaced":
+        return anchor | {"state": "orphaned"}
     text, elements = _visible(document, html)
-    span = anchor["kind"] != "unplaced" and find_again(
-        text, anchor["prefix"], anchor["quote"], anchor["suffix"], anchor["unique"]
-    )
+    span = find_again(text, anchor["prefix"], anchor["quote"], anchor["suffix"], anchor["unique"])
     if not span:
         return anchor | {"state": "orphaned"}
     if html:
@@ -74,11 +75,11 @@ def resolve(anchor: Anchor, document: str, *, html: bool) -> Anchor:
 def in_diff(diff: str, comment: Comment) -> tuple[str, Anchor] | None:
     """The path of the file commented on, and an anchor in its new side.
 
-    `diff` may be a whole answer with unified diffs in it. None if the quote has no one place in
-    them. The path is as the diff gives it: check it before opening it.
+    `diff` may be a whole answer with unified diffs in it. None if the quote has no single place
+    in them. The path is as the diff gives it: check it before opening it.
     """
     diff = quotable(diff, html=False)
-    spans = quoted(diff, comment)
+    spans = find_quote(diff, comment)
     if len(spans) != 1:
         return None
     start, end = spans[0]
@@ -97,8 +98,9 @@ def in_diff(diff: str, comment: Comment) -> tuple[str, Anchor] | None:
     new = "".join(line for _, line in kept)
     first, last = (sum(len(line[: max(0, to - at)]) for at, line in kept) for to in (start, end))
     made = _text_anchor(new, (first, last), HUNK_CONTEXT)
-    # The rest of the file is unknown, and may hold a twin.
-    return hunk.path, made | {"unique": False} if made["kind"] == "text" else made
+    if made["kind"] == "text":
+        made["unique"] = False  # the same passage may also stand outside the hunk
+    return hunk.path, made
 
 
 def _visible(document: str, html: bool) -> tuple[str, list[Block]]:
@@ -136,16 +138,16 @@ def _unplaced(quote: str, reason: str) -> Anchor:
 
 @dataclass
 class _Hunk:
-    """With the header lines above it. `lines` have their offsets, signs and line ends."""
+    """One hunk of a diff. Its offsets include the header lines above it."""
 
     path: str
     start: int
     end: int
-    lines: list[tuple[int, str]]
+    lines: list[tuple[int, str]]  # each line's offset, and its text with sign and line end
 
 
 def _hunks(diff: str) -> Iterator[_Hunk]:
-    """The counts in "@@" lines are ignored: in a diff that a model typed they are often wrong."""
+    """The hunks in a text. Counts in "@@" lines are ignored, as models often get them wrong."""
     heads = list(_FILE_HEAD.finditer(diff))
     stops = [head.start() for head in heads[1:]] + [len(diff)]
     for head, stop in zip(heads, stops, strict=False):
@@ -165,7 +167,7 @@ def _hunks(diff: str) -> Iterator[_Hunk]:
 
 def _path(name: str) -> str:
     name = name.partition("\t")[0]
-    if name.startswith('"'):  # git writes bytes beyond ASCII as C does
+    if name.startswith('"'):  # git writes non-ASCII bytes as C escapes
         escapes = name[1:].removesuffix('"').encode().decode("unicode_escape", errors="replace")
         name = escapes.encode("latin-1", errors="replace").decode(errors="replace")
     return name[2:] if name.startswith(("a/", "b/")) else name

@@ -1,7 +1,7 @@
-"""Finding a passage in a text, however either was wrapped or indented.
+"""Finds a passage in a text, however either was wrapped or indented.
 
 Texts are compared without their white space, which also serves scripts that wrap anywhere, such
-as Japanese. Nothing is matched by likeness: in doubt, a passage is not found.
+as Japanese. There is no fuzzy matching: an ambiguous passage counts as not found.
 """
 
 import re
@@ -13,34 +13,34 @@ from mailgate.review.comments import Comment
 Span = tuple[int, int]
 
 CONTEXT = 32  # characters kept on each side; here and below, white space does not count
-MAX_CONTEXT = 8192  # twins that are alike for longer cannot be told apart
-MAX_TWINS = 2000
-TELLING = 12  # so many characters do not agree by chance
-DISTINCT = 40  # a passage this long is itself wherever it turns up
+MAX_CONTEXT = 8192  # duplicates whose surroundings agree for longer cannot be told apart
+MAX_MATCHES = 2000
+SIGNIFICANT = 12  # this many characters do not agree by chance
+DISTINCT = 40  # a passage this long is recognised without its surroundings
 
 _SPACE = r"\s\u200b\ufeff"
-# A rewrapped Markdown quotation moves its marks.
+# What comparisons ignore. Rewrapping a Markdown quotation moves its ">" marks.
 _IN_FILES = re.compile(rf"^[>{_SPACE}]+|[{_SPACE}]+")
 # Quoting adds ">", and turning HTML into text adds escapes and code marks.
 _IN_QUOTES = re.compile(rf"[>\\`{_SPACE}]+")
 
 
-class _Squeezed:
-    """A text without what is to be ignored. Spans are in `text` unless called original."""
+class _Normalized:
+    """A text without the ignored characters. Spans are offsets in `text` unless named original."""
 
     def __init__(self, original: str, ignored: re.Pattern[str] = _IN_FILES) -> None:
         self._ignored = ignored
         self._lines = original.split("\n")
-        squeezed = [ignored.sub("", line) for line in self._lines]
-        self._starts = [0, *accumulate(map(len, squeezed))]
+        stripped = [ignored.sub("", line) for line in self._lines]
+        self._starts = [0, *accumulate(map(len, stripped))]
         self._original_starts = [0, *accumulate(len(line) + 1 for line in self._lines)]
-        self.text = "".join(squeezed)
+        self.text = "".join(stripped)
 
     def find(self, passage: str) -> list[Span]:
-        """Every place; one more than `MAX_TWINS` at most."""
+        """The occurrences of a passage. Stops after one more than `MAX_MATCHES`."""
         spans: list[Span] = []
         start = -1
-        while passage and len(spans) <= MAX_TWINS:
+        while passage and len(spans) <= MAX_MATCHES:
             if (start := self.text.find(passage, start + 1)) < 0:
                 break
             spans.append((start, start + len(passage)))
@@ -73,9 +73,9 @@ class _Squeezed:
         return self._original_starts[line] + column
 
 
-def quoted(document: str, comment: Comment) -> list[Span]:
-    """Where the comment's quote stands: nowhere, in one place, or in two that fit equally."""
-    text = _Squeezed(document, _IN_QUOTES)
+def find_quote(document: str, comment: Comment) -> list[Span]:
+    """The places of a comment's quote: none, the best one, or two that fit equally well."""
+    text = _Normalized(document, _IN_QUOTES)
     lines = [_IN_QUOTES.sub("", line) for line in comment.quote.split("\n")]
     before, after = (_IN_QUOTES.sub("", side) for side in (comment.before, comment.after))
     for skipped in range(len(lines)):  # our own title may have run into the first paragraph
@@ -89,25 +89,27 @@ def quoted(document: str, comment: Comment) -> list[Span]:
     return []
 
 
-def _best(text: _Squeezed, spans: list[Span], before: str, after: str) -> list[Span]:
-    """The place whose surroundings were quoted too."""
-    if not 1 < len(spans) <= MAX_TWINS:
+def _best(text: _Normalized, spans: list[Span], before: str, after: str) -> list[Span]:
+    """The occurrence whose surroundings best match the quoted ones; two if there is a tie."""
+    if not 1 < len(spans) <= MAX_MATCHES:
         return spans[:2]
     ranked = []
     for span in spans:
         left, right = text.before(span, len(before)), text.after(span, len(after))
-        agreed = _alike(left[::-1], before[::-1]) + _alike(right, after)
+        agreed = _common_length(left[::-1], before[::-1]) + _common_length(right, after)
         ranked.append((agreed, agreed == len(left) + len(right), span))
-    (most, wholly, best), (next_most, _, second) = sorted(ranked, reverse=True)[:2]
-    return [best] if most - next_most >= (1 if wholly else TELLING) else [best, second]
+    (most, is_exact, best), (next_most, _, second) = sorted(ranked, reverse=True)[:2]
+    lead_needed = 1 if is_exact else SIGNIFICANT
+    return [best] if most - next_most >= lead_needed else [best, second]
 
 
-def _alike(one: str, other: str) -> int:
-    """For how many characters they start alike."""
+def _common_length(one: str, other: str) -> int:
+    """The length of the common prefix, by binary search."""
     return bisect_right(range(1, len(one) + 1), False, key=lambda n: one[:n] != other[:n])
 
 
 def _with_marks(document: str, span: Span) -> Span:
+    """The span, widened over the marks at its ends that the comparison ignored."""
     start, end = span
     while start and document[start - 1] in "\\`":
         start -= 1
@@ -119,45 +121,45 @@ def _with_marks(document: str, span: Span) -> Span:
 def describe(
     document: str, original: Span, context: int = CONTEXT
 ) -> tuple[str, str, str, bool] | None:
-    """Prefix, quote, suffix, and whether the quote is unique; None if it has a perfect twin.
+    """Prefix, quote, suffix, and whether the quote is unique. None if no context identifies it.
 
-    Each side alone tells the passage from every twin. Otherwise deleting it could slide a twin
-    into its surroundings.
+    Prefix and suffix are each long enough to tell the passage from every duplicate. Otherwise,
+    after the passage was deleted, a duplicate next to it could be taken for it.
     """
-    text = _Squeezed(document)
+    text = _Normalized(document)
     span = text.offset(original[0]), text.offset(original[1])
-    twins = [twin for twin in text.find(text.text[span[0] : span[1]]) if twin != span]
+    others = [other for other in text.find(text.text[span[0] : span[1]]) if other != span]
     sizes = []
     for side in (text.before, text.after):
         size = context
-        while size <= MAX_CONTEXT and side(span, size) in (side(twin, size) for twin in twins):
+        while size <= MAX_CONTEXT and side(span, size) in (side(other, size) for other in others):
             size *= 2
         sizes.append(size)
-    if max(sizes) > MAX_CONTEXT or len(twins) >= MAX_TWINS or span[0] == span[1]:
+    if max(sizes) > MAX_CONTEXT or len(others) >= MAX_MATCHES or span[0] == span[1]:
         return None
     start, end = original
     first, last = text.original(
         (max(0, span[0] - sizes[0]), min(len(text.text), span[1] + sizes[1]))
     )
-    return document[first:start], document[start:end], document[end:last], not twins
+    return document[first:start], document[start:end], document[end:last], not others
 
 
 def find_again(document: str, prefix: str, quote: str, suffix: str, unique: bool) -> Span | None:
-    """Where a described passage is now, if that is beyond doubt."""
-    text = _Squeezed(document)
-    was = _Squeezed(prefix + quote + suffix)  # as one, since a line's start matters
+    """Where a passage from `describe` is now. None if it is gone or ambiguous."""
+    text = _Normalized(document)
+    was = _Normalized(prefix + quote + suffix)  # together: ">" is ignored only at a line's start
     old = was.offset(len(prefix)), was.offset(len(prefix + quote))
     before, passage, after = was.text[: old[0]], was.text[old[0] : old[1]], was.text[old[1] :]
     spans = text.find(passage)
-    if len(spans) > MAX_TWINS:
+    if len(spans) > MAX_MATCHES:
         return None
 
     def sides(span: Span, size: int) -> int:
-        """How many sides are as they were. An empty one was the edge of the file."""
+        """How many of the two sides are unchanged. An empty one was the edge of the file."""
         left, right = before[-size:], after[:size]
-        return (text.before(span, len(left) or 1) == left) + (
-            text.after(span, len(right) or 1) == right
-        )
+        same_left = text.before(span, len(left) or 1) == left
+        same_right = text.after(span, len(right) or 1) == right
+        return [same_left, same_right].count(True)
 
     found = [span for span in spans if sides(span, MAX_CONTEXT) == 2]
     if unique and not found:
@@ -165,7 +167,7 @@ def find_again(document: str, prefix: str, quote: str, suffix: str, unique: bool
             found = [span for span in spans if sides(span, CONTEXT)]
         elif (
             len(passage) >= DISTINCT
-            or sides(spans[0], TELLING)
+            or sides(spans[0], SIGNIFICANT)
             or (was.whole_lines(old) and text.whole_lines(spans[0]))
         ):
             found = spans
