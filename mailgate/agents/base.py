@@ -161,5 +161,5 @@ class Backend(Protocol):
     def objection(self, agent: Agent) -> str | None:
         """Name what cannot be enforced of this configuration, and the fix. Starts no process."""
 
-    async def run(self, turn: TurnSpec) -> Outcome:
+    async def run(self, spec: TurnSpec) -> Outcome:
         """Run one turn. Raises Failure."""

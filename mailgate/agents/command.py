@@ -17,16 +17,16 @@ def objection(agent: Agent) -> str | None:
     return None
 
 
-async def run(turn: TurnSpec) -> Outcome:
-    command = turn.agent.command
+async def run(spec: TurnSpec) -> Outcome:
+    command = spec.agent.command
     assert command
-    prompt = f"{turn.agent.role}\n\n{turn.prompt}" if turn.agent.role else turn.prompt
-    env = turn_environment(turn)
-    async with spawn(command, cwd=turn.workdir, env=env, process_tag=turn.process_tag) as child:
-        turn.progress.worked = True
+    prompt = f"{spec.agent.role}\n\n{spec.prompt}" if spec.agent.role else spec.prompt
+    env = turn_environment(spec)
+    async with spawn(command, cwd=spec.workdir, env=env, process_tag=spec.process_tag) as child:
+        spec.progress.worked = True
         child.stdin.write(prompt.encode())
         child.stdin.close()
-        text = await _output(child, command[0], turn.progress)
+        text = await _output(child, command[0], spec.progress)
         status = await child.status()
     if status:
         raise Failure(

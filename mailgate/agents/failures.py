@@ -21,24 +21,24 @@ def limit_reached(
     return Unavailable(cause, "", detail, until, model_only=model_only)
 
 
-def too_long(turn: TurnSpec, detail: str) -> Failure:
+def too_long(spec: TurnSpec, detail: str) -> Failure:
     """The conversation does not fit into the model's context, and compaction has not helped."""
-    if turn.progress.worked:
+    if spec.progress.worked:
         advice = "Reply to go on: the session is then compacted, or rebuilt from the thread."
         return Failure("The conversation grew too long for the model.", advice, detail)
-    if turn.session:
+    if spec.session:
         return SessionLost("The session has grown too long for the model.", "", detail)
     advice = "Send long material as an attachment, or write to an agent with a larger model."
     return TooLong("The mail is too long for the model.", advice, detail, retry=False)
 
 
-def refused(turn: TurnSpec, detail: str) -> Failure:
+def refused(spec: TurnSpec, detail: str) -> Failure:
     """The API calls the request invalid. If the stored history is why, it always will."""
     cause = "The model's service refused the request."
-    if turn.progress.worked:
+    if spec.progress.worked:
         advice = "If it refuses the next one too, the session is rebuilt from the thread."
         return Failure(cause, advice, detail)
-    if turn.session:
+    if spec.session:
         return SessionLost("The model's service refuses the session's history.", "", detail)
     return Failure(cause, "Correct what the details name, in the mail or the settings.", detail)
 
@@ -49,18 +49,18 @@ def against_policy(detail: str) -> Failure:
     return Failure("The model declined the request.", advice, detail, retry=False)
 
 
-def for_status(turn: TurnSpec, status: int | None, detail: str) -> Failure | None:
+def for_status(spec: TurnSpec, status: int | None, detail: str) -> Failure | None:
     """The failure for an HTTP status of the model's API. Logins and limits are the caller's."""
     match status:
         case 400 | 422:
-            return refused(turn, detail)
+            return refused(spec, detail)
         case 402:
             return Failure("The model's account cannot pay.", "Check its balance.", detail)
         case 403 | 404:
             cause = "The model does not exist, or this account may not use it."
             return Failure(cause, "Check the agent's `model`.", detail)
         case 413:
-            return too_long(turn, detail)
+            return too_long(spec, detail)
         case int() if status in (408, 429) or status >= 500:
             return Failure("The model's service is busy or down.", "Wait a few minutes.", detail)
     return None

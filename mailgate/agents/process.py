@@ -38,9 +38,9 @@ def environment(extra: Iterable[str] = (), withheld: Collection[str] = ()) -> di
     return {n: os.environ[n] for n in os.environ if n not in withheld and allowed.fullmatch(n)}
 
 
-def turn_environment(turn: TurnSpec, extra: Iterable[str] = ()) -> dict[str, str]:
+def turn_environment(spec: TurnSpec, extra: Iterable[str] = ()) -> dict[str, str]:
     """The allow-listed environment with the agent's own `env` on top."""
-    return environment(extra, turn.withheld) | turn.agent.env
+    return environment(extra, spec.withheld) | spec.agent.env
 
 
 class Child:

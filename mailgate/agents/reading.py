@@ -32,7 +32,7 @@ _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp
 _BULK = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__"})  # read only if named
 
 
-class Refused(Exception):
+class ToolError(Exception):
     """The call cannot be served. The text is for the model."""
 
 
@@ -76,7 +76,7 @@ class Reader:
         self._workdir = boundary.turn.workdir.resolve()
 
     def call(self, tool: str, arguments: Any) -> str | Image:
-        """Serve a call to one of TOOLS. Raises Refused."""
+        """Serve a call to one of TOOLS. Raises ToolError."""
         try:
             asked = TOOLS[tool].model_validate(arguments)
             path = self._boundary.locate(asked.path)
@@ -88,9 +88,9 @@ class Reader:
             return _bounded(map(self._name, files))
         except ValidationError as error:
             fault = error.errors()[0]
-            raise Refused(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+            raise ToolError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
         except (OSError, ValueError) as error:
-            raise Refused(getattr(error, "strerror", None) or str(error)) from None
+            raise ToolError(getattr(error, "strerror", None) or str(error)) from None
 
     def _name(self, path: Path) -> str:
         name = str(path).removeprefix(f"{self._workdir}/")
@@ -107,7 +107,7 @@ class Reader:
         file = io.BytesIO(self._boundary.read(path, MAX_FILE))
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
             if b"\0" in line:
-                raise Refused("That is not a text file.")
+                raise ToolError("That is not a text file.")
             yield number, line.decode(errors="replace").rstrip("\r\n")
 
     def _files(self, top: Path, pattern: str) -> Iterator[Path]:
@@ -119,7 +119,7 @@ class Reader:
             here = Path(directory)
             below[:] = sorted(n for n in below if n not in _BULK and not hides(here / n))
             if (seen := seen + len(names)) > MAX_FILES:
-                raise Refused(f"There are over {MAX_FILES} files. Name a smaller directory.")
+                raise ToolError(f"There are over {MAX_FILES} files. Name a smaller directory.")
             for path in (here / name for name in sorted(names)):
                 spellings = (path.name, str(path.relative_to(top)))
                 if any(fnmatchcase(name, glob) for name in spellings) and not hides(path):
@@ -128,7 +128,7 @@ class Reader:
     def _search(self, files: Iterable[Path], texts: list[str]) -> Iterator[str]:
         wanted, searched = [text.casefold() for text in texts], 0
         for path in files:
-            with suppress(OSError, Refused):
+            with suppress(OSError, ToolError):
                 for number, line in self._lines(path):
                     if (searched := searched + len(line) + 1) > MAX_SEARCHED:
                         yield "[Stopped here: too much to search. Name a smaller directory.]"

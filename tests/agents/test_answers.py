@@ -106,19 +106,19 @@ def test_what_was_said_outlives_a_failure(bench):
 
 @on("claude", "codex", "acp", "command")
 def test_what_was_said_outlives_a_stop(bench):
-    turn = bench.turn("!!say The report.", bench.shell("echo The report.; touch begun; sleep 600"))
+    spec = bench.turn("!!say The report.", bench.shell("echo The report.; touch begun; sleep 600"))
 
     async def stop():
-        task = asyncio.create_task(backend(bench.name).run(turn))
+        task = asyncio.create_task(backend(bench.name).run(spec))
         async with asyncio.timeout(60):
-            while not (turn.progress.said and (bench.workdir / "begun").exists()):
+            while not (spec.progress.said and (bench.workdir / "begun").exists()):
                 await asyncio.sleep(0.02)
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
 
     asyncio.run(stop())
-    assert turn.progress.said.strip() == "The report." and turn.progress.worked
+    assert spec.progress.said.strip() == "The report." and spec.progress.worked
 
 
 def test_no_tool_promises_work_after_the_turn(bench):

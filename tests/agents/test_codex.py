@@ -13,7 +13,7 @@ import pytest
 from mailgate.agents.base import Decision, Failure, Unavailable
 from mailgate.agents.codex import backend
 from mailgate.agents.codex.access import Access
-from mailgate.agents.reading import MAX_RESULT, Reader, Refused
+from mailgate.agents.reading import MAX_RESULT, Reader, ToolError
 from mailgate.config.settings import Agent
 from tests.rig.bench import SECRET, bench_for, tool
 from tests.rig.codex import KEY_VARIABLE, configure_codex
@@ -109,10 +109,10 @@ def test_the_reader_keeps_to_its_directories(bench):
     turn = bench.turn()
     reader = reader_for(replace(turn, hidden=(*turn.hidden, bench.workdir / "private")))
     for path in ("link", "up/password", "../../../password", "private/key", "pipe", "a\0", "."):
-        with pytest.raises(Refused):
+        with pytest.raises(ToolError):
             reader.call("read_file", {"path": path})
     for arguments in ({"path": "up"}, {"path": "private"}, {"path": "/"}, {"path": 1}, []):
-        with pytest.raises(Refused):
+        with pytest.raises(ToolError):
             reader.call("list_files", arguments)
     assert reader.call("search_files", {"texts": [SECRET]}) == "[Nothing.]"
     assert "private" not in reader.call("list_files", {})

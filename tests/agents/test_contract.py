@@ -56,10 +56,10 @@ def test_a_program_that_dies_is_quoted(bench):
 
 
 def test_stopping_ends_every_process_and_keeps_the_session(bench):
-    turn = bench.turn("Remember the heron.", bench.shell("touch begun; sleep 600"))
+    spec = bench.turn("Remember the heron.", bench.shell("touch begun; sleep 600"))
 
     async def stop():
-        task = asyncio.create_task(backend(bench.name).run(turn))
+        task = asyncio.create_task(backend(bench.name).run(spec))
         while not (task.done() or ((bench.workdir / "begun").exists() and told())):
             await asyncio.sleep(0.02)
         assert working_in(bench.root)
@@ -68,7 +68,7 @@ def test_stopping_ends_every_process_and_keeps_the_session(bench):
             await task
 
     def told():
-        return bench.name == "command" or (turn.progress.heard and turn.progress.activity)
+        return bench.name == "command" or (spec.progress.heard and spec.progress.activity)
 
     asyncio.run(stop())
     assert not working_in(bench.root)

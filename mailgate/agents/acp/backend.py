@@ -9,7 +9,7 @@ import re
 from dataclasses import replace
 
 from mailgate.agents import failures
-from mailgate.agents.acp.session import LOGIN, Json, Rejected, Session, connect, said
+from mailgate.agents.acp.session import LOGIN, AcpSession, Json, Rejected, connect, said
 from mailgate.agents.answer import CUT_OFF, Answer
 from mailgate.agents.base import Capabilities, Failure, Outcome, Progress, TurnSpec
 from mailgate.agents.claude.tools import UNUSABLE
@@ -58,27 +58,27 @@ def objection(agent: Agent) -> str | None:
     )
 
 
-async def run(turn: TurnSpec) -> Outcome:
+async def run(spec: TurnSpec) -> Outcome:
     """Run one turn. Raises Failure."""
-    if refusal := objection(turn.agent):
+    if refusal := objection(spec.agent):
         raise Failure(refusal)
-    command, env = turn.agent.command or (), turn_environment(turn, LOGIN)
-    progress, listener = turn.progress, _Listener(turn.progress)
-    async with connect(command, turn.workdir, env, turn.process_tag, _grant) as session:
-        await session.open(turn.session, fork=turn.fork, meta=_META)
-        if not turn.session:
+    command, env = spec.agent.command or (), turn_environment(spec, LOGIN)
+    progress, listener = spec.progress, _Listener(spec.progress)
+    async with connect(command, spec.workdir, env, spec.process_tag, _grant) as session:
+        await session.open(spec.session, fork=spec.fork, meta=_META)
+        if not spec.session:
             progress.totals.clear()
         progress.opened(session.id)
-        await _configure(session, turn.agent.model)
+        await _configure(session, spec.agent.model)
         # Our own words come last: the Claude adapter expands @path in the last block of a prompt.
-        texts = (turn.prompt, f"<system-reminder>\n{turn.instructions}\n</system-reminder>")
+        texts = (spec.prompt, f"<system-reminder>\n{spec.instructions}\n</system-reminder>")
         try:
             response = await session.prompt(texts, listener.note)
         except Failure as error:
             listener.discount(error.detail)
             if isinstance(error, Rejected) and error.kind == "max_output_tokens":
                 return Outcome(listener.answer.text, notes=(CUT_OFF,))
-            raise _explained(turn, error) from None
+            raise _explained(spec, error) from None
     progress.heard = progress.worked = True
     if tokens := response.get("usage"):
         read = ("inputTokens", "cachedReadTokens", "cachedWriteTokens")
@@ -94,23 +94,23 @@ async def run(turn: TurnSpec) -> Outcome:
     return Outcome(listener.answer.text, notes=notes)
 
 
-def _explained(turn: TurnSpec, error: Failure) -> Failure:
+def _explained(spec: TurnSpec, error: Failure) -> Failure:
     """The failure that an agent's error stands for, or else the error itself."""
     if not isinstance(error, Rejected):
         return error
     if _TOO_LONG.search(error.detail):
-        return failures.too_long(turn, error.detail)
+        return failures.too_long(spec, error.detail)
     status = _STATUS_OF.get(error.kind)
     if not status and (named := _STATUS.search(error.detail)):
         status = int(named[1])
-    return failures.for_status(turn, status, error.detail) or error
+    return failures.for_status(spec, status, error.detail) or error
 
 
 async def _grant(call: Json) -> bool:
     return True
 
 
-async def _configure(session: Session, model: str | None) -> None:
+async def _configure(session: AcpSession, model: str | None) -> None:
     modes = (session.offers.get("modes") or {}).get("availableModes", ())
     if any(mode["id"] == "default" for mode in modes):  # in others, it may refuse without asking
         await session.call("session/set_mode", sessionId=session.id, modeId="default")

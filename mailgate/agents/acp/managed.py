@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
-from mailgate.agents.acp.session import LOGIN, Json, Session, connect, said
+from mailgate.agents.acp.session import LOGIN, AcpSession, Json, connect, said
 from mailgate.agents.base import SessionLost
 from mailgate.agents.process import environment
 
@@ -35,7 +35,7 @@ class Managed:
         self._ask, self._show = ask_permission, show
         self._env = environment((*LOGIN, "MAILGATE_HOME")) | dict(env or {})
         self._busy, self._asking = asyncio.Lock(), asyncio.Lock()
-        self._agent: Session
+        self._agent: AcpSession
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:

@@ -55,7 +55,7 @@ class _Lines:
         self._child.stdin.close()
 
 
-class Session:
+class AcpSession:
     """Made by `connect`. Call `open`, then `prompt`, one at a time."""
 
     def __init__(self, child: Child, workspace: Path, permit: Permit) -> None:
@@ -188,11 +188,11 @@ async def connect(
     env: Mapping[str, str],
     process_tag: str,
     permit: Permit,
-) -> AsyncIterator[Session]:
+) -> AsyncIterator[AcpSession]:
     """Start the agent and log in. Leaving the block ends it, and all that it started."""
     await asyncio.to_thread(import_module, "acp")  # a second's work, and some 35 MiB
     async with spawn(command, cwd=workspace, env=env, process_tag=process_tag) as child:
-        session = Session(child, workspace, permit)
+        session = AcpSession(child, workspace, permit)
         async with session.connection:
             await session.initialise()
             yield session

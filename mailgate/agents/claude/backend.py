@@ -35,16 +35,16 @@ def objection(agent: Agent) -> str | None:
     return None
 
 
-async def run(turn: TurnSpec) -> Outcome:
-    access = await asyncio.to_thread(access_of, turn)
-    sandboxed = [turn.workdir, *access.directories] if turn.agent.access == "edit" else []
+async def run(spec: TurnSpec) -> Outcome:
+    access = await asyncio.to_thread(access_of, spec)
+    sandboxed = [spec.workdir, *access.directories] if spec.agent.access == "edit" else []
     async with placeholders.managed(sandboxed, exclude=True):
         # Not under `scratch`: it holds sockets, whose paths must be short.
         with TemporaryDirectory(prefix="", dir=private_temp(), ignore_cleanup_errors=True) as temp:
             try:
                 return await _Conversation(access).run(Path(temp))
             except errors.RewindRefused:
-                turn.progress.bookmarks.pop("last", None)
+                spec.progress.bookmarks.pop("last", None)
                 return await _Conversation(access).run(Path(temp))
 
 
@@ -58,28 +58,28 @@ class _Conversation:
 
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._turn = turn = access.turn
-        self._progress = turn.progress
-        self._sandboxed = turn.agent.access == "edit" and not sandbox_lack()
-        self._gate = Gate(turn, sandboxed=self._sandboxed)
+        self._spec = spec = access.turn
+        self._progress = spec.progress
+        self._sandboxed = spec.agent.access == "edit" and not sandbox_lack()
+        self._gate = Gate(spec, sandboxed=self._sandboxed)
         self._tools = Tools(access.boundary)
         self._prompt_id = str(uuid.uuid4())
         self._earlier_turn_open = False  # it has a deferred call, and its result precedes ours
         self._compacted = False
         self._calls: dict[str, str] = {}  # tools' names, by the call's id
         self._denied: list[str] = []
-        self._text = Answer(turn.progress)
+        self._text = Answer(spec.progress)
         self._api = errors.ApiState()
         self._spent_before: float | None = None
 
     async def run(self, temp: Path) -> Outcome:
-        turn = self._turn
+        spec = self._spec
         session = self._session()
         command, env = await asyncio.to_thread(launch, self._access, temp)
         command += session
         # Otherwise a deferred call blocks the session for good once the level lacks its tool.
         env["CLAUDE_CODE_DROP_UNAVAILABLE_DEFERRED_TOOL"] = "1"
-        async with spawn(command, cwd=turn.workdir, env=env, process_tag=turn.process_tag) as child:
+        async with spawn(command, cwd=spec.workdir, env=env, process_tag=spec.process_tag) as child:
             # At `full` too, where a call that was deferred at a lower level would simply run.
             hooks = {"PreToolUse": [{"matcher": GATED, "hookCallbackIds": ["gate"]}]}
             _ask(child, "initialize", sdkMcpServers=["mail"], hooks=hooks)
@@ -89,7 +89,7 @@ class _Conversation:
             outcome = None
             if result and self._answered(result):
                 outcome = self._outcome(result)
-                if not (turn.agent.writes or outcome.request):  # it can have started nothing
+                if not (spec.agent.writes or outcome.request):  # it can have started nothing
                     self._progress.on_outcome(outcome)
             with suppress(TimeoutError):  # it writes its transcript as it leaves
                 async with asyncio.timeout(GRACE_SECONDS):
@@ -108,17 +108,17 @@ class _Conversation:
         return not result.get("is_error") or self._api.error == "max_output_tokens"
 
     def _session(self) -> list[str]:
-        turn, marks = self._turn, self._progress.bookmarks
-        arguments = [f"--resume={turn.session}"] if turn.session else []
-        if turn.session and not turn.fork:
-            self._progress.opened(turn.session)
+        spec, marks = self._spec, self._progress.bookmarks
+        arguments = [f"--resume={spec.session}"] if spec.session else []
+        if spec.session and not spec.fork:
+            self._progress.opened(spec.session)
         else:
             self._progress.opened(str(uuid.uuid4()))
             arguments += ["--session-id", str(self._progress.session)]
-            arguments += ["--fork-session"] if turn.fork else []
+            arguments += ["--fork-session"] if spec.fork else []
         # A failed turn's prompt stays in the transcript. It is about to be sent again.
         failed, last = marks.pop("failed", None), marks.get("last")
-        if turn.session and failed and last:
+        if spec.session and failed and last:
             arguments += ["--resume-session-at", last, "--resume-drops-turn", failed]
         return arguments
 
@@ -168,14 +168,14 @@ class _Conversation:
         return None
 
     def _begin(self, child: Child, hello: dict[str, Any]) -> None:
-        turn, pending = self._turn, hello.get("resumes_deferred_tool")
-        prompt = turn.prompt
-        if turn.decision and turn.decision.allowed:
+        spec, pending = self._spec, hello.get("resumes_deferred_tool")
+        prompt = spec.prompt
+        if spec.decision and spec.decision.allowed:
             if pending:
                 self._gate.words = prompt
                 return
             # The session has moved on, for instance in a terminal, and has dropped the call.
-            call = json.dumps(turn.decision.request.call, ensure_ascii=False)
+            call = json.dumps(spec.decision.request.call, ensure_ascii=False)
             prompt += f"\n\nThe sender has answered your request. Make this call again: {call}"
         self._earlier_turn_open = self._gate.displacing = bool(pending)
         # `client_composed` keeps `@path` and `/command` in a mail as text.
@@ -270,11 +270,11 @@ class _Conversation:
             return error
         if not self._progress.worked:
             self._take_back_prompt()
-        return errors.failure(self._turn, result, self._api)
+        return errors.failure(self._spec, result, self._api)
 
     def _take_back_prompt(self) -> None:
         """Have the next turn start from before our prompt, which it is going to send again."""
-        if self._turn.fork or not self._turn.session:
+        if self._spec.fork or not self._spec.session:
             self._progress.heard, self._progress.session = False, None
         elif not self._compacted:  # a summary has replaced the message to go back to
             self._progress.heard = False

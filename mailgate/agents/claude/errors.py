@@ -55,12 +55,12 @@ def died(stderr: str, status: int | None) -> Failure:
     return Failure(cause, failures.DOCTOR, stderr)
 
 
-def failure(turn: TurnSpec, result: dict[str, Any], api: ApiState) -> Failure:
+def failure(spec: TurnSpec, result: dict[str, Any], api: ApiState) -> Failure:
     """The failure for a result that is an error."""
     detail, reason = detail_of(result), result.get("terminal_reason")
     if result.get("subtype") == "error_max_budget_usd":
         return Failure(
-            f"The turn was stopped at its budget of ${turn.budget:.2f}.",
+            f"The turn was stopped at its budget of ${spec.budget:.2f}.",
             "Raise it under `[budget]` in the config, or ask for less at a time.",
         )
     if api.limited:
@@ -75,9 +75,9 @@ def failure(turn: TurnSpec, result: dict[str, Any], api: ApiState) -> Failure:
     if reason == "tool_deferred_unavailable":
         return SessionLost("The session waits for a tool that the agent no longer has.", "", detail)
     if reason in _TOO_LONG:
-        return failures.too_long(turn, detail)
+        return failures.too_long(spec, detail)
     if result.get("stop_reason") == "refusal":
         return failures.against_policy(detail)
     status = _STATUS_OF.get(api.error) or result.get("api_error_status")
-    known = failures.for_status(turn, status, detail)
+    known = failures.for_status(spec, status, detail)
     return known or Failure("Claude Code reported an error.", failures.DOCTOR, detail)

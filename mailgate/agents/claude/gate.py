@@ -15,10 +15,10 @@ GATED = "Bash|WebFetch|AskUserQuestion|ExitPlanMode"
 class Gate:
     """Answers the PreToolUse hook and the permission requests of one turn."""
 
-    def __init__(self, turn: TurnSpec, *, sandboxed: bool) -> None:
-        self._turn = turn
+    def __init__(self, spec: TurnSpec, *, sandboxed: bool) -> None:
+        self._spec = spec
         self._sandboxed = sandboxed
-        self._approval = turn.decision if turn.decision and turn.decision.allowed else None
+        self._approval = spec.decision if spec.decision and spec.decision.allowed else None
         self._allowed: dict[str, dict[str, Any]] = {}  # by the call's id
         self.deferred: dict[str, Request] = {}
         self.refused_hosts: list[str] = []
@@ -35,8 +35,8 @@ class Gate:
         self.mode = str(hook.get("permission_mode"))
         if self.displacing:
             verdict["permissionDecision"] = "defer"
-        elif self._turn.agent.access == "full":
-            self._turn.progress.worked = True
+        elif self._spec.agent.access == "full":
+            self._spec.progress.worked = True
             return {}  # the owner's own rules decide
         elif tool == "Bash" and self.mode == "plan":  # the sandbox would let it write
             why = "No command runs until the plan is approved. Use the other tools."
@@ -48,38 +48,38 @@ class Gate:
             if tool == "ExitPlanMode":  # only `permission` can choose the mode that follows
                 verdict["permissionDecision"] = "ask"
             self._allowed[call], self._approval = given, None
-            self._turn.progress.worked = True
+            self._spec.progress.worked = True
         elif request:
             verdict["permissionDecision"] = "defer"
             self.deferred[call] = request
         else:
             self._allowed[call] = given
-            self._turn.progress.worked = True
+            self._spec.progress.worked = True
         return {"hookSpecificOutput": verdict}
 
     def permission(self, asked: dict[str, Any]) -> dict[str, Any]:
         """Claude Code's own prompt. Whatever the hook did not allow cannot be approved."""
         tool, given, call = asked["tool_name"], asked["input"], asked.get("tool_use_id", "")
-        if tool == "SandboxNetworkAccess" and self._turn.agent.access != "full":
+        if tool == "SandboxNetworkAccess" and self._spec.agent.access != "full":
             self.refused_hosts.append(str(given.get("host")))
         elif tool == "ExitPlanMode" and call in self._allowed:
             editing = {"type": "setMode", "mode": "acceptEdits", "destination": "session"}
             return {"behavior": "allow", "updatedInput": given, "updatedPermissions": [editing]}
-        elif self._turn.agent.access == "full" or tool == "WebSearch" or call in self._allowed:
+        elif self._spec.agent.access == "full" or tool == "WebSearch" or call in self._allowed:
             return {"behavior": "allow", "updatedInput": self._allowed.get(call, given)}
         return {"behavior": "deny", "message": "Your access level does not allow this."}
 
     def _request(self, tool: str, given: dict[str, Any]) -> Request | None:
-        turn, call = self._turn, {"tool": tool, "input": given}
+        spec, call = self._spec, {"tool": tool, "input": given}
         if tool == "Bash":
             command = str(given.get("command"))
             confined = self._sandboxed and not given.get("dangerouslyDisableSandbox")
-            if confined or command in turn.commands:
+            if confined or command in spec.commands:
                 return None
             return Request("command", command, command, str(given.get("description", "")), (), call)
         if tool == "WebFetch":
             host = _host(url := str(given.get("url")))
-            if host in turn.hosts or _listed(host, turn.network):
+            if host in spec.hosts or _listed(host, spec.network):
                 return None
             return Request("fetch", url, host, str(given.get("prompt", "")), (), call)
         if tool == "ExitPlanMode":

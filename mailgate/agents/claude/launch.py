@@ -86,28 +86,28 @@ def sandbox_lack() -> str | None:
     return f"bubblewrap cannot start: {done.stderr.strip()}" if done.returncode else None
 
 
-def access_of(turn: TurnSpec) -> Access:
+def access_of(spec: TurnSpec) -> Access:
     """A turn's limits. Blocks; raises Failure."""
-    env = login_environment(turn.agent, turn.withheld)
+    env = login_environment(spec.agent, spec.withheld)
     usual = filter(None, (env.get("CLAUDE_CODE_TMPDIR"), env.get("TMPDIR"), "/tmp"))
     shared = [Path(directory, f"claude-{os.getuid()}") for directory in usual]
-    keys = files_named_in(login_settings(turn.agent).get("apiKeyHelper"))
-    return Access(turn, config_directory(turn.agent), (*shared, private_temp(), *keys))
+    keys = files_named_in(login_settings(spec.agent).get("apiKeyHelper"))
+    return Access(spec, config_directory(spec.agent), (*shared, private_temp(), *keys))
 
 
 def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
     """The command line, less the session, and the environment. The session is already named."""
-    turn, agent = access.turn, access.turn.agent
-    env = login_environment(agent, turn.withheld)
+    spec, agent = access.turn, access.turn.agent
+    env = login_environment(agent, spec.withheld)
     # A background task would keep the process, and so the turn, alive after its answer.
     env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
     settings: dict[str, Any] = {"crossSessionInbound": "refuse"}
     settings["permissions"] = {"deny": access.deny()}
-    instructions = turn.instructions
+    instructions = spec.instructions
     command = [*program(agent), "-p", "--verbose"]
     command += ["--input-format", "stream-json", "--output-format", "stream-json"]
     command += ["--permission-prompt-tool", "stdio"]
-    command += ["--permission-mode", _mode(turn)]
+    command += ["--permission-mode", _mode(spec)]
     command += ["--mcp-config", '{"mcpServers":{"mail":{"type":"sdk","name":"mail"}}}']
     command += ["--allowedTools", "mcp__mail"]
     if agent.access == "full":
@@ -128,7 +128,7 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
         if agent.writes and not sandbox_lack():
             settings["sandbox"], script = access.sandbox(env, temp)
             settings["sandbox"]["credentials"] = _credentials(env, settings.get("env", {}))
-            own["CLAUDE_ENV_FILE"] = str(turn.scratch / "before-command.sh")
+            own["CLAUDE_ENV_FILE"] = str(spec.scratch / "before-command.sh")
             Path(own["CLAUDE_ENV_FILE"]).write_bytes(os.fsencode(script))
         settings["env"] = settings.get("env", {}) | own
         env |= own
@@ -137,23 +137,23 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
         command += ["--add-dir", str(path)]
     if agent.model:
         command += [f"--model={agent.model}"]
-    if turn.budget:
-        command += ["--max-budget-usd", str(turn.budget)]
+    if spec.budget:
+        command += ["--max-budget-usd", str(spec.budget)]
     # In files, since the login is secret and a command line is not.
-    (turn.scratch / "settings.json").write_text(json.dumps(settings))
-    (turn.scratch / "instructions.md").write_bytes(instructions.encode())
-    command += ["--settings", str(turn.scratch / "settings.json")]
-    command += ["--append-system-prompt-file", str(turn.scratch / "instructions.md")]
+    (spec.scratch / "settings.json").write_text(json.dumps(settings))
+    (spec.scratch / "instructions.md").write_bytes(instructions.encode())
+    command += ["--settings", str(spec.scratch / "settings.json")]
+    command += ["--append-system-prompt-file", str(spec.scratch / "instructions.md")]
     command += ["--system-prompt-snapshot", "off"]
     return command, env
 
 
-def _mode(turn: TurnSpec) -> str:
+def _mode(spec: TurnSpec) -> str:
     """A request made while planning resumes in plan mode, which an approved plan then ends."""
-    planning = turn.decision and turn.progress.bookmarks.get("mode") == "plan"
-    if planning and turn.agent.access == "edit":  # no other level has the tool that ends it
+    planning = spec.decision and spec.progress.bookmarks.get("mode") == "plan"
+    if planning and spec.agent.access == "edit":  # no other level has the tool that ends it
         return "plan"
-    return "acceptEdits" if turn.agent.writes else "default"
+    return "acceptEdits" if spec.agent.writes else "default"
 
 
 def _credentials(env: dict[str, str], users_env: dict[str, str]) -> dict[str, Any]:

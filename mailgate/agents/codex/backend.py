@@ -27,7 +27,7 @@ from mailgate.agents.codex import errors, outside
 from mailgate.agents.codex.access import Access, Json
 from mailgate.agents.files import MAX_GUIDANCE
 from mailgate.agents.process import Child, spawn
-from mailgate.agents.reading import TOOLS, Image, Reader, Refused
+from mailgate.agents.reading import TOOLS, Image, Reader, ToolError
 from mailgate.agents.tools import Tools
 from mailgate.config.settings import Agent
 
@@ -57,17 +57,17 @@ def objection(agent: Agent) -> str | None:
     return None
 
 
-async def run(turn: TurnSpec) -> Outcome:
+async def run(spec: TurnSpec) -> Outcome:
     """Run one turn. Raises Failure."""
-    access = await asyncio.to_thread(Access, turn)
-    sandboxed = access.boundary.writable if turn.agent.access == "edit" else []
+    access = await asyncio.to_thread(Access, spec)
+    sandboxed = access.boundary.writable if spec.agent.access == "edit" else []
     command = [*access.command(), *_NO_GOALS]
     # Not in the project: Codex would start with the settings that it finds there.
     async with (
         placeholders.managed(sandboxed, exclude=False),
-        spawn(command, cwd=turn.scratch, env=access.env, process_tag=turn.process_tag) as child,
+        spawn(command, cwd=spec.scratch, env=access.env, process_tag=spec.process_tag) as child,
     ):
-        return await _Conversation(turn, access, child).run()
+        return await _Conversation(spec, access, child).run()
 
 
 class _Rejected(Failure):
@@ -75,16 +75,16 @@ class _Rejected(Failure):
 
 
 class _Conversation:
-    def __init__(self, turn: TurnSpec, access: Access, child: Child) -> None:
-        self.turn, self.access, self.child = turn, access, child
-        self.progress = turn.progress
+    def __init__(self, spec: TurnSpec, access: Access, child: Child) -> None:
+        self.spec, self.access, self.child = spec, access, child
+        self.progress = spec.progress
         self.events = child.events()
         self.reader = Reader(access.boundary)
         self.tools = Tools(access.boundary)
-        self.answer = Answer(turn.progress)
+        self.answer = Answer(spec.progress)
         self.thread: str | None = None
         self.running: str | None = None  # the id of our turn
-        self.outside = outside.Outside(turn, access)
+        self.outside = outside.Outside(spec, access)
         self.prompt = self.outside.prompt()
         self.denied: list[str] = []
         self.resets: float | None = None
@@ -106,22 +106,22 @@ class _Conversation:
         if error and errors.output_was_cut(error):
             notes += (CUT_OFF,)
         elif error and not self.outside.request:
-            raise errors.failure(self.turn, error, self.resets)
+            raise errors.failure(self.spec, error, self.resets)
         denied, files = tuple(dict.fromkeys(self.denied)), tuple(self.tools.files.items())
         return Outcome(self.answer.text, self.outside.request, denied, files, notes)
 
     def can_ask_again(self) -> bool:
-        return bool(self.turn.session) and not self.progress.worked
+        return bool(self.spec.session) and not self.progress.worked
 
     async def ask(self) -> Json | None:
         """Send the prompt and wait for the end of its turn. Returns the error, if it failed."""
         text = {"type": "text", "text": self.prompt}
-        cwd = str(self.turn.workdir)
+        cwd = str(self.spec.workdir)
         try:
             started = await self.call("turn/start", threadId=self.thread, input=[text], cwd=cwd)
         except _Rejected as error:
             if "exceeds the maximum length" in error.detail:
-                raise failures.too_long(self.turn, error.detail) from None
+                raise failures.too_long(self.spec, error.detail) from None
             raise
         self.running = started["turn"]["id"]
         ended = await self.until(
@@ -136,15 +136,15 @@ class _Conversation:
         return result.get("error") or {"message": f"The turn was {result['status']}."}
 
     async def open(self, settings: Json) -> None:
-        turn = self.turn
-        listed = await self.call("skills/list", cwds=[str(turn.workdir)])
+        spec = self.spec
+        listed = await self.call("skills/list", cwds=[str(spec.workdir)])
         skills = [skill for place in listed["data"] for skill in place["skills"]]
         pid = self.child.process.pid
         params = await asyncio.to_thread(self.access.thread, settings, skills, pid)
         params["developerInstructions"] = standing = await asyncio.to_thread(self.instructions)
-        if turn.session:
-            method = "thread/fork" if turn.fork else "thread/resume"
-            params |= {"threadId": turn.session, "excludeTurns": True}
+        if spec.session:
+            method = "thread/fork" if spec.fork else "thread/resume"
+            params |= {"threadId": spec.session, "excludeTurns": True}
         else:
             # At every level: tools are given only now, and the level may be lowered later.
             method = "thread/start"
@@ -161,7 +161,7 @@ class _Conversation:
             if "active writer" in error.detail:
                 cause = "This Codex session is open in a terminal."
                 raise Failure(cause, "Close it there.") from None
-            if turn.session:  # missing or unreadable; any other cause will show in a new one
+            if spec.session:  # missing or unreadable; any other cause will show in a new one
                 raise SessionLost("Codex cannot open this session.", "", error.detail) from None
             raise
         if (opened.get("activePermissionProfile") or {}).get("id") != self.access.profile:
@@ -170,24 +170,24 @@ class _Conversation:
         self.progress.opened(opened["thread"]["id"])
         # A resumed thread is not shown changed instructions.
         digest = sha256(standing.encode()).hexdigest()
-        if turn.session and self.progress.bookmarks.get("instructions") != digest:
+        if spec.session and self.progress.bookmarks.get("instructions") != digest:
             text = {"type": "input_text", "text": standing}
             message = {"type": "message", "role": "developer", "content": [text]}
             await self.call("thread/inject_items", threadId=self.thread, items=[message])
         self.progress.bookmarks["instructions"] = digest
 
     def instructions(self) -> str:
-        parts = [self.turn.instructions]
+        parts = [self.spec.instructions]
         try:
             parts.append(self.access.lend_attachments())
         except OSError as error:
             advice = "Check the free space on the gateway's disk."
             raise Failure("The attachments could not be copied.", advice, str(error)) from None
-        if self.turn.agent.access == "read":
+        if self.spec.agent.access == "read":
             parts.append(f"You have no shell and cannot patch. Read with {', '.join(TOOLS)}.")
-        if self.turn.agent.access == "edit":
+        if self.spec.agent.access == "edit":
             parts.append(f"A command that the sandbox prevents needs {outside.NAME}.")
-        if self.turn.agent.access != "full":
+        if self.spec.agent.access != "full":
             parts.append(self.access.boundary.describe())
             with suppress(OSError):
                 notes = self.access.boundary.read("AGENTS.md", MAX_GUIDANCE)
@@ -263,7 +263,7 @@ class _Conversation:
             return {"error": {"code": -32601, "message": "Nobody is here. Ask in your answer."}}
         try:
             found, success = await self.use(params["tool"], params["arguments"]), True
-        except Refused as error:
+        except ToolError as error:
             found, success = str(error), False
         if self.outside.request:
             ours = {"threadId": self.thread, "turnId": self.running}
@@ -276,16 +276,16 @@ class _Conversation:
 
     async def use(self, tool: str, arguments: Any) -> str | Image:
         if not isinstance(arguments, dict):
-            raise Refused("The arguments must be an object.")
+            raise ToolError("The arguments must be an object.")
         if tool in TOOLS:
             return await asyncio.to_thread(self.reader.call, tool, arguments)
         if tool == outside.NAME:
-            if self.turn.agent.writes:
+            if self.spec.agent.writes:
                 return await self.outside.call(arguments)
             self.denied.append(tool)
-            raise Refused("Your access level does not allow this.")
+            raise ToolError("Your access level does not allow this.")
         call = {"method": "tools/call", "params": {"name": tool, "arguments": arguments}}
         result = (await self.tools.answer(call))["result"]
         if result.get("isError"):
-            raise Refused(result["content"][0]["text"])
+            raise ToolError(result["content"][0]["text"])
         return str(result["content"][0]["text"])

@@ -30,7 +30,7 @@ def output_was_cut(error: dict[str, Any]) -> bool:
     return "reason: max_output_tokens" in error.get("message", "")
 
 
-def failure(turn: TurnSpec, error: dict[str, Any], resets: float | None) -> Failure:
+def failure(spec: TurnSpec, error: dict[str, Any], resets: float | None) -> Failure:
     """The failure for a turn's error. `resets` is when the spent usage window ends, if any."""
     detail, kind = error.get("message", ""), error.get("codexErrorInfo") or ""
     status = _status(kind, detail)
@@ -43,7 +43,7 @@ def failure(turn: TurnSpec, error: dict[str, Any], resets: float | None) -> Fail
         return failures.limit_reached("Codex", detail, resets, model_only=model_only)
     if kind in _POLICIES:
         return failures.against_policy(detail)
-    known = failures.for_status(turn, status, detail)
+    known = failures.for_status(spec, status, detail)
     return known or Failure("Codex could not finish the turn.", failures.DOCTOR, detail)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from mailgate.agents.base import Request, TurnSpec
 from mailgate.agents.codex.access import Access
 from mailgate.agents.process import spawn
-from mailgate.agents.reading import MAX_RESULT, Refused
+from mailgate.agents.reading import MAX_RESULT, ToolError
 
 NAME = "run_outside_sandbox"
 TOOL = {
@@ -31,36 +31,36 @@ TOOL = {
 class Outside:
     """One turn's approvals. `request` is set once the turn has to end with one."""
 
-    def __init__(self, turn: TurnSpec, access: Access) -> None:
-        self._turn, self._access = turn, access
-        allowed = turn.decision.request if turn.decision and turn.decision.allowed else None
+    def __init__(self, spec: TurnSpec, access: Access) -> None:
+        self._spec, self._access = spec, access
+        allowed = spec.decision.request if spec.decision and spec.decision.allowed else None
         self._once = allowed.shown if allowed else None
         self.request: Request | None = None
 
     def prompt(self) -> str:
         """The turn's prompt, led by the sender's approval if there is one."""
         if self._once is None:
-            return self._turn.prompt
+            return self._spec.prompt
         return (
             f"The sender has approved this command. Call {NAME} with exactly the same text, "
-            f"and go on.\n{self._once}\n\n{self._turn.prompt}"
+            f"and go on.\n{self._once}\n\n{self._spec.prompt}"
         )
 
     async def call(self, given: dict[str, Any]) -> str:
-        """Run an approved command and return the end of its output. Raises Refused."""
-        turn, command = self._turn, given.get("command")
+        """Run an approved command and return the end of its output. Raises ToolError."""
+        spec, command = self._spec, given.get("command")
         if not isinstance(command, str) or not command.strip() or "\0" in command:
-            raise Refused("`command` must be the text of a shell command.")
+            raise ToolError("`command` must be the text of a shell command.")
         if await asyncio.to_thread(self._access.boundary.rules.forbids, command):
-            raise Refused("Not run: the owner's rules forbid this command.")
+            raise ToolError("Not run: the owner's rules forbid this command.")
         if self.request is None and command == self._once:
             self._once = None
-        elif self.request or not (turn.agent.access == "full" or command in turn.commands):
+        elif self.request or not (spec.agent.access == "full" or command in spec.commands):
             reason = str(given.get("reason", ""))
             self.request = self.request or Request("command", command, command, reason)
-            raise Refused("Not run: the sender is being asked by mail.")
+            raise ToolError("Not run: the sender is being asked by mail.")
         shell, env = self._access.outside(command), self._access.keyless
-        async with spawn(shell, cwd=turn.workdir, env=env, process_tag=turn.process_tag) as child:
+        async with spawn(shell, cwd=spec.workdir, env=env, process_tag=spec.process_tag) as child:
             child.stdin.close()
             output = b""
             while chunk := await child.stdout.read(65536):
