@@ -18,11 +18,7 @@ class OAuth:
     """Signs `user` in at once. Dovecot asks it whose a token is, so `tokens.clear()` revokes."""
 
     def __init__(self, directory, user):
-        self.user = user
-        self.lifetime = 3600
-        self.tokens = {}  # access token: user
-        self.refresh_tokens = set()
-        self.grants = []  # the form of each request for a token
+        self.reset(user)
         service = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -50,6 +46,13 @@ class OAuth:
         self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         self.authority = f"https://127.0.0.1:{self._server.server_port}/tenant"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def reset(self, user):
+        self.user = user
+        self.lifetime = 3600
+        self.tokens = {}  # access token: user
+        self.refresh_tokens = set()
+        self.grants = []  # the form of each request for a token
 
     def close(self):
         self._server.shutdown()

@@ -8,26 +8,23 @@
 IMAP is Dovecot. Submission is Postfix for root and Dovecot's own otherwise; either hands mail to a
 relay in this process, which applies the profile and delivers into Maildirs. Nothing leaves: every
 recipient, at any domain, gets a Maildir by local part, and `inbox` reads it without IMAP.
+The servers outlive a test (see hosts.py), and each test finds them empty.
 """
 
 import asyncio
 import os
-import tempfile
 import threading
 import time
 from contextlib import ExitStack
 from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate, getaddresses, make_msgid, parseaddr
-from pathlib import Path
 
 from aiosmtpd.smtp import SMTP
 
-from tests.rig import servers
-from tests.rig.oauth import OAuth
-from tests.rig.parts import free_port
+from tests.rig import hosts, servers
 from tests.rig.profiles import PROFILES, Checked, field, parse, prepend
-from tests.rig.signing import DNS, write_certificates
+from tests.rig.signing import DNS
 
 # What a forger would add, in each provider's shape.
 _FORGED = (
@@ -49,9 +46,6 @@ class Provider:
     def __init__(self, profile="generic", users=("me@example.com",), imap_settings=""):
         self.name, self.profile = profile, PROFILES[profile]
         self.users = (self.account, self.owner, *users)
-        self.imap_port, self.imaps_port, self.smtp_port, self.smtps_port = (
-            free_port() for _ in range(4)
-        )
         self.submitted = []  # (envelope sender, recipients, bytes) of each mail accepted
         self.refuse_data = []  # SMTP replies for the next mails, one each
         self.refuse_recipient = {}  # address: SMTP reply
@@ -60,19 +54,21 @@ class Provider:
 
     def __enter__(self):
         with ExitStack() as stack:
-            # Not pytest's directory: the servers' users must get in, and socket paths are short.
-            self.root = Path(stack.enter_context(tempfile.TemporaryDirectory("", "mg-", "/tmp")))
-            self.root.chmod(0o755)
-            write_certificates(self.root)
-            self.ca_file = self.root / "ca.pem"
+            wanted = self.name, self.users, self.password, self._imap_settings
+            host = stack.enter_context(hosts.borrowed(*wanted))
+            self.root, self.ca_file, self.oauth = host.root, host.root / "ca.pem", host.oauth
+            self.imap_port, self.imaps_port = host.imap_port, host.imaps_port
+            self.smtp_port, self.smtps_port = host.smtp_port, host.smtps_port
+            self._imap, self._smtp = host.imap, host.smtp
             self.dns = DNS()
             stack.callback(self.dns.close)
-            self.oauth = OAuth(self.root, self.account)
-            stack.callback(self.oauth.close)
-            self._configure(self._start_relay(stack))
-            for server in (self._imap, *self._smtp):
-                stack.callback(server.stop)
-                server.start()
+            self._start_relay(stack, host.relay)
+            (self.root / "password").write_text(self.password)
+            if self.oauth:
+                (self.root / "token").write_text(self.oauth.issue(self.account))
+            for user in self.users:
+                self.create_folder(user, self.profile.sent)
+                self.create_folder(user, self.profile.junk)
             self._stack = stack.pop_all()
         return self
 
@@ -108,10 +104,10 @@ class Provider:
         self._imap.start()
 
     def stop_smtp(self):
-        self._smtp[-1].stop()
+        self._smtp.stop()
 
     def start_smtp(self):
-        self._smtp[-1].start()
+        self._smtp.start()
 
     def reset_uids(self):
         """Rebuild the bot's INBOX as after a restore: the same mail, a new UIDVALIDITY."""
@@ -273,7 +269,7 @@ class Provider:
             )
         return "250 2.0.0 OK"
 
-    def _start_relay(self, stack):
+    def _start_relay(self, stack, listener):
         loop = asyncio.new_event_loop()
 
         def session():
@@ -281,7 +277,7 @@ class Provider:
 
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()
-        listening = loop.create_server(session, "127.0.0.1", 0)
+        listening = loop.create_server(session, sock=listener.dup())
         server = asyncio.run_coroutine_threadsafe(listening, loop).result()
 
         async def end():
@@ -295,60 +291,6 @@ class Provider:
         stack.callback(thread.join)
         stack.callback(loop.call_soon_threadsafe, loop.stop)
         stack.callback(lambda: asyncio.run_coroutine_threadsafe(end(), loop).result())
-        return server.sockets[0].getsockname()[1]
-
-    def _logins(self, name, users):
-        """Dovecot's settings for who may log in, and how."""
-        if self.profile.oauth_only:
-            driver, mechanisms = "oauth2", "xoauth2"
-            text = f"tokeninfo_url = {self.oauth.authority}/whose?token=\n"
-            text += f"tls_ca_cert_file = {self.ca_file}\nusername_attribute = email\n"
-        else:
-            driver, mechanisms = "passwd-file", "plain login"
-            text = "".join(f"{user}:{{PLAIN}}{self.password}\n" for user in users)
-        (file := self.root / f"{name}.logins").write_text(text)
-        return (
-            f"auth_mechanisms = {mechanisms}\npassdb {{\n driver = {driver}\n args = {file}\n}}\n"
-        )
-
-    def _configure(self, relay):
-        root, profile = self.root, self.profile
-        (root / "password").write_text(self.password)
-        (root / "token").write_text(self.oauth.issue(self.account))
-        for user in self.users:
-            self.create_folder(user, profile.sent)
-            self.create_folder(user, profile.junk)
-        names = (
-            [user.partition("@")[0] for user in self.users] if profile.short_login else self.users
-        )
-        imap = f"""
-namespace inbox {{
-  inbox = yes
-  separator = /
-  mailbox "{profile.sent}" {{
-    special_use = \\Sent
-  }}
-  mailbox "{profile.junk}" {{
-    special_use = \\Junk
-  }}
-}}
-"""
-        imap += self._logins("imap", names) + servers.listeners(
-            "imap", self.imap_port, self.imaps_port
-        )
-        self._imap = servers.dovecot(root, "imap", self.imap_port, imap + self._imap_settings)
-        smtp, ports = self._logins("smtp", self.users), (self.smtp_port, self.smtps_port)
-        if servers.AS_ROOT:
-            smtp += "protocols =\nservice auth {\n unix_listener postfix {\n user = postfix\n }\n}"
-            self._smtp = [
-                servers.dovecot(root, "sasl", root / "sasl/postfix", smtp),
-                servers.postfix(root, *ports, relay, profile.max_size),
-            ]
-        else:
-            smtp += f"submission_relay_host = 127.0.0.1\nsubmission_relay_port = {relay}\n"
-            smtp += f"submission_max_mail_size = {profile.max_size}\n"
-            smtp += servers.listeners("submission", *ports)
-            self._smtp = [servers.dovecot(root, "smtp", self.smtp_port, smtp)]
 
 
 def _domain(raw):

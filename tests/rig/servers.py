@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -51,14 +52,19 @@ class Server:
         master.suspend()  # or it replaces the children
         family = [*master.children(recursive=True), master]
         for process in family:
-            try:
+            with suppress(psutil.NoSuchProcess):
                 process.kill()
-                while process.status() != psutil.STATUS_ZOMBIE:
-                    time.sleep(0.002)
-            except psutil.NoSuchProcess:
-                pass
+        while any(map(_alive, family)):
+            time.sleep(0.002)
         self._process.wait()
         self._process = None
+
+
+def _alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def listeners(service, plain, tls):
@@ -67,6 +73,7 @@ def listeners(service, plain, tls):
 protocols = {service}
 service {service}-login {{
   chroot =
+  service_count = 0  # one process for all connections, so that TLS is set up once
   inet_listener {service} {{
     port = {plain}
   }}
@@ -125,6 +132,18 @@ class _Dovecot(Server):
     def __init__(self, command, port, log, run):
         super().__init__(command, port, log)
         self._run = run
+
+    def clients_leave(self):
+        """Wait a moment for the processes that serve IMAP clients to end. True if all have."""
+        serving = []
+        for child in psutil.Process(self._process.pid).children() if self._process else ():
+            with suppress(psutil.NoSuchProcess):
+                if child.name() in ("imap", "dovecot"):  # the second has only just been forked
+                    serving.append(child)
+        deadline = time.monotonic() + 0.5
+        while any(map(_alive, serving)) and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return not any(map(_alive, serving))
 
     def stop(self):
         super().stop()
