@@ -54,7 +54,7 @@ def unreadable_copy(taken: Taken, raw: bytes, head: Head) -> Copy:
 
 def _body_hashes(raw: bytes) -> frozenset[bytes]:
     with suppress(Unreadable):
-        signatures = open_mail(raw, 0, len(raw))[0].get("dkim-signature", ())
+        signatures = open_mail(raw)[0].get("dkim-signature", ())
         found = (_BODY_HASH.search(signature) for signature in signatures)
         return frozenset(b"".join(match[1].split()) for match in found if match)
     return frozenset()

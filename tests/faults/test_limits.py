@@ -8,7 +8,8 @@ import pytest
 from mailgate.gateway.directory import MAX_AGENTS
 from mailgate.mail.model import MAX_SIZE
 from mailgate.mail.parse.fields import MAX_HEADER
-from mailgate.mail.parse.mime import MAX_DEPTH, MAX_PARTS, MAX_TEXT
+from mailgate.mail.parse.mime import MAX_TEXT
+from mailgate.mail.parse.parts import MAX_DEPTH, MAX_PARTS
 from tests.faults.rig import CPU_SECONDS, MEMORY, long_only, needs_prlimit
 from tests.rig.gateway import CAT, kind, shell, text, until
 from tests.rig.parts import program

@@ -1,7 +1,7 @@
 import pytest
 
 from mailgate.mail.model import Address, Unreadable
-from mailgate.mail.parse.fields import MAX_HEADER
+from mailgate.mail.parse.fields import MAX_FIELDS, MAX_HEADER
 from mailgate.mail.parse.head import read_head
 from tests.reading.mails import mail, mixed
 
@@ -159,6 +159,18 @@ def test_not_automatic(field):
 def test_forwarded_bounce_is_not_automatic():
     bounce = "Content-Type: message/rfc822\n\nFrom: MAILER-DAEMON\nAuto-Submitted: auto-replied\n\n"
     assert read_head(mixed("\nWhy?", bounce)).automatic is None
+
+
+def test_long_fields_keep_what_the_gateway_needs():
+    ids = [f"<{n}@example.com>" for n in range(9000)]
+    people = ", ".join(f'"Person {n}" <p{n}@example.com>' for n in range(3000))
+    found = head(f"References: {' '.join(ids)}", f"To: {people}", f"From: {'a ' * 2000}<a@b.c>")
+    assert (found.references[0], found.references[-500:]) == (ids[0], tuple(ids[-500:]))
+    assert set(found.references) <= set(ids)
+    assert found.to[499] == Address("p499@example.com", "Person 499")
+    assert found.sender is None
+    with pytest.raises(Unreadable, match="fields"):
+        head(*["To: a@example.com"] * MAX_FIELDS)
 
 
 def test_only_the_header_is_limited():

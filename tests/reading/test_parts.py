@@ -1,16 +1,22 @@
 import base64
+import pickle
 import random
+import subprocess
+import sys
 
 import pytest
 
 from mailgate.mail.filenames import MAX_NAME_BYTES, safe_name
 from mailgate.mail.model import MAX_SIZE, Attachment, Unreadable
 from mailgate.mail.parse.htmltext import html_to_text
-from mailgate.mail.parse.mime import MAX_DEPTH, MAX_PARTS, MAX_TEXT
+from mailgate.mail.parse.mime import MAX_TEXT
+from mailgate.mail.parse.parts import MAX_DEPTH, MAX_LINES, MAX_PARTS
 from mailgate.mail.parse.read import read_mail
 from tests.reading.mails import WROTE, mail, mixed, multipart, reply
 
 IMAGE = "Content-Type: image/png\nContent-Transfer-Encoding: base64\n\ncG5n"
+MIXED = "multipart/mixed; boundary=b"
+NEST = "--b{}\nContent-Type: multipart/mixed; boundary=b{}\n\n"
 
 
 @pytest.mark.parametrize(
@@ -18,6 +24,9 @@ IMAGE = "Content-Type: image/png\nContent-Transfer-Encoding: base64\n\ncG5n"
     [
         ("ISO-2022-JP", b'\x1b$B-!-j$"\x1b(I1\x1b(B', "①㈱あｱ"),
         ("", "あ".encode("iso2022_jp"), "あ"),
+        ("", "Привет, проверь этот код".encode("cp1251"), "Привет, проверь этот код"),
+        ("", "テストが失敗していた原因".encode("cp932"), "テストが失敗していた原因"),
+        ("us-ascii", "Viele Grüße aus Köln".encode("cp1252"), "Viele Grüße aus Köln"),
         ("windows-31j", "①髙".encode("cp932"), "①髙"),
         ("Shift_JIS", "①".encode("cp932"), "①"),
         ("gb2312", "镕😀".encode("gb18030"), "镕😀"),
@@ -80,9 +89,12 @@ def test_body_without_a_blank_line_above_it():
         ('2<span style="vertical-align: super">8</span> on the 1<sup>st</sup>', "2^8 on the 1st"),
         ("<ol><li>a<li value=5>b<li>c</ol>", "1. a\n5. b\n6. c"),
         ("ask <me@example.com> if a < b", "ask <me@example.com> if a < b"),
+        ("<table><tr><td>a<blockquote>b<br>c</blockquote></table>", "a\n> b\n> c"),
+        ("<html><body>a</body></html><div>b", "a\nb"),
+        ("", ""),
         ("<div>" * 5000 + "deep", "deep"),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_html(html, text):
     assert html_to_text(html).strip("\n") == text
@@ -132,6 +144,24 @@ def test_a_named_text_is_a_file_not_the_senders_words(parameters, name):
     assert (read.text, read.attachments) == ("", (Attachment(name, "text/plain", b"/stop"),))
 
 
+def test_a_named_attached_mail_is_kept_byte_for_byte():
+    inner = (
+        "Subject:  é\r\n\tfolded\r\nContent-Type: multipart/mixed; boundary=c\r\n\r\n--c \r\n\r\nx"
+    )
+    read = read_mail(mixed(f"Content-Type: message/rfc822; name=a.eml\n\n{inner}"))
+    assert read.attachments == (Attachment("a.eml", "message/rfc822", inner.encode()),)
+    assert pickle.loads(pickle.dumps(read)) == read
+
+
+def test_a_plain_mail_loads_no_heavy_library():
+    script = (
+        "import sys; from mailgate.mail.parse.read import read_mail\n"
+        "read_mail(b'Subject: Gr\\xfc\\xdfe\\n\\n\\xc3\\xa9')\n"
+        "print({'lxml', 'chardet'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"set()\n"
+
+
 def test_large_file_arrives_intact():
     data = random.Random(1).randbytes(3_000_001)
     read = read_mail(mixed(IMAGE.removesuffix("cG5n") + base64.encodebytes(data).decode()))
@@ -171,6 +201,9 @@ def test_limits():
         (mail(b"x" * MAX_SIZE), "larger than 50 MiB"),
         ((nested * (MAX_DEPTH + 1) + "Subject: x\n\n").encode(), "nested"),
         (mixed(*["\nx"] * MAX_PARTS), "parts"),
+        (mail(b"\n" * (MAX_LINES + 1)), "lines"),
+        (mail("--b\nContent-Type: multipart/mixed; boundary=b\n\n" * 5000, kind=MIXED), "parts"),
+        (mail("".join(NEST.format(n, n + 1) for n in range(1500)), kind=MIXED + "0"), "nested"),
         (b"", "not a mail"),
         (b"\x89PNG\r\n", "not a mail"),
         (b"name: value\n", "not a mail"),

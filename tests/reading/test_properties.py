@@ -113,6 +113,10 @@ def test_repetitive_html(unit):
     assert reply("start" + unit * (300_000 // len(unit)), kind="text/html").text.startswith("start")
 
 
+def test_stray_end_tags_below_deep_nesting():
+    assert reply("<i>" * 200_000 + "</b>" * 200_000 + "end", kind="text/html").text == "end"
+
+
 @pytest.mark.parametrize("unit", ["(", '"', '\\"', "<", "=?a?q?", "a ", " ", ";a=", "a@", "\n "])
 def test_repetitive_fields(unit):
     for name in ("From", "Subject", "References", "Content-Disposition", "Return-Path"):

@@ -1,4 +1,4 @@
-"""Tells mail that a program sent from mail that a person sent (RFC 3834 §2).
+"""Detects mail that a program sent, such as bounces and auto-replies (RFC 3834 §2).
 
 Only the mail's own header counts, so a person's forward of a bounce is a person's mail. Fields that
 providers also put on people's mail (Feedback-ID, X-Auto-Response-Suppress) are no evidence.
@@ -6,8 +6,8 @@ providers also put on people's mail (Feedback-ID, X-Auto-Response-Suppress) are 
 
 import re
 
-from mailgate.mail.parse.charsets import decode
-from mailgate.mail.parse.fields import Fields, addresses, first, keyword
+from mailgate.mail.parse.charsets import decode_field
+from mailgate.mail.parse.fields import MAX_FROM, Fields, addresses, first, keyword
 
 BY_SUBJECT = "has the subject of an automatic reply"
 
@@ -30,12 +30,12 @@ _AUTOMATIC_REPLY = re.compile(
     r"(automatic reply|out of office autoreply|automatische antwort|réponse automatique"
     r"|respuesta automática|risposta automatica|automatisch antwoord|自動応答|自动答复) ?[:：]"
 )
-# A person might open a new subject with these, but not the subject of a reply.
+# These count only in a reply, because a person might start a new subject with them.
 _AUTOMATIC_IF_REPLY = re.compile(r"(auto[- ]?(reply|response)?|out of office|undeliverable) ?:")
 
 
 def why_automatic(fields: Fields, subject: str) -> str | None:
-    """The reason in a few words, or None for a person's mail."""
+    """Return why a mail looks automatic, in a few words, or None if a person sent it."""
     for reason, names in _FIELDS.items():
         if any(keyword(value) != "no" for n in names.split() for value in fields.get(n, ())):
             return reason
@@ -63,9 +63,9 @@ def why_automatic(fields: Fields, subject: str) -> str | None:
 
 
 def _local_part(fields: Fields, name: str) -> str | None:
-    """Empty for the null address. Mail systems often leave the domain out."""
-    value = first(fields, name)
+    """Return the part before "@" (the domain may be missing): "" for `<>`, None for no field."""
+    value = first(fields, name)[:MAX_FROM]
     if address := next(addresses(value), None):
         return address.address.partition("@")[0][:128]
-    text = decode(value).rpartition("<")[2].partition(">")[0].partition("(")[0]
+    text = decode_field(value).rpartition("<")[2].partition(">")[0].partition("(")[0]
     return text.strip().lower()[:128] if value else None

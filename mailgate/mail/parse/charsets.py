@@ -1,7 +1,7 @@
-"""Turns a mail's bytes into text as mail clients do. Never raises; bad bytes become U+FFFD.
+"""Decodes a mail's bytes as mail clients do. Never raises; invalid bytes become U+FFFD.
 
-Labels mean what the WHATWG Encoding Standard says, which is the vendor's superset: senders write
-"Shift_JIS" and mean Windows' code page 932.
+Charset labels are read by the WHATWG Encoding Standard, which maps each to its vendor's superset:
+senders write "Shift_JIS" and mean Windows' code page 932.
 """
 
 import codecs
@@ -10,32 +10,33 @@ from contextlib import suppress
 
 import webencodings
 
-# Labels that say nothing: software puts them on whatever it is given.
-_UNDECLARED = ("", "us-ascii", "ascii")
-_SUPERSETS = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
-# Python's registry also holds transforms, such as punycode, that are no charset.
+_UNDECLARED = ("", "us-ascii", "ascii")  # programs put these labels on any text
+_JIS = "iso2022_jp_ext"
+_SUPERSETS = {"gbk": "gb18030", "iso2022_jp": _JIS}
+# Python's registry also holds transforms, such as punycode. Only these prefixes are charsets.
 _CHARSETS = ("cp", "iso", "utf", "hz", "euc", "mac")
 _NOT_TEXT = re.compile("[\x00\ufeff\ud800-\udfff]")
 
 
 def decode(data: bytes, label: str = "") -> str:
-    """Text without NULs, byte order marks or lone surrogates."""
-    codec = _codec(label.strip().lower())
-    if codec is None and data.isascii() and b"\x1b$B" in data:  # announces itself (RFC 1468)
-        codec = "iso2022_jp_ext"
-    if codec is None:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
-    elif codec == "iso2022_jp_ext":
-        text = data.decode(codec, "mailgate.cp932")
-    else:
-        text = webencodings.decode(data, webencodings.Encoding(codec, codecs.lookup(codec)))[0]
-    return _NOT_TEXT.sub("", text)
+    """Decode a body or a file. Without a usable label, the charset is detected."""
+    return _decode(data, _codec(label) or _evident_codec(data) or _detected_codec(data))
+
+
+def decode_field(data: bytes, label: str = "") -> str:
+    """Decode header text, which is too short for detection and falls back to Windows-1252."""
+    return _decode(data, _codec(label) or _evident_codec(data) or "cp1252")
+
+
+def _decode(data: bytes, codec: str) -> str:
+    """Decode, and remove NULs, byte order marks and lone surrogates."""
+    errors = "mailgate.cp932" if codec == _JIS else "replace"
+    encoding = webencodings.Encoding(codec, codecs.lookup(codec))
+    return _NOT_TEXT.sub("", webencodings.decode(data, encoding, errors)[0])
 
 
 def _codec(label: str) -> str | None:
+    label = label.strip().lower()
     if label in _UNDECLARED or not label.isascii():
         return None
     known = webencodings.lookup(label)
@@ -47,8 +48,26 @@ def _codec(label: str) -> str | None:
     return None
 
 
+def _evident_codec(data: bytes) -> str | None:
+    """Recognise ISO-2022-JP by its escapes (RFC 1468), and UTF-8 by being valid."""
+    if data.isascii() and b"\x1b$B" in data:
+        return _JIS
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return None
+    return "utf-8"
+
+
+def _detected_codec(data: bytes) -> str:
+    import chardet  # its models take 30 MiB, and few mails need them
+
+    found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
+    return _codec(found["encoding"] or "") or "cp1252"
+
+
 def _vendor_character(error: UnicodeError) -> tuple[str, int]:
-    """Read a JIS code that only Windows defines, such as ①, by way of its Shift_JIS position."""
+    """Decode a JIS character that only Windows defines, such as ①, by converting to Shift_JIS."""
     assert isinstance(error, UnicodeDecodeError)
     code = error.object[error.start : error.end]
     if len(code) != 2 or not all(0x21 <= byte <= 0x7E for byte in code):

@@ -1,41 +1,29 @@
-"""The visible text of an HTML file, block by block, with where each block stands.
+"""Extracts the visible text of an HTML file as blocks, each with its selector and source lines.
 
-Style sheets and scripts are not run, so what only they hide or add is not known here.
+Style sheets and scripts are not run, so text that only they hide or add is misjudged. lxml stops
+reading at an element that is nested 2,048 deep.
 """
 
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from html.parser import HTMLParser
+
+from lxml import etree
 
 from mailgate.mail.sanitize import clipped, legible
 
-MAX_DEPTH = 200  # deeper elements count as part of their ancestor
+MAX_DEPTH = 200  # deeper elements get the selector of their ancestor
 MAX_LABEL = 60
 
-
-def _tags(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-_VOID = _tags("area base br col embed hr img input link meta source track wbr")
-_UNSEEN = _tags("script style title template noscript datalist")
-_ENDS_P = _tags(
-    "address article aside blockquote dd details div dl dt fieldset figcaption figure footer form"
-    " h1 h2 h3 h4 h5 h6 header hr li main nav ol p pre section table ul"
-)
-_BLOCKS = _ENDS_P | _tags("body button caption dialog legend option summary td textarea th tr")
-# End tags that may be left out (HTML §13.1.2.4): what a start tag ends, and where it stops looking.
-_IMPLIED = {
-    "body": (_tags("head"), _tags("html")),
-    "li": (_tags("li"), _tags("ul ol menu")),
-    "option": (_tags("option"), _tags("select")),
-    "tr": (_tags("tr"), _tags("table")),
-    **dict.fromkeys(("dd", "dt"), (_tags("dd dt"), _tags("dl"))),
-    **dict.fromkeys(("td", "th"), (_tags("td th"), _tags("table"))),
-    **dict.fromkeys(("tbody", "tfoot"), (_tags("thead tbody"), _tags("table"))),
+_INVISIBLE = {"script", "style", "title", "template", "noscript", "datalist"}
+_BLOCKS = {
+    *("address", "article", "aside", "blockquote", "body", "button", "caption", "dd", "details"),
+    *("dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "h1"),
+    *("h2", "h3", "h4", "h5", "h6", "header", "hr", "legend", "li", "main", "nav", "ol", "option"),
+    *("p", "pre", "section", "summary", "table", "td", "textarea", "th", "tr", "ul"),
 }
 _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
+_END_OF_PAGE = re.compile(r"</(body|html)>", re.IGNORECASE)  # browsers read on, and lxml does not
 
 
 @dataclass(frozen=True)
@@ -51,85 +39,79 @@ class Block:
 class _Element:
     tag: str
     selector: str
-    unseen: bool
+    hidden: bool = False
+    preformatted: bool = False
     children: Counter[str] = field(default_factory=Counter)
 
 
 def blocks(html: str) -> list[Block]:
+    source = _END_OF_PAGE.sub("", legible(html).removeprefix("\ufeff")).encode()
+    root = etree.fromstring(source, etree.HTMLParser(encoding="utf-8", huge_tree=True))
+    if root is None:
+        return []
     reader = _Reader()
-    # "<![" opens a comment in HTML, but older Pythons raise on most of what may follow.
-    reader.feed(legible(html).removeprefix("\ufeff").replace("<![", "<!-["))
-    reader.close()
+    for event, node in etree.iterwalk(root, events=("start", "end", "comment")):
+        if event == "start":
+            reader.start(node)
+            reader.add(node.text or "")
+            continue
+        if event == "end":
+            reader.end()
+        else:
+            reader.line += (node.text or "").count("\n")
+        reader.add(node.tail or "")
     reader.end_block()
     return reader.blocks
 
 
-class _Reader(HTMLParser):
+class _Reader:
     def __init__(self) -> None:
-        super().__init__()
         self.blocks: list[Block] = []
-        self._open = [_Element("", "", False)]
+        self.line = 1  # of the source
+        self._open = [_Element("body", "body")]
         self._ids: set[str] = set()
-        self._pieces: list[str] = []
-        self._lines: list[int] = []
+        self._pieces: list[str] = []  # the text of the current block
+        self._lines: list[int] = []  # the source lines on which its pieces start and end
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+    def start(self, node: etree._Element) -> None:
+        tag, parent = node.tag, self._open[-1]
         if tag in _BLOCKS:
             self.end_block()
-        if tag in _ENDS_P:
-            self._close(_tags("p"), _tags("button table"))
-        if tag in _IMPLIED:
-            self._close(*_IMPLIED[tag])
-        given = {name: value or "" for name, value in attrs}
-        unseen = self._open[-1].unseen or tag in _UNSEEN or "hidden" in given
-        unseen |= bool(_HIDDEN.search(given.get("style", "")))
-        selector = self._selector(tag, given.get("id", ""))
-        if tag not in _VOID and len(self._open) < MAX_DEPTH:
-            self._open.append(_Element(tag, selector, unseen))
-        elif tag in _UNSEEN:
-            self._open.append(_Element(tag, "", True))
-        if unseen or given.get("type") in ("hidden", "password"):
-            return
-        if tag == "br":
+        if node.sourceline and node.sourceline < 65535:  # where lxml stops counting
+            self.line = node.sourceline
+        hidden = parent.hidden or tag in _INVISIBLE or "hidden" in node.attrib
+        hidden |= bool(_HIDDEN.search(node.get("style", "")))
+        selector = self._selector(tag, node.get("id", ""))
+        self._open.append(_Element(tag, selector, hidden, parent.preformatted or tag == "pre"))
+        if tag == "br" and not hidden:
             self._pieces.append("\n")
-        elif tag in ("img", "input"):
-            words = given.get("alt") or given.get("value") or given.get("placeholder")
-            self.handle_data(f" [{words}] " if words else "")
+        elif tag in ("img", "input") and node.get("type") not in ("hidden", "password"):
+            words = node.get("alt") or node.get("value") or node.get("placeholder")
+            self.add(f" [{' '.join(words.split())}] " if words else "")
 
-    def handle_endtag(self, tag: str) -> None:
-        if tag in _BLOCKS:
+    def end(self) -> None:
+        if self._open[-1].tag in _BLOCKS:
             self.end_block()
-        self._close(frozenset([tag]), frozenset())
+        self._open.pop()
 
-    def handle_data(self, data: str) -> None:
-        if self._open[-1].unseen:
-            return
-        if words := data.strip():
-            first = self.getpos()[0] + data.count("\n", 0, data.index(words))
-            self._lines += [first, first + words.count("\n")]
-        self._pieces.append(data if self._in_pre() else re.sub(r"\s+", " ", data))
+    def add(self, text: str) -> None:
+        element = self._open[-1]
+        if not element.hidden:
+            if words := text.strip():
+                first = self.line + text.count("\n", 0, text.index(words))
+                self._lines += [first, first + words.count("\n")]
+            self._pieces.append(text if element.preformatted else re.sub(r"\s+", " ", text))
+        self.line += text.count("\n")
 
     def end_block(self) -> None:
         if self._lines:
             text = legible("".join(self._pieces)).strip("\n").rstrip()
-            if not self._in_pre():
+            if not self._open[-1].preformatted:
                 text = "\n".join(" ".join(line.split()) for line in text.split("\n")).strip()
-            owner = next((e for e in reversed(self._open) if e.tag in _BLOCKS), self._open[0])
-            label = f"{owner.tag or 'body'}: {clipped(' '.join(text.split()), MAX_LABEL)}"
-            lines = self._lines[0], self._lines[-1]
-            self.blocks.append(Block(text, owner.selector or "body", label, *lines))
+            owner = next(each for each in reversed(self._open) if each.tag in _BLOCKS)
+            label = f"{owner.tag}: {clipped(' '.join(text.split()), MAX_LABEL)}"
+            self.blocks.append(Block(text, owner.selector, label, self._lines[0], self._lines[-1]))
         self._pieces, self._lines = [], []
-
-    def _in_pre(self) -> bool:
-        return any(element.tag == "pre" for element in self._open)
-
-    def _close(self, tags: frozenset[str], limits: frozenset[str]) -> None:
-        for depth in range(len(self._open) - 1, 0, -1):
-            if self._open[depth].tag in tags:
-                del self._open[depth:]
-                return
-            if self._open[depth].tag in limits:
-                return
 
     def _selector(self, tag: str, id_: str) -> str:
         parent = self._open[-1]
@@ -138,8 +120,10 @@ class _Reader(HTMLParser):
             self._ids.add(id_)
             return f"#{id_}"
         if tag in ("html", "head", "body"):
-            return "" if tag != "body" else tag
+            return "body"
+        if len(self._open) > MAX_DEPTH:
+            return parent.selector
         # A browser puts a tbody between a table and its rows.
         joint = " " if (parent.tag, tag) == ("table", "tr") else " > "
         name = re.sub(r"[^\w-]", r"\\\g<0>", tag[:100])
-        return f"{parent.selector or 'body'}{joint}{name}:nth-of-type({parent.children[tag]})"
+        return f"{parent.selector}{joint}{name}:nth-of-type({parent.children[tag]})"

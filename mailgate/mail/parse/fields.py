@@ -1,66 +1,66 @@
-"""The syntax of header fields: lines, encoded words, parameters and addresses.
+"""Splits a mail's header into fields, and reads their text and addresses. All input is untrusted.
 
-All input is untrusted, and every scan is linear. The standard library's parser is not used because
-it guesses where a sender's identity is at stake, and raises on fields that real clients write.
+The split and the addresses are security rules, so they do not use `email`. Its parser stops at a
+malformed line, which hides a second From below it, and guesses at an ambiguous address.
+Every stranger's header is read on the event loop, so the work for each field is limited.
 """
 
-import binascii
 import re
 from collections.abc import Iterator
-from itertools import groupby
-from urllib.parse import unquote_to_bytes
+from email.errors import HeaderParseError
+from email.header import decode_header
+from itertools import islice
 
 from mailgate.mail.model import Address, Unreadable
-from mailgate.mail.parse.charsets import decode
+from mailgate.mail.parse.charsets import decode_field
 from mailgate.mail.sanitize import one_line
 
 MAX_HEADER = 512 * 1024
+MAX_FIELDS = 2000
+MAX_TEXT_FIELD = 8 * 1024  # characters that are read of a subject or a name
+MAX_ADDRESS_LIST = 32 * 1024  # bytes
+MAX_ADDRESS_TOKENS = 2000  # enough for 500 recipients with names
+MAX_FROM = 2048  # bytes
 
 Fields = dict[str, list[bytes]]  # unfolded values, topmost first, by name in lower case
 
-_FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:")
+_FIELD_NAME = re.compile(rb"\n([!-9;-~]+)[ \t]*:")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
-_WORD = re.compile(r"=\?([\w.:-]+)(?:\*[\w-]+)?\?([bq])\?([ ->@-~]*+)\?=", re.I | re.A)
-_PARAMETER = re.compile(rb'[;\s]([\w*-]++)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"?|([^;]*+))')
+_END_OF_FIELD = re.compile(rb"\n(?![ \t])")
+_ENCODED_WORDS = re.compile(r"(?:=\?[\w.:*-]+\?[bq]\?[ ->@-~]*\?=(?:\s+(?==\?))?)+", re.I | re.A)
 _TOKEN = re.compile(
     r'(?P<atom>=\?[\w*.:-]+\?\w\?[^?\s<>@"]*+\?=|[^\s"()<>,;:]+)'
-    r'|"(?P<quoted>(?:[^"\\]|\\.)*+)"|<(?P<angle>[^<>]*+)>|(?P<separator>[,;:])|(?P<stray>".*|\S)',
+    r'|"(?P<quoted>(?:[^"\\]|\\.)*)"|<(?P<angle>[^<>]*+)>|(?P<separator>[,;:])|(?P<stray>".*|\S)',
     re.S,
 )
 _COMMENT_MARK = re.compile(r"\\.|[()]")
 _ADDRESS = re.compile(r"(?!.*=\?)[\w!#$%&'*+/=?^`{|}~.-]{1,128}@[\w-]+(\.[\w-]+)*", re.A)
 
 
-def read_fields(raw: bytes, start: int, end: int) -> tuple[Fields, int]:
-    """The header that opens raw[start:end], and where its body starts."""
-    if raw.startswith((b"\n", b"\r\n"), start, end):
-        return {}, raw.index(b"\n", start) + 1
-    if not _FIELD.match(raw, start, min(end, start + MAX_HEADER)):
+def read_fields(raw: bytes, start: int) -> tuple[Fields, int]:
+    """Return the fields of the header at `start`, and the offset of the body. Raises Unreadable.
+
+    A line that is no field continues the field above it. Below the last field, it starts the body.
+    """
+    header = _BLANK_LINE.split(raw[start : start + MAX_HEADER + 1], maxsplit=1)[0]
+    if not _FIELD_NAME.match(b"\n" + header):
         return {}, start
-    blank = _BLANK_LINE.search(raw, start, min(end, start + MAX_HEADER))
-    if not blank and end - start > MAX_HEADER:
+    if len(header) > MAX_HEADER:
         raise Unreadable(f"a header is larger than {MAX_HEADER // 1024} KiB")
-    found: list[tuple[bytes, list[bytes]]] = []
-    stray: list[bytes] = []  # a badly folded field if another follows, else the body's first lines
-    position = body = start
-    for line in raw[start : blank.start() if blank else end].split(b"\n"):
-        position += len(line) + 1
-        line = line.removesuffix(b"\r")
-        if field := _FIELD.match(line):
-            if stray:
-                found[-1][1].extend(stray)
-                stray = []
-            found.append((field[1], [line[field.end() :]]))
-        elif line.startswith((b" ", b"\t")) and not stray:
-            found[-1][1].append(line)
-        else:
-            stray.append(b" " + line)
-            continue
-        body = position
+    _, *pieces = _FIELD_NAME.split(b"\n" + header, maxsplit=MAX_FIELDS + 1)
+    if len(pieces) > 2 * MAX_FIELDS:
+        raise Unreadable(f"a header has more than {MAX_FIELDS} fields")
+    pieces[-1], *stray = _END_OF_FIELD.split(pieces[-1], maxsplit=1)
     fields: Fields = {}
-    for name, lines in found:
-        fields.setdefault(name.decode().lower(), []).append(b"".join(lines).strip())
-    return fields, blank.end() if blank and not stray else min(body, end)
+    for name, value in zip(pieces[::2], pieces[1::2], strict=True):
+        for fold in (b"\r\n", b"\n ", b"\n\t"):
+            value = value.replace(fold, b"\n")
+        fields.setdefault(name.decode().lower(), []).append(value.replace(b"\n", b" ").strip())
+    end = start + len(header)
+    if stray:
+        return fields, end - len(stray[0])
+    blank = _BLANK_LINE.match(raw, end)
+    return fields, blank.end() if blank else end
 
 
 def first(fields: Fields, name: str) -> bytes:
@@ -68,60 +68,35 @@ def first(fields: Fields, name: str) -> bytes:
 
 
 def keyword(value: bytes) -> str:
-    """The token that opens a field, in lower case, without parameters and comments."""
-    return re.split(r"[\s;(,]", decode(value[:200]).strip('" '), maxsplit=1)[0].lower()
+    """Return the first token of a field, in lower case, without parameters and comments."""
+    return re.split(r"[\s;(,]", decode_field(value[:200]).strip('" '), maxsplit=1)[0].lower()
 
 
-def unstructured(text: str) -> str:
-    """One line of text, with encoded words (RFC 2047) decoded."""
-    pieces: list[tuple[str, bytes]] = []
-    position = 0
-    for word in _WORD.finditer(text):
-        between = text[position : word.start()]
-        if between.strip() or not pieces:
-            pieces.append(("", between.encode()))
-        data = word[3].encode()
-        data = from_base64(data) if word[2] in "bB" else binascii.a2b_qp(data, header=True)
-        pieces.append((word[1].lower(), data))
-        position = word.end()
-    pieces.append(("", text[position:].encode()))
-    # Neighbours are decoded together, because some clients cut a character in two.
-    runs = groupby(pieces, key=lambda piece: piece[0])
-    return one_line("".join(decode(b"".join(p[1] for p in run), label) for label, run in runs))
+def unstructured(value: bytes) -> str:
+    """Return a text field as one line, with its encoded words (RFC 2047) decoded."""
+    return decode_words(decode_field(value))
 
 
-def from_base64(data: bytes) -> bytes:
-    """Decode a short string, whatever its padding."""
-    data = re.sub(rb"[^A-Za-z0-9+/]", b"", data)
-    return binascii.a2b_base64(data[: len(data) - (len(data) % 4 == 1)] + b"==")
+def decode_words(text: str) -> str:
+    return one_line(_ENCODED_WORDS.sub(_decode_adjacent_words, text[:MAX_TEXT_FIELD]))
 
 
-def parameter(value: bytes, name: str) -> bytes:
-    """A parameter of Content-Type or Content-Disposition. An RFC 2231 value comes as UTF-8."""
-    plain, sections, label = b"", {}, ""
-    for match in _PARAMETER.finditer(value):
-        key, star, section = match[1].decode().lower().partition("*")
-        if key != name:
-            continue
-        # A backslash before anything else is a Windows path's, not an escape.
-        text = match[3].strip() if match[2] is None else re.sub(rb'\\(["\\])', rb"\1", match[2])
-        number = section.rstrip("*") or "0"
-        if not star:
-            plain = plain or text
-        elif number.isdigit() and len(number) < 5:
-            if match[1].endswith(b"*"):
-                if int(number) == 0 and text.count(b"'") >= 2:
-                    charset, _, text = text.split(b"'", 2)
-                    label = decode(charset)
-                text = unquote_to_bytes(text)
-            sections[int(number)] = text
-    return decode(b"".join(sections[n] for n in sorted(sections)), label).encode() or plain
+def _decode_adjacent_words(words: re.Match[str]) -> str:
+    try:
+        pieces = decode_header(words[0])
+    except HeaderParseError:
+        return words[0]
+    # A language may follow the charset, as in "utf-8*en" (RFC 2231 §5).
+    return "".join(decode_field(data, (label or "").partition("*")[0]) for data, label in pieces)
 
 
 def addresses(value: bytes) -> Iterator[Address]:
-    """Every address in a list, read leniently. Groups are flattened."""
+    """Yield the addresses of a list such as To, read leniently. Groups are flattened."""
+    if len(value) > MAX_ADDRESS_LIST:
+        value = value[:MAX_ADDRESS_LIST].rpartition(b",")[0]
+    tokens = islice(_tokens(decode_field(value)), MAX_ADDRESS_TOKENS)
     pending: list[tuple[str, str]] = []
-    for kind, text in [*_tokens(decode(value)), ("separator", ",")]:
+    for kind, text in [*tokens, ("separator", ",")]:
         if kind == "angle":
             if "@" in text:
                 yield Address(one_line(text).rpartition(":")[2].lower(), _name(pending))
@@ -136,8 +111,10 @@ def addresses(value: bytes) -> Iterator[Address]:
 
 
 def sole_address(value: bytes) -> Address | None:
-    """The one address of a From field; None if two readers could disagree about it."""
-    tokens = list(_tokens(decode(value)))
+    """Return the one address of a From field, or None if two parsers could disagree about it."""
+    if len(value) > MAX_FROM:
+        return None
+    tokens = list(_tokens(decode_field(value)))
     solid = [token for token in tokens if token[0] != "comment"]
     if not solid or b"\r" in value or b"\0" in value:
         return None
@@ -155,11 +132,11 @@ def sole_address(value: bytes) -> Address | None:
 
 
 def _name(tokens: list[tuple[str, str]]) -> str:
-    return unstructured(" ".join(text for _, text in tokens).replace(" ,", ","))
+    return decode_words(" ".join(text for _, text in tokens).replace(" ,", ","))
 
 
 def _tokens(text: str) -> Iterator[tuple[str, str]]:
-    """The lexical tokens of RFC 5322 §3.2. An unclosed quote or comment is one stray token."""
+    """Yield each token (RFC 5322 §3.2) with its kind. An unclosed quote or comment is "stray"."""
     position = 0
     while token := _TOKEN.search(text, position):
         kind, position = token.lastgroup or "", token.end()

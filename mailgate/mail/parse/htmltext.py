@@ -1,190 +1,196 @@
-"""Turns an HTML body into the plain text that a mail client would have sent beside it.
+"""Converts an HTML body to the plain text that a mail client would have sent with it.
 
-Quotes get `>`, indentation survives, link targets follow their text, and formatting that changes
-the meaning is spelled out: ~~struck~~, 2^10, x_1. There is no tree and no recursion, so any nesting
-is read in linear time; `html.parser` is quadratic on unclosed tags.
+Quotes get `>`, indentation is kept, and link targets follow their text. Formatting that changes
+the meaning is spelled out: ~~struck~~, 2^10, x_1. The text is written straight from lxml's parser
+events. Converters that build a tree first take many times the time and memory on a large mail.
 """
 
 import re
-from collections import Counter
-from html import unescape
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count, repeat
+
+from lxml import etree
 
 MAX_INDENT = 20  # levels of quotes or lists that are shown; deeper ones look the same
+MAX_NESTING = 4096  # open elements; lxml searches all of them for each stray end tag
 
-_MARKUP = re.compile(
-    r"<!--.*?(?:-->|\Z)|<[!?][^<>]*+>"
-    r"|<(style|script|title)(?=[\s>])[^<>]*+>.*?(?:</\1\s*>|(?=<body)|\Z)"
-    r"|<(?P<close>/?)(?P<tag>[a-z][a-z0-9-]*+(?::[a-z0-9]++)?)(?=[\s/>])"
-    r"""(?P<attributes>(?:[^<>"']++|"[^"]*+"|'[^']*+')*+|[^<>]*+)>""",
-    re.I | re.S,
-)
-_ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]++)\s*+=\s*+(?:"([^"]*)"|'([^']*)'|(\S*))""")
+_CHUNK = re.compile(rb".{1,4096}[^<]*", re.S)  # ends before a tag
+_UNESCAPED_ADDRESS = re.compile(r"<(?=[\w.+-]++@|mailto:|https?://)")  # some clients write these
 _PARAGRAPHS = {"p", "h1", "h2", "h3", "h4", "h5", "h6"}
 _BLOCKS = _PARAGRAPHS | {
     *("div", "blockquote", "pre", "ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "hr"),
     *("section", "article", "header", "footer", "address", "center", "figure", "details"),
 }
-_VOID = {"br", "hr", "img", "meta", "link", "base", "input", "col", "wbr"}
-_RULE = "_" * 32
 _SCRIPTS = {"sup": "^", "sub": "_"}
-# A raised or lowered text is written as ^\0(text), and loses what it can do without.
+# Raised text is first written as ^\0(text). These patterns then simplify "1^(st)" and "2^(10)".
 _ORNAMENT = re.compile(r"(?<=\d)\^\0\((st|nd|rd|th|er|re|e|ème|[oaºª])\)|[\^_]\0\(([®™©]?|TM)\)")
 _ONE_TERM = re.compile(r"\0\(([-+−]?\w++)\)(?!\w)")
 
 
 def html_to_text(html: str) -> str:
-    page, position = _Page(), 0
-    for markup in _MARKUP.finditer(html):
-        page.write(html[position : markup.start()])
-        position = markup.end()
-        if markup["close"]:
-            page.close(markup["tag"].lower())
-        elif markup["tag"]:
-            found = _ATTRIBUTE.findall(markup["attributes"])
-            page.open(markup["tag"].lower(), {n.lower(): "".join(value) for n, *value in found})
-    page.write(html[position:])
-    page.end_line()
-    return "\n".join(page.lines)
+    writer = _Writer()
+    parser = etree.HTMLParser(target=writer, encoding="utf-8", huge_tree=True)
+    html = _UNESCAPED_ADDRESS.sub("&lt;", html) or " "  # lxml refuses an empty document
+    for chunk in _CHUNK.finditer(html.encode(errors="replace")):
+        if len(writer.open) > MAX_NESTING:
+            parser.close()  # ends all elements; the rest is read as a new document
+        parser.feed(chunk[0])
+    parser.close()
+    return "\n".join(writer.lines)
 
 
-def _unescape(text: str) -> str:
-    # Python refuses to convert a number of thousands of digits.
-    return unescape(re.sub(r"&#\d{9,}", "\ufffd", text)) if "&" in text else text
+@dataclass(slots=True)
+class _Style:
+    """How the text inside an element is written. Its children inherit this."""
+
+    quotes: int = 0
+    indent: int = 0
+    bullets: Iterator[str] | None = None  # those of the innermost list
+    preformatted: bool = False
+    struck: bool = False
+    hidden: bool = False
 
 
-def _number(value: str, default: int) -> int:
-    return int(value) if value.isdecimal() and len(value) < 9 else default
+@dataclass(slots=True)
+class _Element:
+    style: _Style
+    suffix: str = ""  # is written when the element ends
+    spaced: bool = False  # has blank lines around it
 
 
-class _Page:
-    """The text so far, and the elements that are open."""
+class _Writer:
+    """A parser target: lxml calls `start`, `data`, `end` and `close`."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.line: list[str] = []
-        self.bullet = ""
-        self.striking = False  # the line has an open "~~"
-        self.stack: list[tuple[str, tuple[str, ...]]] = []  # each tag with its effects
-        self.tags: Counter[str] = Counter()
-        self.effects: Counter[str] = Counter()
-        self.numbers: list[int | None] = []  # for each open list, the next item's
-        self.target = ""
-        self.label: list[str] = []
+        self.open = [_Element(_Style())]
+        self._line: list[str] = []
+        self._bullet = ""
+        self._striking = False  # the current line has an unclosed "~~"
+        self._link = ""
+        self._link_text: list[str] = []
 
-    def write(self, source: str) -> None:
-        text = _unescape(source)
-        if self.effects["pre"]:
-            *whole, text = text.split("\n")
-            for line in whole:
-                self.add(line)
-                self.end_line(even_empty=True)
+    @property
+    def _style(self) -> _Style:
+        return self.open[-1].style
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        css = "".join(attributes.get("style", "").lower().split())
+        if tag in _BLOCKS or tag == "br":
+            self._end_line(even_if_empty=tag == "br")
+        element = _Element(_style_of(tag, attributes, css, self._style))
+        # Outlook makes a paragraph of every line, and removes the margins.
+        tight = "Mso" in attributes.get("class", "") or re.search("margin(-top)?:0", css)
+        if tag in _PARAGRAPHS and not tight:
+            element.spaced = True
+            self._blank_line()
+        aligned = re.search("vertical-align:(sup|sub)", css) if tag == "span" else None
+        if sign := _SCRIPTS.get(aligned[1] if aligned else tag):
+            self._write(f"{sign}\0(")
+            element.suffix = ")"
+        elif tag == "hr" or (tag == "div" and "border:none;border-top:solid" in css):
+            self._line.append("_" * 32)
+            self._end_line()
+        elif tag == "li":
+            if _is_number(value := attributes.get("value", "")):
+                self._style.bullets = _numbers(value)
+            self._bullet = next(self._style.bullets) if self._style.bullets else "- "
+        elif tag in ("td", "th") and self._line:
+            self.data(" " if self._line[-1].rstrip().endswith(":") else " | ")
+        elif tag == "a":
+            self._link, self._link_text = "".join(attributes.get("href", "").split()), []
+        elif tag == "img" and (name := attributes.get("alt", "").strip()):
+            self.data(f"[image: {name}]")
+        elif tag == "img" and attributes.get("src", "").startswith(("cid:", "data:")):
+            self.data("[image]")
+        self.open.append(element)
+
+    def data(self, text: str) -> None:
+        if self._style.hidden:
+            return
+        if self._style.preformatted:
+            *whole_lines, text = text.split("\n")
+            for line in whole_lines:
+                self._write(line)
+                self._end_line(even_if_empty=True)
         else:
             text = re.sub(r"[ \t\n\r\f]+", " ", text)
-            if not self.line or self.line[-1].endswith(" "):
+            if not self._line or self._line[-1].endswith(" "):
                 text = text.lstrip(" ")
         if text:
-            self.add(text)
-            if self.target:
-                self.label.append(text)
+            self._write(text)
+            self._link_text.append(text)
 
-    def add(self, text: str) -> None:
-        if self.effects["struck"] and not self.striking and text.strip():
-            self.striking, words = True, text.lstrip()
-            text = f"{text[: -len(words)]}~~{words}"
-        self.line.append(text)
+    def end(self, tag: str) -> None:
+        if self.open[-1].suffix:
+            self._write(self.open[-1].suffix)
+        if tag in _BLOCKS:
+            self._end_line()
+        if self.open[-1].spaced:
+            self._blank_line()
+        if tag == "a":
+            target, text = self._link.partition("://")[2].rstrip("/"), "".join(self._link_text)
+            if target and text.strip() and target not in text:
+                self._line.append(f" <{self._link}>")
+            self._link, self._link_text = "", []
+        self.open.pop()
+        if not self._style.struck:
+            self._end_strike()
 
-    def end_strike(self) -> None:
-        if self.striking:
-            self.striking, words = False, self.line[-1].rstrip()
-            self.line[-1] = f"{words}~~{self.line[-1][len(words) :]}"
+    def close(self) -> None:
+        self._end_line()
 
-    def end_line(self, even_empty: bool = False) -> None:
-        self.end_strike()
-        if self.line or even_empty:
-            quotes = ">" * min(self.effects["quote"], MAX_INDENT)
-            levels = min(self.effects["indent"] + max(len(self.numbers) - 1, 0), MAX_INDENT)
-            text = "  " * levels + self.bullet + "".join(self.line).replace("\xa0", " ")
+    def _write(self, text: str) -> None:
+        if self._style.struck and not self._striking and (words := text.lstrip()):
+            self._striking = True
+            text = f"{text.removesuffix(words)}~~{words}"
+        self._line.append(text)
+
+    def _end_strike(self) -> None:
+        if self._striking:
+            self._striking, words = False, self._line[-1].rstrip()
+            self._line[-1] = f"{words}~~{self._line[-1].removeprefix(words)}"
+
+    def _end_line(self, even_if_empty: bool = False) -> None:
+        self._end_strike()
+        if self._line or even_if_empty:
+            quotes = ">" * min(self._style.quotes, MAX_INDENT)
+            indent = "  " * min(self._style.indent, MAX_INDENT)
+            text = indent + self._bullet + "".join(self._line).replace("\xa0", " ")
             if "\0" in text:
                 text = _ONE_TERM.sub(r"\1", _ORNAMENT.sub(r"\1\2", text)).replace("\0", "")
             self.lines.append((f"{quotes} {text}" if quotes else text).rstrip())
-            self.line, self.bullet = [], ""
+            self._line, self._bullet = [], ""
 
-    def gap(self) -> None:
-        self.end_line()
-        if self.lines and self.lines[-1].strip(">") and not self.bullet:
-            self.end_line(even_empty=True)
+    def _blank_line(self) -> None:
+        if self.lines and self.lines[-1].strip(">") and not self._bullet:
+            self._end_line(even_if_empty=True)
 
-    def open(self, tag: str, attributes: dict[str, str]) -> None:
-        style = "".join(attributes.get("style", "").lower().split())
-        effects: list[str] = []
-        if tag in _BLOCKS or tag == "br":
-            self.end_line(even_empty=tag == "br")
-        if tag == "pre" or re.search("white-space:(pre|break-spaces)", style):
-            effects.append("pre")
-        if tag in ("s", "strike", "del") or "line-through" in style:
-            effects.append("struck")
-        aligned = re.search("vertical-align:(sup|sub)", style) if tag == "span" else None
-        if script := _SCRIPTS.get(aligned[1] if aligned else tag):
-            self.add(f"{script}\0(")
-            effects.append("script")
-        # Outlook makes a paragraph of every line, and takes the margins away.
-        tight = "Mso" in attributes.get("class", "") or re.search("margin(-top)?:0", style)
-        if tag in _PARAGRAPHS and not tight:
-            self.gap()
-            effects.append("gap")
-        if tag == "blockquote":
-            # Gmail's button for indenting makes a blockquote without the bar.
-            plain = "border:none" in style and "border-left" not in style
-            effects.append("indent" if plain and "type" not in attributes else "quote")
-        elif tag == "hr" or (tag == "div" and "border:none;border-top:solid" in style):
-            self.line.append(_RULE)
-            self.end_line()
-        elif tag in ("ul", "ol"):
-            self.numbers.append(_number(attributes.get("start", ""), 1) if tag == "ol" else None)
-        elif tag == "li":
-            self.bullet = "- "
-            if self.numbers and (item := self.numbers[-1]) is not None:
-                item = _number(attributes.get("value", ""), item)
-                self.bullet, self.numbers[-1] = f"{item}. ", item + 1
-        elif tag in ("td", "th") and self.line:
-            self.write(" " if self.line[-1].rstrip().endswith(":") else " | ")
-        elif tag == "a":
-            self.target, self.label = _unescape(attributes.get("href", "")).strip(), []
-        elif tag == "img":
-            if name := attributes.get("alt", "").strip():
-                self.write(f"[image: {name}]")
-            elif attributes.get("src", "").startswith(("cid:", "data:")):
-                self.write("[image]")
-        if tag not in _VOID:
-            self.stack.append((tag, tuple(effects)))
-            self.tags[tag] += 1
-            self.effects.update(effects)
 
-    def close(self, tag: str) -> None:
-        """Close the innermost such element, and whatever was left open inside it."""
-        while self.tags[tag]:
-            name, effects = self.stack.pop()
-            if "script" in effects:
-                self.add(")")
-            if name in _BLOCKS:
-                self.end_line()
-            if "gap" in effects:
-                self.gap()
-            if name in ("ul", "ol"):
-                self.numbers.pop()
-            elif name == "a":
-                self.end_link()
-            self.tags[name] -= 1
-            for effect in effects:
-                self.effects[effect] -= 1
-            if not self.effects["struck"]:
-                self.end_strike()
-            if name == tag:
-                return
+def _style_of(tag: str, attributes: Mapping[str, str], css: str, style: _Style) -> _Style:
+    """Return an element's style, given its parent's."""
+    if tag in ("style", "script", "title"):
+        return replace(style, hidden=True)
+    if tag == "pre" or re.search("white-space:(pre|break-spaces)", css):
+        style = replace(style, preformatted=True)
+    if tag in ("s", "strike", "del") or "line-through" in css:
+        style = replace(style, struck=True)
+    if tag in ("ul", "ol"):
+        bullets = _numbers(attributes.get("start", "")) if tag == "ol" else repeat("- ")
+        indent = style.indent + 1 if style.bullets else style.indent
+        return replace(style, bullets=bullets, indent=indent)
+    if tag == "blockquote":
+        # Gmail's indent button makes a blockquote without the bar, which is no quote.
+        if "border:none" in css and "border-left" not in css and "type" not in attributes:
+            return replace(style, indent=style.indent + 1)
+        return replace(style, quotes=style.quotes + 1)
+    return style
 
-    def end_link(self) -> None:
-        target, label = "".join(self.target.split()), "".join(self.label).strip()
-        self.target, self.label = "", []
-        shown = target.partition("://")[2].rstrip("/")
-        if shown and label and shown not in label:
-            self.line.append(f" <{target}>")
+
+def _is_number(value: str) -> bool:
+    return value.isdecimal() and len(value) < 9
+
+
+def _numbers(start: str) -> Iterator[str]:
+    return (f"{number}. " for number in count(int(start) if _is_number(start) else 1))

@@ -1,39 +1,27 @@
-"""Takes a mail's MIME tree (RFC 2045, 2046) apart into its text, attached mails and files.
+"""Sorts a mail's MIME parts into its text, its attached mails and its files.
 
-Parts are ranges of the raw bytes, and large ones are decoded in slices, so that a big file is not
-copied at every level and does not stall other threads. A broken part costs only itself.
+A broken part is reported in `problems` and does not affect the others. A mail past a limit raises
+Unreadable.
 """
 
-import binascii
 import mimetypes
 import re
-from collections.abc import Iterator
+from base64 import b64decode
 from dataclasses import dataclass, field
-from io import BytesIO
+from email import errors
 
 from mailgate.mail.filenames import safe_name
 from mailgate.mail.model import MAX_SIZE, Attachment, ReactionMark, Unreadable
 from mailgate.mail.parse.charsets import decode
-from mailgate.mail.parse.fields import (
-    Fields,
-    first,
-    from_base64,
-    keyword,
-    parameter,
-    read_fields,
-    unstructured,
-)
+from mailgate.mail.parse.fields import first, unstructured
 from mailgate.mail.parse.head import open_mail
-from mailgate.mail.parse.htmltext import html_to_text
+from mailgate.mail.parse.parts import MAX_DEPTH, MAX_PARTS, TOO_DEEP, TOO_MANY, Part, parse
 
-MAX_DEPTH = 40
-MAX_PARTS = 2000
 MAX_TEXT = 4 * 1024 * 1024  # bytes read as text in one mail; the rest is passed on as a file
+MAX_ATTACHED = 3 * MAX_SIZE  # bytes of attached mails, counted again at each level of nesting
 
-_SLICE = 128 * 1024
-_BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
-_NOT_BASE64 = bytes(set(range(256)) - set(_BASE64))
-_UNENCODED = ("", "7bit", "8bit", "binary", "7-bit", "8-bit", "7bits", "8bits", "plain")
+_ENCODINGS = re.compile(r"base64|quoted-printable|[78]-?bits?|binary|plain|(x-)?uue(ncode)?|")
+_BAD_BASE64 = (errors.InvalidBase64CharactersDefect, errors.InvalidBase64LengthDefect)
 _SEALED = {
     "multipart/encrypted": "is encrypted",
     "application/pkcs7-mime": "is encrypted or sealed with S/MIME",
@@ -41,158 +29,102 @@ _SEALED = {
     "application/ms-tnef": "is in Outlook's own format (winmail.dat)",
 }
 _GMAIL_REACTION = "text/vnd.google.email-reaction+json"
-_OUTLOOK_REACTION = b".office.net/assets/reaction/"  # where its pictures are
+_OUTLOOK_REACTION = b".office.net/assets/reaction/"  # the address of Outlook's reaction pictures
 _QUOTED_TARGET = re.compile(r"<(https?://[^\s<>]++)>")
 _INDENTED_QUOTE = re.compile(r"^>[> ]*?(?<=>) (?: {2}|\t)[ \t]*+[^\s>]", re.M)
-_MAX_TARGETS = 50  # that are looked for in the plain text
+_MAX_TARGETS = 50  # link targets that are looked for in the plain text
 _DATA_IMAGE = re.compile(rb"data:(image/\w{1,20});base64,([A-Za-z0-9+/=\r\n]++)")
-
-
-@dataclass(frozen=True)
-class _Part:
-    raw: bytes
-    fields: Fields
-    start: int
-    end: int
-    depth: int
-    default_type: str = "text/plain"
-    enclosed: bool = False  # lies inside an attached mail
-
-    @property
-    def type(self) -> str:
-        declared = keyword(first(self.fields, "content-type"))
-        return declared if re.fullmatch(r"[\w.+-]+/[\w.+-]+", declared, re.A) else self.default_type
-
-    @property
-    def name(self) -> str:
-        given = parameter(first(self.fields, "content-disposition"), "filename")
-        return unstructured(decode(given or parameter(first(self.fields, "content-type"), "name")))
-
-    @property
-    def encoding(self) -> str:
-        return keyword(first(self.fields, "content-transfer-encoding"))
-
-    def option(self, name: str) -> str:
-        return keyword(parameter(first(self.fields, "content-type"), name))
 
 
 @dataclass
 class Contents:
-    """What one mail holds. `read` fills it and returns the mail's own text."""
+    """Collects everything in one mail but its own text, which `read` returns."""
 
     mails: list[str] = field(default_factory=list)  # attached mails, as text
     files: list[Attachment] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     reaction_marks: set[ReactionMark] = field(default_factory=set)
     _parts: int = 0
-    _decoded: int = 0  # bytes of attached mails that had to be copied
+    _open_mails: int = 0  # attached mails around the part that is being read
+    _attached_bytes: int = 0
     _room: int = MAX_TEXT
 
-    def read(self, raw: bytes, fields: Fields, body: int) -> str:
-        return self._text(_Part(raw, fields, body, len(raw), 0))
-
-    def _text(self, part: _Part) -> str:
-        self._count()
-        if part.depth > MAX_DEPTH:
-            raise Unreadable(f"the mail's parts are nested more than {MAX_DEPTH} deep")
-        kind = part.type
+    def read(self, part: Part, depth: int = 0) -> str:
+        """Return the text of a part, and collect the rest of it."""
+        self._count_part()
+        if depth > MAX_DEPTH:
+            raise Unreadable(TOO_DEEP)
+        kind, disposition = part.media_type, part.keyword("content-disposition")
         if kind in _SEALED:
             self.problems.append(f"A part of the mail {_SEALED[kind]} and could not be read.")
         if kind.startswith("multipart/"):
-            return self._multipart(part)
+            return self._multipart(part, depth)
         if kind in ("message/rfc822", "message/global"):
-            self._attached_mail(part)
+            self._attached_mail(part, depth)
             return ""
-        disposition = keyword(first(part.fields, "content-disposition"))
         attached = disposition == "attachment"
-        if kind == _GMAIL_REACTION and not (attached or part.enclosed):
+        if kind == _GMAIL_REACTION and not (attached or self._open_mails):
             self.reaction_marks.add(ReactionMark.GMAIL_PART)
             return ""
-        if disposition == "reaction" and not part.enclosed:
+        if disposition == "reaction" and not self._open_mails:
             self.reaction_marks.add(ReactionMark.STANDARD_PART)
-        if kind in ("text/plain", "text/html") and not (attached or (part.name and part.depth)):
+        if kind in ("text/plain", "text/html") and not (attached or (part.name and depth)):
             return self._body(part)
-        self._keep(part.name, kind, self._data(part))
+        self._keep(part.name, kind, self._take_data(part))
         return ""
 
-    def _count(self) -> None:
+    def _count_part(self) -> None:
         self._parts += 1
         if self._parts > MAX_PARTS:
-            raise Unreadable(f"the mail has more than {MAX_PARTS} parts")
+            raise Unreadable(TOO_MANY)
 
     def _keep(self, name: str, kind: str, data: bytes) -> None:
         extension = mimetypes.guess_extension(kind) or ""
         self.files.append(Attachment(name or f"part-{len(self.files) + 1}{extension}", kind, data))
 
-    def _multipart(self, part: _Part) -> str:
-        default = "message/rfc822" if part.type == "multipart/digest" else "text/plain"
-        texts: list[tuple[str, str]] = []
-        for start, end in self._ranges(part):
-            try:
-                fields, body = read_fields(part.raw, start, end)
-            except Unreadable as error:
-                self.problems.append(f"A part was kept as a file, because {error}.")
-                self._keep("", "text/plain", part.raw[start:end])
-                texts.append(("", ""))
-                continue
-            child = _Part(part.raw, fields, body, end, part.depth + 1, default, part.enclosed)
-            texts.append((child.type, self._text(child)))
-        if not texts:
+    def _multipart(self, part: Part, depth: int) -> str:
+        if not part.children:
             self.problems.append("The mail's parts could not be told apart and were read as text.")
             return self._body(part)
+        if part.has_defect(errors.CloseBoundaryNotFoundDefect):
+            self.problems.append("The mail's last part has no end mark and may be cut short.")
+        texts = [(child.media_type, self.read(child, depth + 1)) for child in part.children]
         texts = [(kind, text) for kind, text in texts if text.strip()]
-        if part.type == "multipart/alternative" and texts:
-            plain = next((text for kind, text in texts if kind == "text/plain"), texts[-1][1])
+        if part.media_type == "multipart/alternative" and texts:
             rich = texts[-1][1]
+            plain = next((text for kind, text in texts if kind == "text/plain"), rich)
             return rich if _shows_more(rich, plain) else plain
         return "\n".join(text.rstrip("\n") + "\n" for _, text in texts)
 
-    def _ranges(self, part: _Part) -> Iterator[tuple[int, int]]:
-        boundary = parameter(first(part.fields, "content-type"), "boundary").strip()
-        if not boundary:
-            return
-        delimiter = re.compile(rb"\n--" + re.escape(boundary[:998]) + rb"(--)?[ \t\r]*+(?=\n|\Z)")
-        start = None
-        for line in delimiter.finditer(part.raw, part.start - 1, part.end):
-            if start is not None:
-                yield start, max(start, line.start() - (part.raw[line.start() - 1] == 0x0D))
-            if line[1]:
-                return
-            start = min(line.end() + 1, part.end)
-        if start is not None and start < part.end:
-            self.problems.append("The mail's last part has no end mark and may be cut short.")
-            yield start, part.end
-
-    def _attached_mail(self, part: _Part) -> None:
-        raw, start, end = part.raw, part.start, part.end
-        if part.encoding not in _UNENCODED:  # RFC 2046 §5.2.1 forbids it, yet it is done
-            raw = self._data(part)
-            start, end = 0, len(raw)
-            self._decoded += len(raw)
-            if self._decoded > MAX_SIZE:
-                raise Unreadable("the mail's encoded attached mails are nested too deep")
+    def _attached_mail(self, part: Part, depth: int) -> None:
+        raw = self._take_data(part)
+        self._attached_bytes += len(raw)
+        if self._attached_bytes > MAX_ATTACHED:
+            raise Unreadable("the mail's attached mails are nested too deep for their size")
         try:
-            fields, body = open_mail(raw, start, end)
+            fields, start = open_mail(raw)
         except Unreadable:
             self.problems.append("An attached mail could not be read and was kept as a file.")
-            self._keep(part.name, part.type, raw[start:end])
+            self._keep(part.name, part.media_type, raw)
             return
-        if part.name and not part.enclosed:  # it may be a sample to work on, header and all
-            self._keep(part.name, part.type, raw[start:end])
-        place = len(self.mails)
-        lines = [
-            f"{name}: {unstructured(decode(first(fields, name.lower())))}"
+        if part.name and not self._open_mails:  # the agent may need the file, header included
+            self._keep(part.name, part.media_type, raw)
+        header = [
+            f"{name}: {unstructured(first(fields, name.lower()))}"
             for name in ("From", "Date", "Subject", "To", "Cc")
             if name.lower() in fields
         ]
-        text = self._text(_Part(raw, fields, body, end, part.depth + 1, enclosed=True))
-        self.mails.insert(place, "\n".join([*lines, "", text]).rstrip())
+        place = len(self.mails)  # ahead of the mails that are attached to this one
+        self._open_mails += 1
+        text = self.read(parse(fields, raw[start:]), depth + 1)
+        self._open_mails -= 1
+        self.mails.insert(place, "\n".join([*header, "", text]).rstrip())
 
-    def _body(self, part: _Part) -> str:
-        data, html = self._data(part), part.type == "text/html"
+    def _body(self, part: Part) -> str:
+        data, html = self._take_data(part), part.media_type == "text/html"
         if html:
             data = _DATA_IMAGE.sub(self._data_image, data)
-            if _OUTLOOK_REACTION in data and not part.enclosed:
+            if _OUTLOOK_REACTION in data and not self._open_mails:
                 self.reaction_marks.add(ReactionMark.OUTLOOK_PICTURE)
         if len(data) > self._room:
             self._keep("", "text/html" if html else "text/plain", data)
@@ -211,34 +143,35 @@ class Contents:
                 "Some characters do not fit the mail's charset and are shown as �."
             )
         if html:
+            from mailgate.mail.parse.htmltext import html_to_text  # loads lxml
+
             return html_to_text(text)
         if part.option("format") == "flowed":
             text = _unflow(text, delete_space=part.option("delsp") == "yes")
         return text.replace("\xa0", " ")  # clients keep indentation with no-break spaces
 
     def _data_image(self, image: re.Match[bytes]) -> bytes:
-        self._count()
-        self._keep("", image[1].decode(), from_base64(image[2]))
+        """Keep an image that is embedded as a data: URL, and return an empty URL in its place."""
+        self._count_part()
+        try:
+            self._keep("", image[1].decode(), b64decode(image[2] + b"=="))
+        except ValueError:
+            self.problems.append("An embedded image is not properly encoded and was left out.")
         return b"data:"
 
-    def _data(self, part: _Part) -> bytes:
-        if part.encoding == "quoted-printable":
-            return b"".join(binascii.a2b_qp(piece) for piece in _slices(part))
-        sound = part.encoding in _UNENCODED
-        if part.encoding == "base64":
-            data, sound = _base64(part)
-        else:
-            data = part.raw[part.start : part.end]
-        if not sound:
+    def _take_data(self, part: Part) -> bytes:
+        data = part.take_data()
+        known = _ENCODINGS.fullmatch(part.keyword("content-transfer-encoding"))
+        if not known or part.has_defect(*_BAD_BASE64):
             what = f"The file {safe_name(part.name)}" if part.name else "A part of the mail"
             self.problems.append(f"{what} is not properly encoded and may be damaged.")
         return data
 
 
 def _shows_more(rich: str, plain: str) -> bool:
-    """Whether the HTML has meaning that the client left out of the plain text.
+    """Whether the HTML part shows something that the client left out of the plain-text part.
 
-    That is what is quoted, struck out or an exponent, and a quote's indentation and link targets.
+    That can be quoting, struck text, an exponent, or a quote's indentation or link targets.
     """
     if "\n>" in rich and "\n>" not in f"\n{plain}":
         return True
@@ -252,35 +185,8 @@ def _shows_more(rich: str, plain: str) -> bool:
     return any(target not in unwrapped for target in targets)
 
 
-def _slices(part: _Part) -> Iterator[bytes]:
-    """A part's bytes, cut at line ends."""
-    start = part.start
-    while start < part.end:
-        end = part.raw.find(b"\n", start + _SLICE, part.end) + 1 or part.end
-        yield part.raw[start:end]
-        start = end
-
-
-def _base64(part: _Part) -> tuple[bytes, bool]:
-    """As much as can be decoded, and whether that was all of it."""
-    data, rest, sound = BytesIO(), b"", True
-    for start in range(part.start, part.end, _SLICE):
-        piece = part.raw[start : min(start + _SLICE, part.end)]
-        sound = sound and not piece.translate(None, _BASE64 + b" \t\r\n")
-        # Some senders pad every line, and each padded run stands alone.
-        *runs, rest = re.split(b"=+", rest + piece.translate(None, _NOT_BASE64))
-        for run in runs:
-            sound = sound and len(run) % 4 != 1
-            data.write(from_base64(run))
-        whole = len(rest) - len(rest) % 4
-        data.write(binascii.a2b_base64(rest[:whole]))
-        rest = rest[whole:]
-    data.write(from_base64(rest))
-    return data.getvalue(), sound and len(rest) != 1
-
-
 def _unflow(text: str, delete_space: bool) -> str:
-    """Join the lines that format=flowed (RFC 3676) broke."""
+    """Rejoin the lines that were wrapped as format=flowed (RFC 3676)."""
     paragraphs: list[tuple[int, list[str]]] = []
     flowing = False
     for line in text.split("\n"):

@@ -1,4 +1,4 @@
-"""Tells an emoji reaction from a reply that somebody typed.
+"""Distinguishes emoji reactions from typed replies.
 
 Gmail and RFC 9078 mark a reaction with a MIME part, and Outlook only with a picture and a line of
 text. A mark is not enough, since RFC 9078 §3 allows other content beside it: the mail must also
@@ -23,8 +23,8 @@ _OUTLOOK_WORDS = " reacted to your message:"
 
 
 def is_reaction(mail: Mail, own_lines: Sequence[str]) -> bool:
-    """`own_lines` are the lines of the mail's text that are neither quoted nor blank."""
-    # Outlook sends along the pictures of the mail that it quotes.
+    """Whether a mail is only a reaction. `own_lines` are its unquoted, non-blank lines."""
+    # Images do not count, because Outlook attaches those of the quoted mail.
     files = [file for file in mail.attachments if not file.content_type.startswith("image/")]
     if mail.forwarded or files or len(own_lines) > MAX_LINES:
         return False
@@ -43,7 +43,7 @@ def is_reaction(mail: Mail, own_lines: Sequence[str]) -> bool:
 
 
 def may_be_reaction(mail: Mail) -> bool:
-    """Whether a mail has any sign of one, whatever else it says."""
+    """Whether a mail has any sign of a reaction, even if it also has typed text."""
     return bool(mail.reaction_marks) or _OUTLOOK_WORDS in mail.text
 
 
@@ -54,7 +54,7 @@ def is_emoji(text: str) -> bool:
 
 
 def _is_outlooks_line(mail: Mail, line: str, *, opens_with_emoji: bool) -> bool:
-    """The line is translated, so in other languages the picture has to vouch for it."""
+    """Whether this is Outlook's reaction line. Unless it is in English, the picture is required."""
     tagged = bool(_OUTLOOK_LINE.fullmatch(line))
     if line.endswith(_OUTLOOK_WORDS):
         sender = mail.head.sender

@@ -1,7 +1,7 @@
-"""Reads a whole mail: its header, its text by who wrote what, and its files.
+"""Reads a whole mail: its header, its files, and its text split by author.
 
-Takes any bytes, in time linear in their number, and raises only Unreadable. A large mail takes long
-enough that callers should read it off the event loop.
+Accepts any bytes, takes linear time and raises only Unreadable. A large mail takes seconds and
+several times its size in memory, so read it in a child process.
 """
 
 import re
@@ -10,6 +10,7 @@ from mailgate.mail import phrases
 from mailgate.mail.model import MAX_SIZE, Mail, Unreadable
 from mailgate.mail.parse.head import head_of, open_mail, with_line_feeds
 from mailgate.mail.parse.mime import Contents
+from mailgate.mail.parse.parts import parse
 from mailgate.mail.quotes.split import Purpose, join, passes_mail_on, split
 
 # The first prefix counts, after any tags that lists and firms put before it.
@@ -26,10 +27,10 @@ def read_mail(raw: bytes) -> Mail:
     if len(raw) > MAX_SIZE:
         raise Unreadable(f"the mail is larger than {MAX_SIZE >> 20} MiB")
     raw = with_line_feeds(raw)
-    fields, start = open_mail(raw, 0, len(raw))
+    fields, start = open_mail(raw)
     head = head_of(fields)
     contents = Contents()
-    body = join([contents.read(raw, fields, start)])
+    body = join([contents.read(parse(fields, raw[start:]))])
 
     attached = bool(contents.mails)
     declared = _declared(head.subject, body, attached)
