@@ -1,20 +1,26 @@
-"""The contract between the gateway and an agent program.
+"""The contract between the gateway, the driver and the back ends.
 
-A back end runs one turn and leaves no process behind, also when its task is cancelled, which is
-how a time-out and `/stop` arrive. It enforces the agent's access level or refuses the config.
+The gateway gives the driver a `TurnSpec` and gets an `Outcome` or a `Failure`. The driver has a
+`Backend` start an `AgentProcess`, and reads its events.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any
 
 from mailgate.config.settings import Agent
+
+if TYPE_CHECKING:
+    from mailgate.agents.events import Event
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What one turn took. What a program does not report stays None."""
+    """What a turn, or a part of one, has used. A figure that is not reported stays None."""
 
     cost: float | None = None  # US dollars
     steps: int | None = None
@@ -22,11 +28,18 @@ class Usage:
     output_tokens: int | None = None
 
 
+class RequestKind(StrEnum):
+    COMMAND = "command"
+    FETCH = "fetch"
+    PLAN = "plan"
+    QUESTION = "question"
+
+
 @dataclass(frozen=True)
 class Request:
     """Something that the agent may do only once the sender has answered."""
 
-    kind: Literal["command", "fetch", "plan", "question"]
+    kind: RequestKind
     shown: str  # the exact command, URL, plan or question
     scope: str = ""  # what `always` would cover: the command or the host
     reason: str = ""  # the agent's own account of why
@@ -45,23 +58,28 @@ class Decision:
 
 @dataclass
 class Progress:
-    """What is known of a turn while it runs, and so also when it fails or is cut off."""
+    """What is known of a running turn. It stays valid if the turn fails or is cancelled.
+
+    The back end writes `session`, `totals` and `bookmarks`, and the driver writes the rest.
+    """
 
     session: str | None = None
     on_session: Callable[[str], None] = lambda session: None
-    # For an outcome that is final while the program is still leaving, so that it need not wait.
+    # May be called with the outcome before the program exits, so that the reply need not wait.
     on_outcome: "Callable[[Outcome], None]" = lambda outcome: None
     heard: bool = False  # the session now holds the prompt, so it must not be sent twice
     worked: bool = False  # the model has answered or a tool has run, so the turn may have effects
     said: str = ""  # the answer so far, for the mail about a turn that fails or is stopped
     activity: str = ""  # a few words on what the agent is doing
     usage: Usage = Usage()
-    # Programs count over a whole session. These are the totals so far, kept between turns.
-    totals: dict[str, float] = field(default_factory=dict)
-    bookmarks: dict[str, str] = field(default_factory=dict)  # places in the session, kept likewise
+    process: "AgentProcess | None" = None  # to steer or interrupt: set from `heard` to the end
+    steered: list[str] = field(default_factory=list)  # keys of steering messages that it has read
+    # The back end's own records, which the gateway keeps from one turn of a session to the next.
+    totals: dict[str, float] = field(default_factory=dict)  # the usage of the whole session
+    bookmarks: dict[str, str] = field(default_factory=dict)  # such as its last message's id
 
     def opened(self, session: str) -> None:
-        """Name the session as early as it is known, so that it survives a crash."""
+        """Record the session's id. Call it as early as possible, so that it survives a crash."""
         self.session = session
         self.on_session(session)
 
@@ -72,11 +90,11 @@ class TurnSpec:
 
     agent: Agent
     prompt: str  # only what is new to the session; may be empty with an allowing `decision`
-    instructions: str  # standing ones: the role, the medium, the access level
+    instructions: str  # the same for every turn: the role, how mail works, the access level
     workdir: Path
     attachments: Path  # the thread's: readable, although it may lie within a hidden directory
     scratch: Path  # empty, private, and removed after the turn
-    process_tag: str  # finds the turn's processes
+    process_tag: str  # marks the turn's processes, so that they can be found and ended
     progress: Progress
     session: str | None = None  # to resume
     fork: bool = False  # continue from a copy of `session`, leaving it as it is
@@ -105,7 +123,7 @@ class Outcome:
 
 
 class Failure(Exception):
-    """The turn failed. Both texts are for the sender."""
+    """The turn failed. `cause` and `advice` are written for the sender."""
 
     def __init__(
         self, cause: str, advice: str = "", detail: str = "", *, retry: bool = True
@@ -115,6 +133,13 @@ class Failure(Exception):
         self.advice = advice
         self.detail = detail  # the program's own words
         self.retry = retry  # False where running the same mail again cannot help
+
+
+class Interrupted(Failure):
+    """The program ended the turn early, as `AgentProcess.interrupt` asks it to."""
+
+    def __init__(self) -> None:
+        super().__init__("The turn was interrupted.", "Reply to go on.")
 
 
 class SessionLost(Failure):
@@ -151,15 +176,53 @@ class Capabilities:
     budgeted: bool  # its turns count against the budgets, and wait when the day's is spent
     reports_cost: bool
     takes_handoffs: bool = False  # it can fork the terminal session that runs `mailgate handoff`
+    steers: bool = False  # its process has `steer`
+    interrupts: bool = False  # its process has `interrupt`
 
 
-class Backend(Protocol):
-    """A module that drives one kind of agent program."""
+class AgentProcess(ABC):
+    """An agent program that has been started for one turn. Any method may raise Failure."""
+
+    @abstractmethod
+    async def send(self, prompt: str) -> None:
+        """Begin the turn."""
+
+    @abstractmethod
+    def events(self) -> "AsyncIterator[Event]":
+        """Yield what happens in the turn, ending with `Finished` or by raising Failure."""
+
+    async def steer(self, key: str, text: str) -> None:
+        """Offer the running turn a further message. `Steered(key)` follows if the agent reads it.
+
+        If the turn ends without that event, the message needs a turn of its own.
+        """
+        raise NotImplementedError("see Capabilities.steers")
+
+    async def interrupt(self) -> None:
+        """Ask the program to end the turn and keep the session. `events` raises Interrupted."""
+        raise NotImplementedError("see Capabilities.interrupts")
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let the program exit by itself after a finished turn."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One kind of agent program. It enforces an agent's access level, or objects to the config."""
 
     capabilities: Capabilities
-
-    def objection(self, agent: Agent) -> str | None:
-        """Name what cannot be enforced of this configuration, and the fix. Starts no process."""
-
-    async def run(self, spec: TurnSpec) -> Outcome:
-        """Run one turn. Raises Failure."""
+    # Leaving the block, also by cancellation, ends the program and all that it started.
+    start: Callable[[TurnSpec], AbstractAsyncContextManager[AgentProcess]]
+    # Says what is wrong with an agent's config and how to mend it. Starts no process.
+    objection: Callable[[Agent], str | None] = lambda agent: None
+    login_variables: tuple[str, ...] = ()  # patterns for the variables that can hold its login
+    path_variables: tuple[str, ...] = ()  # variables that move its files; a service keeps them
+    resume_option: str | None = None  # `PROGRAM OPTION SESSION` opens a session in a terminal
+    # Removes what a killed turn has left in its working directory. Blocks.
+    clean_up: Callable[[Path], None] | None = None
+    # For `mailgate doctor`. A check says what it found, or raises ConfigError. This one is given
+    # the program's command line, the agent and the variables to withhold.
+    check_program: Callable[[list[str], Agent, frozenset[str]], str] | None = None
+    # Checks of what else an agent needs on this machine, by subject.
+    machine_checks: Callable[[Agent], Mapping[str, Callable[[], str]]] = lambda agent: {}

@@ -4,47 +4,68 @@ It has no access level and no session, so each turn is told the whole thread.
 """
 
 import codecs
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-from mailgate.agents.base import Capabilities, Failure, Outcome, Progress, TurnSpec
+from mailgate.agents.base import AgentProcess, Backend, Capabilities, Failure, TurnSpec
+from mailgate.agents.events import Event, Finished, Mark, Text
 from mailgate.agents.process import Child, spawn, turn_environment
 from mailgate.config.settings import Agent
 
-capabilities = Capabilities(remembers=False, confines=False, budgeted=False, reports_cost=False)
 MAX_OUTPUT = 10 * 1024 * 1024
 
 
 def objection(agent: Agent) -> str | None:
+    if not agent.command:
+        return 'backend "command" needs its program: command = ["PROGRAM"]'
+    if "access" in agent.model_fields_set and agent.access != "full":
+        return (
+            'backend "command" runs your own program and cannot enforce a level: '
+            'remove access, or set it to "full" if the program writes in its directory'
+        )
     return None
 
 
-async def run(spec: TurnSpec) -> Outcome:
-    command = spec.agent.command
+@asynccontextmanager
+async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
+    command, env = spec.agent.command, turn_environment(spec)
     assert command
-    prompt = f"{spec.agent.role}\n\n{spec.prompt}" if spec.agent.role else spec.prompt
-    env = turn_environment(spec)
     async with spawn(command, cwd=spec.workdir, env=env, process_tag=spec.process_tag) as child:
-        spec.progress.worked = True
-        child.stdin.write(prompt.encode())
-        child.stdin.close()
-        text = await _output(child, command[0], spec.progress)
-        status = await child.status()
-    if status:
-        raise Failure(
-            f"{command[0]} ended with status {status}.",
-            "Run it in a terminal with a prompt on its standard input to see what it lacks.",
-            child.stderr,
-        )
-    return Outcome(text)
+        yield _CommandProcess(child, command[0], spec.agent.role)
 
 
-async def _output(child: Child, program: str, progress: Progress) -> str:
-    """Read all that the program prints, and keep `progress.said` up to date with it."""
-    decoder, size = codecs.getincrementaldecoder("utf-8")(errors="replace"), 0
-    while chunk := await child.stdout.read(1 << 20):
-        size += len(chunk)
-        if size > MAX_OUTPUT:
-            cause = f"{program} printed over {MAX_OUTPUT >> 20} MiB and was ended."
-            raise Failure(cause, "Have it print less, or write to a file.", retry=False)
-        progress.said += decoder.decode(chunk)
-    progress.said += decoder.decode(b"", final=True)
-    return progress.said
+class _CommandProcess(AgentProcess):
+    def __init__(self, child: Child, program: str, role: str) -> None:
+        self._child, self._program, self._role = child, program, role
+
+    async def send(self, prompt: str) -> None:
+        self._child.stdin.write((f"{self._role}\n\n{prompt}" if self._role else prompt).encode())
+        await self.close()
+
+    async def close(self) -> None:
+        self._child.stdin.close()
+
+    async def events(self) -> AsyncIterator[Event]:
+        yield Mark.ACTED
+        decoder, size = codecs.getincrementaldecoder("utf-8")(errors="replace"), 0
+        while chunk := await self._child.stdout.read(1 << 20):
+            size += len(chunk)
+            if size > MAX_OUTPUT:
+                cause = f"{self._program} printed over {MAX_OUTPUT >> 20} MiB and was ended."
+                raise Failure(cause, "Have it print less, or write to a file.", retry=False)
+            yield Text(decoder.decode(chunk))
+        yield Text(decoder.decode(b"", final=True))
+        if status := await self._child.status():
+            raise Failure(
+                f"{self._program} ended with status {status}.",
+                "Run it in a terminal with a prompt on its standard input to see what it lacks.",
+                self._child.stderr,
+            )
+        yield Finished()
+
+
+BACKEND = Backend(
+    Capabilities(remembers=False, confines=False, budgeted=False, reports_cost=False),
+    start,
+    objection,
+)

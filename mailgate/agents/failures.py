@@ -15,14 +15,14 @@ DOCTOR = "`mailgate doctor` checks its installation and login."
 def limit_reached(
     program: str, detail: str, resets: float | None = None, *, model_only: bool
 ) -> Unavailable:
-    """A usage limit that ends at `resets`, if that is known."""
+    """The failure for a usage limit. `resets` is when it ends, if that is known."""
     until = resets or time.time() + LIMIT_SECONDS
     cause = f"{program} has reached a usage limit{' for this model' if model_only else ''}."
     return Unavailable(cause, "", detail, until, model_only=model_only)
 
 
 def too_long(spec: TurnSpec, detail: str) -> Failure:
-    """The conversation does not fit into the model's context, and compaction has not helped."""
+    """The failure for a conversation that does not fit the model's context, even compacted."""
     if spec.progress.worked:
         advice = "Reply to go on: the session is then compacted, or rebuilt from the thread."
         return Failure("The conversation grew too long for the model.", advice, detail)
@@ -33,7 +33,10 @@ def too_long(spec: TurnSpec, detail: str) -> Failure:
 
 
 def refused(spec: TurnSpec, detail: str) -> Failure:
-    """The API calls the request invalid. If the stored history is why, it always will."""
+    """The failure for a request that the API calls invalid.
+
+    A resumed session counts as lost: if its history is the cause, every later turn would fail too.
+    """
     cause = "The model's service refused the request."
     if spec.progress.worked:
         advice = "If it refuses the next one too, the session is rebuilt from the thread."
@@ -44,7 +47,7 @@ def refused(spec: TurnSpec, detail: str) -> Failure:
 
 
 def against_policy(detail: str) -> Failure:
-    """The model, or a filter in front of it, objects to what was asked."""
+    """The failure for a request that the model, or a filter in front of it, declines."""
     advice = "Put the request in other words, or write to an agent with another model."
     return Failure("The model declined the request.", advice, detail, retry=False)
 

@@ -24,7 +24,7 @@ MAX_OUTPUT = 20 * 1024 * 1024
 MAX_CHANGED_FILES = 20_000
 MAX_CHANGED_BYTES = 500 * 1024 * 1024
 
-_SAFE = {
+_SAFE_SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
     "core.splitIndex": "false",
@@ -38,7 +38,7 @@ _SAFE = {
     "diff.submodule": "short",
     "gc.auto": "0",
 }
-_DISARMED = {
+_DRIVERS_OFF = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
     "merge": {"driver": "false"},
     "hook": {"enabled": "false"},
@@ -78,7 +78,7 @@ class Git:
         return replace(self, env=self.env | {name: str(value) for name, value in env.items()})
 
     def leaving_no_trace(self, scratch: Path) -> Self:
-        """The same, with new objects written under `scratch` and not into the repository."""
+        """A copy that writes new objects under `scratch` and not into the repository."""
         (objects := scratch / "objects").mkdir(exist_ok=True)
         known = self.top / self.text("rev-parse", "--git-path", "objects")
         (objects / "info").mkdir(exist_ok=True)
@@ -87,11 +87,11 @@ class Git:
 
     def run(self, *arguments: str, stdin: bytes = b"", fine: Sequence[int] = (0,)) -> bytes:
         env = {"GIT_DIR": str(self.directory), "GIT_WORK_TREE": str(self.top), **self.env}
-        settings = dict(_SAFE)
+        settings = dict(_SAFE_SETTINGS)
         for key in _run(["config", "-z", "--name-only", "--list"], self.top, env).split(b"\0"):
             section, _, rest = os.fsdecode(key).partition(".")
             if driver := rest.rpartition(".")[0]:
-                for name, value in _DISARMED.get(section, {}).items():
+                for name, value in _DRIVERS_OFF.get(section, {}).items():
                     settings[f"{section}.{driver}.{name}"] = value
         env["GIT_CONFIG_COUNT"] = str(len(settings))
         for number, (name, value) in enumerate(settings.items()):
@@ -125,10 +125,10 @@ class Git:
         return self.names("ls-files", "-z", "--others", "--exclude-standard", *options, *pathspec)
 
     def with_own_index(self, scratch: Path) -> Self:
-        """The same with a copy of the index, in which no file is exempt from being looked at."""
+        """A copy with its own index, in which no file is assume-unchanged or skip-worktree."""
         index = Path(tempfile.mkdtemp(dir=scratch), "index")
         if (self.directory / "index").exists():
-            shutil.copy2(self.directory / "index", index)  # its times spare us the hashing
+            shutil.copy2(self.directory / "index", index)  # its file times save hashing
         git = self.with_env(GIT_INDEX_FILE=index)
         marked = [entry[2:] for entry in git.names("ls-files", "-z", "-v") if entry[0] in "Ssh"]
         present = [name for name in marked if os.path.lexists(self.top / name)]
@@ -143,7 +143,7 @@ class Git:
         return {name: (f"{w[0]} {w[2]}", f"{w[1]} {w[3]}") for name, w in raw}
 
     def edited(self, tree: str, files: Mapping[str, str]) -> str:
-        """A tree with these files at a mode and id, as `differences` gives them."""
+        """The id of a copy of `tree` with these files replaced, each given as in `differences`."""
         listed = "".join(f"{state}\t{name}\0" for name, state in files.items())
         with tempfile.TemporaryDirectory() as scratch:
             git = self.with_env(GIT_INDEX_FILE=Path(scratch, "index"))

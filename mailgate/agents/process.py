@@ -18,9 +18,11 @@ import psutil
 
 from mailgate.agents.base import Failure, TurnSpec
 
+Json = dict[str, Any]
+
 TAG_VARIABLE = "MAILGATE_TURN"
 GRACE_SECONDS = 5
-MAX_LINE = 64 * 1024 * 1024  # an event can hold a whole file that the agent read
+MAX_LINE = 64 * 1024 * 1024  # a message can hold a whole file that the agent read
 _STDERR_KEPT = 4000
 
 _ALLOWED = (
@@ -52,23 +54,23 @@ class Child:
         self.stdin = process.stdin
         self.stdout = process.stdout
         self._stderr = b""
-        self.listening = asyncio.create_task(self._listen(process.stderr))
+        self.reading_stderr = asyncio.create_task(self._read_stderr(process.stderr))
 
     @property
     def stderr(self) -> str:
-        """The end of what it printed there."""
+        """The end of its standard error."""
         return self._stderr.decode(errors="replace").strip()
 
-    async def _listen(self, stream: asyncio.StreamReader) -> None:
+    async def _read_stderr(self, stream: asyncio.StreamReader) -> None:
         while chunk := await stream.read(65536):
             self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
 
-    def say(self, message: Mapping[str, Any]) -> None:
-        """Write one line of JSON. A dead child shows itself by the end of its output."""
+    def write(self, message: Mapping[str, Any]) -> None:
+        """Write one line of JSON. If the child has died, this does nothing and `messages` ends."""
         if not self.stdin.is_closing():
             self.stdin.write(json.dumps(message).encode() + b"\n")
 
-    async def events(self) -> AsyncIterator[dict[str, Any]]:
+    async def messages(self) -> AsyncIterator[Json]:
         """Its lines of JSON. Other lines are skipped: wrappers and shell profiles print them."""
         while True:
             try:
@@ -77,21 +79,21 @@ class Child:
                 raise Failure(f"The agent printed a line of over {MAX_LINE >> 20} MiB.") from None
             if not line:
                 return
-            event = None
+            message = None
             if (start := line.find(b'{"')) >= 0:
                 with suppress(ValueError, RecursionError):
-                    event = json.loads(line[start:])
-            if isinstance(event, dict):
-                yield event
+                    message = json.loads(line[start:])
+            if isinstance(message, dict):
+                yield message
 
     async def status(self) -> int:
         """Wait for its exit status, and for the last of its output."""
-        await self.listening
+        await self.reading_stderr
         return await self.process.wait()
 
 
 class _Pipes(asyncio.subprocess.SubprocessStreamProtocol):
-    """Tells of the exit itself: `Process.wait` also waits for grandchildren to close the pipes."""
+    """Reports the exit at once. `Process.wait` also waits for grandchildren to close the pipes."""
 
     def __init__(self) -> None:
         super().__init__(limit=MAX_LINE, loop=asyncio.get_running_loop())
@@ -109,7 +111,7 @@ async def spawn(
     """Run a program. When it exits or the block is left, all that it started is ended."""
     loop, pipes = asyncio.get_running_loop(), _Pipes()
     older = set(psutil.pids())
-    left: asyncio.Future[None] = loop.create_future()
+    block_left: asyncio.Future[None] = loop.create_future()
 
     async def start() -> tuple[asyncio.SubprocessTransport, Child]:
         try:
@@ -129,31 +131,31 @@ async def spawn(
             ) from None
         return transport, Child(asyncio.subprocess.Process(transport, pipes, loop))
 
-    async def clear_up() -> None:
+    async def clean_up() -> None:
         await asyncio.wait([starting])
         if starting.exception():
             return
         transport, child = starting.result()
-        await asyncio.wait([pipes.exited, left], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([pipes.exited, block_left], return_when=asyncio.FIRST_COMPLETED)
         await end_processes({process_tag}, leader=transport.get_pid(), older=older)
-        # Closing before asyncio has seen the exit would reap the child behind its back. And what
-        # escaped us may hold the pipes open for ever.
-        await asyncio.wait([pipes.exited, child.listening], timeout=GRACE_SECONDS)
-        await asyncio.wait([left])
+        # Wait until asyncio has seen the exit, or closing would reap the child behind its back.
+        # The wait is bounded, since a process that escaped us may hold the pipes open for ever.
+        await asyncio.wait([pipes.exited, child.reading_stderr], timeout=GRACE_SECONDS)
+        await asyncio.wait([block_left])
         transport.close()
-        child.listening.cancel()
+        child.reading_stderr.cancel()
 
-    # Both out of a cancellation's reach: asyncio would kill the program and not its children.
-    starting, clearing = asyncio.create_task(start()), asyncio.create_task(clear_up())
+    # These are tasks so that a cancellation spares them: it would kill only the program itself.
+    starting, cleaning = asyncio.create_task(start()), asyncio.create_task(clean_up())
     try:
         await asyncio.wait([starting])
         yield starting.result()[1]
     finally:
-        left.set_result(None)
-        await _to_the_end(clearing)
+        block_left.set_result(None)
+        await _wait_uncancelled(cleaning)
 
 
-async def _to_the_end(task: asyncio.Task[None]) -> None:
+async def _wait_uncancelled(task: asyncio.Task[None]) -> None:
     """Wait for a task. However often we are cancelled meanwhile, that takes effect afterwards."""
     cancellation = None
     while not task.done():
@@ -189,7 +191,7 @@ async def _find(
     older: Collection[int],
     known: list[psutil.Process],
 ) -> list[psutil.Process]:
-    """The living that carry a tag or are in the leader's session, and their descendants."""
+    """Live processes that carry a tag or are in the leader's session, and their descendants."""
     found = {process.pid: process for process in known if _alive(process)}
     others: dict[int, list[psutil.Process]] = {}
     seen = {*older, *found, os.getpid()}
@@ -208,12 +210,12 @@ async def _find(
         for process in others.pop(parents.pop(), []):
             found[process.pid] = process
             parents.append(process.pid)
-    # By id, and so parents first: an agent that saw its command die would carry on.
+    # Sorted by id, so that parents end first: an agent that saw its command die would carry on.
     return [found[pid] for pid in sorted(found) if _alive(found[pid])]
 
 
 async def _tag_of(process: psutil.Process) -> str | None:
-    """In the middle of `exec` a process shows no environment. One at rest really has none."""
+    """Read a process's tag. Retries while it runs, since during `exec` it shows no environment."""
     for _ in range(250):
         if environ := process.environ():
             return environ.get(TAG_VARIABLE)
@@ -236,7 +238,7 @@ def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None
 
 
 def own_identity() -> str:
-    """Names this process in a way that a later one with the same id does not share."""
+    """This process's id and start time, which tell it from a later one with the same id."""
     return _identity(psutil.Process())
 
 

@@ -1,4 +1,4 @@
-"""Read-only tools that the gateway serves to an agent whose own way to read is a shell.
+"""Read-only file tools for an agent that would otherwise need a shell to read.
 
 The arguments are the model's and are not trusted. Only what the turn's boundary allows can be
 read. The calls block, so they belong in a thread. A search is for plain words: a regular
@@ -29,7 +29,7 @@ MAX_FILES = 200_000  # looked at in one call
 MAX_SEARCHED = 512 * 1024 * 1024
 
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
-_BULK = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__"})  # read only if named
+_SKIPPED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__"})  # unless named
 
 
 class ToolError(Exception):
@@ -117,7 +117,7 @@ class Reader:
         glob, seen, hides = pattern.replace("**/", "*"), 0, self._boundary.hides
         for directory, below, names in os.walk(top):
             here = Path(directory)
-            below[:] = sorted(n for n in below if n not in _BULK and not hides(here / n))
+            below[:] = sorted(n for n in below if n not in _SKIPPED and not hides(here / n))
             if (seen := seen + len(names)) > MAX_FILES:
                 raise ToolError(f"There are over {MAX_FILES} files. Name a smaller directory.")
             for path in (here / name for name in sorted(names)):

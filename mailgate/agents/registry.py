@@ -2,12 +2,13 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import cast
 
 from mailgate.agents.base import Backend
+from mailgate.config.base import ConfigError
 from mailgate.config.settings import Agent, Settings
 
-_MODULES = {
+# Each value is the name of a module that defines `BACKEND`, or else a Backend, such as a test's.
+BACKENDS: dict[str, str | Backend] = {
     "claude": "mailgate.agents.claude.backend",
     "codex": "mailgate.agents.codex.backend",
     "acp": "mailgate.agents.acp.backend",
@@ -16,7 +17,11 @@ _MODULES = {
 
 
 def backend(name: str) -> Backend:
-    return cast(Backend, import_module(_MODULES[name]))
+    """The back end of this name. Raises ConfigError if there is none."""
+    if name not in BACKENDS:
+        raise ConfigError(f'there is no back end "{name}"; use one of {", ".join(BACKENDS)}')
+    entry = BACKENDS[name]
+    return import_module(entry).BACKEND if isinstance(entry, str) else entry
 
 
 def budgeted(agent: Agent) -> bool:
@@ -24,20 +29,27 @@ def budgeted(agent: Agent) -> bool:
 
 
 def objections(settings: Settings) -> list[str]:
-    """What the back ends cannot enforce of these agents, each with its key."""
-    return [
-        f"agents.{name}: {objection}"
-        for name, agent in settings.agents.items()
-        if (objection := backend(agent.backend).objection(agent))
-    ]
+    """Why agents cannot run as they are configured: a line for each, starting with its key."""
+    found = []
+    for name, agent in settings.agents.items():
+        try:
+            if objection := backend(agent.backend).objection(agent):
+                found.append(f"agents.{name}: {objection}")
+        except ConfigError as error:
+            found.append(f"agents.{name}.backend: {error}")
+    return found
 
 
 def clean_up(name: str, workdir: Path) -> None:
-    """Remove what a killed turn of this back end has left in its directory. Blocks."""
-    import_module("mailgate.agents.claude.placeholders").clear(workdir)
+    """Remove what a killed turn has left. Every back end tries if the name is unknown. Blocks."""
+    for each in [name] if name in BACKENDS else BACKENDS:
+        if clean := backend(each).clean_up:
+            clean(workdir)
 
 
 def terminal_command(name: str, agent: Agent | None, session: str) -> list[str] | None:
     """The command that opens one of this back end's sessions in a terminal, if it has one."""
-    option = {"claude": "--resume", "codex": "resume"}.get(name)
-    return [*((agent and agent.command) or (name,)), option, session] if option else None
+    if name not in BACKENDS or not (option := backend(name).resume_option):
+        return None
+    program = agent.command if agent and agent.command else (name,)
+    return [*program, option, session]

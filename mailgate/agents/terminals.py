@@ -1,4 +1,4 @@
-"""Telling which agent's terminal session runs a command, and signalling a Codex one.
+"""Finds out which agent's terminal session is running a command, and wakes a Codex one.
 
 A signal says only that mail has come, never what is in it: the session fetches the mail itself.
 Claude Code needs no signal, since the end of a background command wakes it.
@@ -10,6 +10,7 @@ import shutil
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 
 import psutil
@@ -20,7 +21,16 @@ from mailgate.agents.process import environment, spawn
 QUEUE_SECONDS = 30
 
 
-def detect(environ: Mapping[str, str]) -> tuple[str, str]:
+class Kind(StrEnum):
+    """The program in the terminal. It need not be one of the back ends."""
+
+    CLAUDE = "claude"
+    CODEX = "codex"
+    CURSOR = "cursor"
+    OTHER = "other"
+
+
+def detect(environ: Mapping[str, str]) -> tuple[Kind, str]:
     """The kind of session that runs this command, and its id where it has one.
 
     An agent started from within another inherits its variables. Codex then wins: a signal that
@@ -28,18 +38,19 @@ def detect(environ: Mapping[str, str]) -> tuple[str, str]:
     """
     for name in ("CODEX_THREAD_ID", "CODEX_SESSION_ID"):
         with suppress(ValueError):
-            return "codex", str(uuid.UUID(environ.get(name, "").strip()))
+            return Kind.CODEX, str(uuid.UUID(environ.get(name, "").strip()))
     if environ.get("CURSOR_AGENT"):
-        return "cursor", ""
+        return Kind.CURSOR, ""
     if environ.get("CLAUDE_CODE_SESSION_ID") or environ.get("CLAUDECODE"):
-        return "claude", environ.get("CLAUDE_CODE_SESSION_ID", "")
-    return "other", ""
+        return Kind.CLAUDE, environ.get("CLAUDE_CODE_SESSION_ID", "")
+    return Kind.OTHER, ""
 
 
 def abandoned(environ: Mapping[str, str]) -> bool:
-    """Whether the Claude Code that runs this command was killed, which leaves it running."""
+    """True if the Claude Code that started this command has been killed. Commands outlive it."""
     pid = environ.get("CLAUDE_PID", "")
-    return detect(environ)[0] == "claude" and pid.isdecimal() and not psutil.pid_exists(int(pid))
+    kind, _ = detect(environ)
+    return kind == Kind.CLAUDE and pid.isdecimal() and not psutil.pid_exists(int(pid))
 
 
 async def queue_codex(program: str, thread: str, text: str, codex_home: str | None) -> None:
@@ -60,15 +71,20 @@ async def queue_codex(program: str, thread: str, text: str, codex_home: str | No
 def own() -> dict[str, str]:
     """The session that runs this command: its `kind`, `target` and `cwd`, and how to signal it."""
     kind, target = detect(os.environ)
-    terminal = {"kind": kind, "target": target, "cwd": os.getcwd()}
-    if kind == "codex":
+    terminal = {"kind": kind.value, "target": target, "cwd": os.getcwd()}
+    if kind == Kind.CODEX:
         terminal["program"] = shutil.which("codex") or "codex"
         terminal["home"] = os.environ.get("CODEX_HOME", "")
     return terminal
 
 
+def managed(directory: Path) -> dict[str, str]:
+    """The same record as `own` gives, for the session that `mailgate cursor` keeps open."""
+    return {"kind": Kind.CURSOR.value, "target": "", "cwd": str(directory)}
+
+
 def can_signal(terminal: Mapping[str, str]) -> bool:
-    return terminal["kind"] == "codex"
+    return terminal["kind"] == Kind.CODEX
 
 
 async def signal(terminal: Mapping[str, str], text: str) -> None:

@@ -1,4 +1,4 @@
-"""The tools that the gateway itself gives an agent, served over MCP.
+"""The tools that the gateway itself gives an agent.
 
 They run outside any sandbox, so each keeps to what the agent could read by itself.
 """
@@ -10,27 +10,43 @@ from typing import Any
 from mailgate.agents.boundary import Boundary
 from mailgate.agents.files import hidden_in
 from mailgate.agents.git import PLAIN_DIFF, Git, GitError
+from mailgate.agents.reading import ToolError
 from mailgate.agents.repository import repository_of
 
 MAX_ATTACHED = 50 * 1024 * 1024  # in one answer
 MAX_SHOWN = 60_000  # characters; a longer result would not be given to the model
 
-_PATH = {"path": "Limit to this file or directory"}
-_TOOLS = {
-    "attach": (
+
+def _define(name: str, description: str, /, **fields: str) -> dict[str, Any]:
+    """An MCP tool definition whose arguments are all optional strings."""
+    properties = {key: {"type": "string", "description": text} for key, text in fields.items()}
+    schema = {"type": "object", "properties": properties}
+    return {"name": name, "description": description, "inputSchema": schema}
+
+
+DEFINITIONS = (
+    _define(
+        "attach",
         "Attach a file to your answer: an existing one by `path`, or a new one by `name` and "
         "`content`.",
-        {"path": "A file that you can read", "name": "Its name in the mail", "content": "Its text"},
+        path="A file that you can read",
+        name="Its name in the mail",
+        content="Its text",
     ),
-    "git_log": (
+    _define(
+        "git_log",
         "The last 50 commits, with the files that each changed.",
-        {"revision": "Start here; default HEAD", **_PATH},
+        revision="Start here; default HEAD",
+        path="Limit to this file or directory",
     ),
-    "git_diff": (
+    _define(
+        "git_diff",
         "A diff. By default: all uncommitted work, new files included.",
-        {"base": "A revision; default HEAD", "target": "A revision; default the files", **_PATH},
+        base="A revision; default HEAD",
+        target="A revision; default the files",
+        path="Limit to this file or directory",
     ),
-}
+)
 
 
 class Tools:
@@ -41,8 +57,16 @@ class Tools:
         self.files: dict[str, bytes] = {}
         self.notes: list[str] = []
 
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        """Run a tool and return its result. Raises ToolError."""
+        given = {name: str(value) for name, value in arguments.items()}
+        try:
+            return await asyncio.to_thread(self._call, tool, given)
+        except (OSError, ValueError, GitError) as error:
+            raise ToolError(str(error)) from None
+
     async def answer(self, message: dict[str, Any]) -> dict[str, Any]:
-        """Answer one JSON-RPC message."""
+        """Answer one MCP message."""
         parameters = message.get("params") or {}
         result: dict[str, Any] = {}
         match message.get("method"):
@@ -53,17 +77,16 @@ class Tools:
                     "serverInfo": {"name": "mail", "version": "1"},
                 }
             case "tools/list":
-                result = {"tools": [_describe(name) for name in _TOOLS]}
+                result = {"tools": DEFINITIONS}
             case "tools/call":
-                given = {k: str(v) for k, v in (parameters.get("arguments") or {}).items()}
                 try:
-                    text = await asyncio.to_thread(self._call, parameters.get("name"), given)
-                except (OSError, ValueError, GitError) as error:
+                    text = await self.call(parameters["name"], parameters.get("arguments") or {})
+                except ToolError as error:
                     text, result = str(error), {"isError": True}
                 result["content"] = [{"type": "text", "text": text}]
         return {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
 
-    def _call(self, tool: str | None, given: dict[str, str]) -> str:
+    def _call(self, tool: str, given: dict[str, str]) -> str:
         if tool == "attach":
             return self._attach(given)
         boundary, command = self._boundary, "git log" if tool == "git_log" else "git diff"
@@ -86,20 +109,15 @@ class Tools:
         return text or "(nothing)"
 
     def _log(self, git: Git, given: dict[str, str], paths: list[str]) -> str:
-        log = (
-            "log",
-            "-50",
-            "--no-follow",
-            *PLAIN_DIFF,
-            git.commit(given.get("revision") or "HEAD"),
-        )
+        start = git.commit(given.get("revision") or "HEAD")
+        log = ("log", "-50", "--no-follow", *PLAIN_DIFF, start)
         denied = self._excluding_denied(git, *log, "--format=", paths=paths)
         return git.text(*log, "--format=medium", "--name-status", *paths, *denied)
 
     def _diff(self, git: Git, given: dict[str, str], paths: list[str]) -> str:
         git = git.leaving_no_trace(self._boundary.turn.scratch)
-        born = given.get("base") or git.text("rev-parse", "-q", "--verify", "HEAD", fine=(0, 1))
-        base = git.commit(born) if born else git.text("mktree")  # the empty tree
+        start = given.get("base") or git.text("rev-parse", "-q", "--verify", "HEAD", fine=(0, 1))
+        base = git.commit(start) if start else git.text("mktree")  # the empty tree
         target = git.commit(given["target"]) if given.get("target") else git.snapshot(paths)
         diff = ("diff-tree", "-r", *PLAIN_DIFF, base, target)
         denied = self._excluding_denied(git, *diff, paths=paths)
@@ -130,13 +148,3 @@ class Tools:
             name = f"{len(self.files) + 1}-{name}"
         self.files[name] = data
         return f"{name} will be attached to your answer."
-
-
-def _describe(name: str) -> dict[str, Any]:
-    description, fields = _TOOLS[name]
-    properties = {key: {"type": "string", "description": text} for key, text in fields.items()}
-    return {
-        "name": name,
-        "description": description,
-        "inputSchema": {"type": "object", "properties": properties},
-    }

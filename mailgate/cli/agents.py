@@ -11,13 +11,13 @@ from typing import Annotated, Any
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from mailgate.agents.registry import objections
+from mailgate.agents import registry
 from mailgate.cli.common import addressing_of, fail, note, opened
 from mailgate.cli.editing import absolute, changing
 from mailgate.config.base import ConfigError, Name, fold
 from mailgate.config.file import load, parse, read_text
 from mailgate.config.home import Home
-from mailgate.config.settings import RESERVED, Access, Agent, BackendName, Project, Settings
+from mailgate.config.settings import RESERVED, Access, Agent, Project, Settings
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.sanitize import one_line
 from mailgate.store.store import Store
@@ -85,14 +85,14 @@ def _print_cards(reader: str | None) -> None:
 
 
 def _print_agents(reader: str | None) -> None:
-    _, settings, store = opened()
+    home, settings, store = opened()
     book, person = _book(settings, reader, secrets=False)
     senders = settings.mailbox.senders if settings.mailbox else ()
     secret = any(s.secret_env or s.secret_file for s in senders if s.address == person)
     rows = {
         name: (
             " ".join(filter(None, (agent.backend, agent.model))),
-            "" if agent.backend == "command" else agent.access,
+            _level(agent),
             str(agent.workdir or ""),
             agent.description,
         )
@@ -103,8 +103,15 @@ def _print_agents(reader: str | None) -> None:
     _print_rows(
         [(book.address(n + "--SECRET" * secret), *row) for n, row in rows.items()], "agents"
     )
-    if found := objections(settings):
-        fail("\n".join(["`mailgate serve` refuses this config.", *found]))
+    if found := registry.objections(settings):
+        fail("\n".join([f"`mailgate serve` refuses {home.config}.", *found]))
+
+
+def _level(agent: Agent) -> str:
+    """The agent's access level, or nothing for a `read` that its back end does not enforce."""
+    if agent.writes or agent.backend not in registry.BACKENDS:
+        return agent.access
+    return agent.access if registry.backend(agent.backend).capabilities.confines else ""
 
 
 def _print_rows(rows: list[tuple[str, ...]], table: str) -> None:
@@ -122,7 +129,7 @@ def _put_agent(
     context: typer.Context,
     name: Named,
     backend: Annotated[
-        BackendName | None, typer.Option(case_sensitive=False, help="Default: claude.")
+        str | None, typer.Option(metavar="|".join(registry.BACKENDS), help="Default: claude.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="Default: the program's own.")] = None,
     access: Annotated[
@@ -147,7 +154,7 @@ def _put_agent(
     if words and "/" in words[0]:  # a turn runs in another directory
         words[0] = str(absolute(words[0]))
     values = {
-        "backend": backend,
+        "backend": fold(backend),
         "model": model,
         "access": access,
         "workdir": _directory(workdir),

@@ -1,5 +1,6 @@
 """`mailgate service`: the gateway as a service of this user's, under systemd or launchd."""
 
+import fnmatch
 import os
 import shutil
 import subprocess
@@ -7,12 +8,12 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from mailgate.agents.registry import BACKENDS, backend
 from mailgate.cli import directions
 from mailgate.cli.common import fail, note
 from mailgate.cli.dialogue import busy, say
@@ -26,18 +27,11 @@ service = typer.Typer(no_args_is_help=True, help="Start the gateway at login, an
 STARTING_SECONDS = 10
 STEADY_SECONDS = 1  # a port in use or a missing password ends a start within this
 
-# These say where things are, and go into the file. No other variable does.
-_CARRIED = (
-    *("LANG", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "CURSOR_CONFIG_DIR", "GNUPGHOME"),
-    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "PASSWORD_STORE_DIR"),
+# These say where files are. Only they and the back ends' own go into the service file.
+_PATH_VARIABLES = (
+    *("LANG", "GNUPGHOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "PASSWORD_STORE_DIR"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
 )
-_FOR_MODELS = {
-    "claude": ("ANTHROPIC_*", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_*"),
-    "codex": ("OPENAI_*", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"),
-    "acp": ("ANTHROPIC_*", "CURSOR_A*", "GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    "command": (),
-}
 _PROXIES = ("HTTPS_PROXY", "https_proxy")
 
 Which = Annotated[
@@ -52,7 +46,7 @@ class _Manager:
     render: Callable[[Sequence[str], Mapping[str, str]], str]
     stop: list[str]
     start: list[list[str]]
-    forget: list[list[str]]  # once the file is gone
+    after_removal: list[list[str]]
     log: str
     hint: str = ""
 
@@ -67,7 +61,7 @@ def _manager(which: str | None, home: Home) -> _Manager:
             launchd_plist,
             stop=["launchctl", "bootout", f"{session}/{LABEL}"],
             start=[["launchctl", "bootstrap", session, str(file)]],
-            forget=[],
+            after_removal=[],
             log=str(home.path / "service.log"),
         )
     systemctl = ["systemctl", "--user"]
@@ -76,35 +70,36 @@ def _manager(which: str | None, home: Home) -> _Manager:
         systemd_unit,
         stop=[*systemctl, "disable", "--now", UNIT],
         start=[[*systemctl, "daemon-reload"], [*systemctl, "enable", "--now", UNIT]],
-        forget=[[*systemctl, "daemon-reload"]],
+        after_removal=[[*systemctl, "daemon-reload"]],
         log=f"`journalctl --user -u {UNIT}`",
         hint="It stops when you log out, unless you run `loginctl enable-linger` once.",
     )
 
 
-def _text(manager: _Manager, home: Home) -> str:
+def _file_text(manager: _Manager, home: Home) -> str:
     # This shell's PATH, so that agents find the programs that you do.
     path = dict.fromkeys(filter(os.path.isabs, os.get_exec_path()))
     env = {"MAILGATE_HOME": str(home.path), "PATH": os.pathsep.join(path)}
-    env |= {name: os.environ[name] for name in _CARRIED if os.environ.get(name)}
+    kept = [*_PATH_VARIABLES, *(name for each in BACKENDS for name in backend(each).path_variables)]
+    env |= {name: os.environ[name] for name in kept if os.environ.get(name)}
     return manager.render([sys.executable, "-P", "-m", "mailgate", "serve"], env)
 
 
 def _lost_secrets(settings: Settings) -> str:
-    names = ", ".join(sorted(settings.secret_variables()))
-    return names and (
+    """A warning if the config reads secrets from the environment, or else an empty string."""
+    if not (names := ", ".join(sorted(settings.secret_variables()))):
+        return ""
+    return (
         f"the config reads {names} from the environment, which the service will not have. "
         "Use password_file, password_command or secret_file in its place."
     )
 
 
 def _warn_of_lost_logins(settings: Settings) -> None:
-    lost = {
-        name
-        for agent in settings.agents.values()
-        for name in os.environ.keys() - agent.env.keys()
-        if any(fnmatchcase(name, pattern) for pattern in (*_FOR_MODELS[agent.backend], *_PROXIES))
-    }
+    lost: set[str] = set()
+    for agent in settings.agents.values():
+        for pattern in (*backend(agent.backend).login_variables, *_PROXIES):
+            lost.update(fnmatch.filter(os.environ.keys() - agent.env.keys(), pattern))
     if lost:
         note(
             f"The service will not have this shell's {', '.join(sorted(lost))}. If agents need "
@@ -117,7 +112,7 @@ def _warn_of_lost_logins(settings: Settings) -> None:
 def show(which: Which = None) -> None:
     """Print the service file, and install nothing."""
     home = Home.find()
-    print(_text(_manager(which, home), home), end="")
+    print(_file_text(_manager(which, home), home), end="")
     if home.config.exists():
         if lost := _lost_secrets(settings := load(home.config)):
             note(f"Note: {lost}")
@@ -143,10 +138,10 @@ def install(
     if (lost := _lost_secrets(settings)) and not force:
         fail(f"{lost} If your service manager sets it, give --force.")
     _warn_of_lost_logins(settings)
-    if again := manager.file.exists():
+    if reinstalling := manager.file.exists():
         _stop(manager)
     manager.file.parent.mkdir(parents=True, exist_ok=True)
-    write_private(manager.file, _text(manager, home))
+    write_private(manager.file, _file_text(manager, home))
     say(f"Wrote {manager.file}")
     other = home.serving()
     for command in manager.start:
@@ -158,7 +153,7 @@ def install(
     else:
         fail(f"the service did not stay up. See {manager.log}, or run `mailgate doctor`.")
     say(f"Its log: {manager.log}\n{manager.hint}".strip())
-    if not again:  # the gateway says this too, but into its log
+    if not reinstalling:  # the gateway says this too, but into its log
         print("", *directions.accounts(home, settings), *directions.places(settings), sep="\n")
     for warning in directions.missing_programs(settings):
         note(warning)
@@ -174,19 +169,19 @@ def uninstall(which: Which = None) -> None:
     _stop(manager)
     manager.file.unlink()
     say(f"Removed {manager.file}")
-    for command in manager.forget:
+    for command in manager.after_removal:
         _call(command)
 
 
 def _stop(manager: _Manager) -> None:
-    """It fails if the service was not loaded, which is as good."""
+    """Stop the service. A failure is ignored: it means that the service was not loaded."""
     from mailgate.cli.service_files import STOP_SECONDS
 
     home = Home.find()
     with busy("Stopping the service"):
         done = subprocess.run(manager.stop, stdin=subprocess.DEVNULL, capture_output=True)
         if manager.stop[0] == "launchctl" and not done.returncode:  # it does not wait
-            _within(STOP_SECONDS, lambda: not home.serving())
+            _wait_until(STOP_SECONDS, lambda: not home.serving())
 
 
 def _call(command: list[str]) -> None:
@@ -200,13 +195,13 @@ def _call(command: list[str]) -> None:
 
 def _started(home: Home) -> str | None:
     with busy("Starting the service"):
-        if _within(STARTING_SECONDS, home.serving):
-            _within(STEADY_SECONDS, lambda: not home.serving())
+        if _wait_until(STARTING_SECONDS, home.serving):
+            _wait_until(STEADY_SECONDS, lambda: not home.serving())
     return home.serving()
 
 
-def _within(seconds: float, look: Callable[[], object]) -> bool:
+def _wait_until(seconds: float, condition: Callable[[], object]) -> bool:
     deadline = time.monotonic() + seconds
-    while not (found := look()) and time.monotonic() < deadline:
+    while not (found := condition()) and time.monotonic() < deadline:
         time.sleep(0.05)
     return bool(found)

@@ -20,7 +20,6 @@ from mailgate.config.secrets import files_named_in
 RESERVED = ("me", "help")  # the user's own address, and the gateway's
 
 Access = Literal["read", "edit", "full"]
-BackendName = Literal["claude", "codex", "acp", "command"]
 
 
 class Project(Table):
@@ -33,7 +32,7 @@ class Project(Table):
 
 
 class Agent(Table):
-    backend: Annotated[BackendName, BeforeValidator(fold)] = "claude"
+    backend: Annotated[str, BeforeValidator(fold)] = "claude"  # `agents.registry` checks it
     model: str | None = None
     access: Annotated[Access, BeforeValidator(fold)] = "read"
     workdir: FilePath | None = None
@@ -43,21 +42,9 @@ class Agent(Table):
     command: Command | None = None
     env: dict[str, str] = Field(default={}, repr=False)
 
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.backend in ("command", "acp") and not self.command:
-            raise ValueError(f'backend "{self.backend}" needs its program: command = ["PROGRAM"]')
-        confined = "access" in self.model_fields_set and self.access != "full"
-        if self.backend == "command" and confined:
-            raise ValueError(
-                'backend "command" runs your own program and cannot enforce a level: '
-                'remove access, or set it to "full" if the program writes in its directory'
-            )
-        return self
-
     @property
     def writes(self) -> bool:
-        """Whether its turns need their directory to themselves."""
+        """True if it may change files, in which case a turn needs its directory to itself."""
         return self.access != "read"
 
 
@@ -68,7 +55,7 @@ class Budget(Table):
 
 class Live(Table):
     listen_timeout: PositiveFloat = 60  # seconds until the sender hears that nobody took the mail
-    report_timeout: PositiveFloat = 3600  # and that it was taken but never reported on
+    report_timeout: PositiveFloat = 3600  # seconds until they hear that it was never reported on
 
 
 class Settings(Table):

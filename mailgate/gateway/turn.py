@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import structlog
 
 from mailgate.agents.base import Failure, Outcome, Progress, Unavailable
+from mailgate.agents.driver import run_turn
 from mailgate.agents.registry import backend, budgeted
 from mailgate.config.settings import Agent
 from mailgate.gateway import answers, review, snapshots
@@ -158,7 +159,7 @@ class Run:
         shutil.rmtree(self._scratch)  # of an earlier attempt
         self._scratch.mkdir()
         turn, self._session.told = await briefing.turn(self._session.progress, context)
-        return await self._limited(backend(turn.agent.backend).run(turn), turn.agent)
+        return await self._limited(run_turn(turn), turn.agent)
 
     def _opened(self, session: str) -> None:
         if session != self.record.session:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from mailgate.agents.base import Failure
-from mailgate.agents.registry import backend
+from mailgate.agents.driver import run_turn
 from tests.rig.bench import bench_for, tool
 from tests.rig.codex import configure_codex
 
@@ -109,7 +109,7 @@ def test_what_was_said_outlives_a_stop(bench):
     spec = bench.turn("!!say The report.", bench.shell("echo The report.; touch begun; sleep 600"))
 
     async def stop():
-        task = asyncio.create_task(backend(bench.name).run(spec))
+        task = asyncio.create_task(run_turn(spec))
         async with asyncio.timeout(60):
             while not (spec.progress.said and (bench.workdir / "begun").exists()):
                 await asyncio.sleep(0.02)

@@ -7,11 +7,15 @@ import uuid
 
 import pytest
 
-from mailgate.agents.base import Failure, SessionLost, Unavailable
+from mailgate.agents.base import Decision, Failure, Interrupted, SessionLost, Unavailable
+from mailgate.agents.driver import run_turn
 from mailgate.agents.registry import backend
 from tests.rig.bench import SECRET, bench_for, working_in
 
 with_sessions = pytest.mark.parametrize("bench", ["claude", "codex", "acp"], indirect=True)
+steering = pytest.mark.parametrize("bench", ["claude", "codex"], indirect=True)
+
+WAIT = "touch begun; until [ -e go ]; do sleep 0.02; done"
 
 
 @pytest.fixture(params=["claude", "codex", "acp", "command"])
@@ -59,7 +63,7 @@ def test_stopping_ends_every_process_and_keeps_the_session(bench):
     spec = bench.turn("Remember the heron.", bench.shell("touch begun; sleep 600"))
 
     async def stop():
-        task = asyncio.create_task(backend(bench.name).run(spec))
+        task = asyncio.create_task(run_turn(spec))
         while not (task.done() or ((bench.workdir / "begun").exists() and told())):
             await asyncio.sleep(0.02)
         assert working_in(bench.root)
@@ -136,3 +140,87 @@ def test_heard_tells_whether_a_failed_prompt_is_in_the_session(bench):
     assert caught.value.advice and caught.value.detail
     heard = bench.progress.heard
     assert recalled(bench.run("!!recall")).count("heron") == int(heard)
+
+
+def meddle(bench, spec, action):
+    """Run a turn. Once the file `begun` exists, pass its process to `action`, then make `go`."""
+
+    async def run():
+        async with asyncio.timeout(60):
+            task = asyncio.create_task(run_turn(spec))
+            while not task.done():
+                if spec.progress.process and (bench.workdir / "begun").exists():
+                    await action(spec.progress.process)
+                    (bench.workdir / "go").touch()
+                    break
+                await asyncio.sleep(0.02)
+            return await task
+
+    return asyncio.run(run())
+
+
+def hold_first_response(bench):
+    """Keep the model's first response back until the file `go` exists."""
+
+    def hold(request):
+        (bench.workdir / "begun").touch()
+        for _ in range(3000):
+            if (bench.workdir / "go").exists():
+                break
+            time.sleep(0.02)
+
+    bench.api.refuse = hold
+
+
+@steering
+def test_a_steering_message_arrives_once_with_a_tool_result(bench):
+    assert backend(bench.name).capabilities.steers
+    spec = bench.turn("!!say Before.", bench.shell(WAIT))
+    text = f"Mind the otter, and @{bench.password}"
+    outcome = meddle(bench, spec, lambda process: process.steer("mail-2", text))
+    assert spec.progress.steered == ["mail-2"] and spec.progress.process is None
+    assert outcome.text.startswith("Before.\n\n") and not bench.model_saw(SECRET)
+    bench.run("Hello")
+    history = json.dumps(bench.api.requests[-1].body)
+    assert history.count("Mind the otter") - history.count("echo: Mind the otter") == 1
+
+
+@steering
+def test_a_steering_message_during_the_last_model_call_is_answered_in_the_same_turn(bench):
+    hold_first_response(bench)
+    spec = bench.turn("!!say First.")
+    outcome = meddle(bench, spec, lambda process: process.steer("mail-2", "Also:\n!!say Second."))
+    assert spec.progress.steered == ["mail-2"] and outcome.text.endswith("Second.")
+    if bench.name == "claude":  # Codex drops the response that was under way
+        assert outcome.text == "First.\n\nSecond."
+        assert spec.progress.usage.output_tokens == 200
+        assert spec.progress.usage.cost == pytest.approx(spec.progress.totals["cost"])
+
+
+@pytest.mark.parametrize("bench", ["claude"], indirect=True)
+def test_a_steering_message_does_not_displace_a_request(bench):
+    bench.agent["access"] = "edit"
+    hold_first_response(bench)
+    spec = bench.turn(bench.outside("touch ran"))
+    request = meddle(bench, spec, lambda process: process.steer("mail-2", "An otter.")).request
+    assert request.shown == "touch ran" and not spec.progress.steered
+    bench.run(prompt="", decision=Decision(request, allowed=True))
+    assert (bench.workdir / "ran").exists() and not bench.model_saw("otter")
+
+
+@with_sessions
+def test_an_interrupt_ends_the_turn_and_keeps_the_session(bench):
+    capabilities = backend(bench.name).capabilities
+    assert capabilities.interrupts
+    spec = bench.turn("Remember the heron.", "!!say So far.", bench.shell("touch begun; sleep 600"))
+
+    async def interrupt(process):
+        if capabilities.steers:
+            await process.steer("mail-2", "And the otter.")
+        await process.interrupt()
+
+    with pytest.raises(Interrupted):
+        meddle(bench, spec, interrupt)
+    assert spec.progress.said == "So far." and not working_in(bench.root)
+    remembered = recalled(bench.run("!!recall"))
+    assert "heron" in remembered and remembered.count("otter") == len(spec.progress.steered)

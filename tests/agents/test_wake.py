@@ -8,7 +8,8 @@ import pytest
 
 from mailgate.agents.acp.managed import Managed
 from mailgate.agents.base import Failure
-from mailgate.agents.terminals import detect, queue_codex
+from mailgate.agents.terminals import can_signal, detect, queue_codex
+from mailgate.agents.terminals import managed as managed_terminal
 from tests.rig.bench import bench_for, tool, working_in
 from tests.rig.parts import codex
 
@@ -28,6 +29,12 @@ THREAD = "01a2ca40-0abc-7fb2-915a-84b0f91feef3"
 )
 def test_detect(environ, expected):
     assert detect(environ) == expected
+
+
+def test_a_managed_session_is_recorded_as_cursor_and_never_signalled(tmp_path):
+    terminal = managed_terminal(tmp_path)
+    assert terminal == {"kind": "cursor", "target": "", "cwd": str(tmp_path)}
+    assert not can_signal(terminal)
 
 
 def test_a_closed_codex_session_gets_its_signal_on_resume(tmp_path, api):

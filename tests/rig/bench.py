@@ -12,7 +12,7 @@ from unittest import mock
 import psutil
 
 from mailgate.agents.base import Progress, TurnSpec
-from mailgate.agents.registry import backend
+from mailgate.agents.driver import run_turn
 from mailgate.config.settings import Agent
 from tests.rig.acp import acp_command, acp_env
 from tests.rig.codex import configure_codex
@@ -78,7 +78,7 @@ class Bench:
         return TurnSpec(**usual | fields)
 
     def run(self, *lines, **fields):
-        return asyncio.run(backend(self.name).run(self.turn(*lines, **fields)))
+        return asyncio.run(run_turn(self.turn(*lines, **fields)))
 
     def shell(self, script):
         """Give the agent full access, and return the line that makes it run a script."""

@@ -7,16 +7,16 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
-from mailgate.agents.acp.session import LOGIN, AcpSession, Json, connect, said
+from mailgate.agents.acp.session import LOGIN, AcpSession, connect, text_of
 from mailgate.agents.base import SessionLost
-from mailgate.agents.process import environment
+from mailgate.agents.process import Json, environment
 
 
 class Managed:
     """An ACP session that we keep open, since nothing can wake Cursor's own terminal.
 
     `ask_permission` gets a tool call in words and says whether it may run, once. `show` gets
-    what the agent says, piece by piece, line breaks included. `session` is taken up if the agent
+    what the agent says, piece by piece, line breaks included. `session` is resumed if the agent
     still has it; afterwards `.session` names the one in use. `env` is added to the allow-listed
     environment. Entering and `prompt` raise Failure.
     """
@@ -62,7 +62,7 @@ class Managed:
                 self._show("\n")
 
     def _update(self, update: Json) -> None:
-        if text := said(update):
+        if text := text_of(update):
             self._show(text)
         elif update.get("sessionUpdate") == "tool_call":
             self._show(f"\n[{update.get('title', 'tool')}]\n")

@@ -1,7 +1,7 @@
 """One session of an agent that speaks the Agent Client Protocol, version 1.
 
-We offer it neither files nor terminals, so it works with its own tools. History that it replays
-reaches nobody. Whatever goes wrong with it is raised as a Failure.
+We offer it neither files nor terminals, so it works with its own tools. History that it replays is
+dropped. Every error is raised as a Failure.
 """
 
 import asyncio
@@ -13,9 +13,8 @@ from typing import Any
 
 from mailgate.agents import failures
 from mailgate.agents.base import Failure, SessionLost, Unavailable
-from mailgate.agents.process import Child, spawn
+from mailgate.agents.process import Child, Json, spawn
 
-Json = dict[str, Any]
 Permit = Callable[[Json], Awaitable[bool]]  # may this tool call go ahead?
 
 # Where the known agents look for their logins. Others get theirs from the agent's `env`.
@@ -34,19 +33,19 @@ class Rejected(Failure):
     kind = ""  # the agent's own name for the error, if it gives one
 
 
-class _Lines:
+class _Transport:
     """The library's transport, over a child's pipes."""
 
     def __init__(self, child: Child) -> None:
-        self._child, self._events = child, child.events()
+        self._child, self._messages = child, child.messages()
         self.fault: Failure | None = None
 
     async def send(self, message: Json) -> None:
-        self._child.say(message)
+        self._child.write(message)
 
     async def receive(self) -> Json | None:
         try:
-            return await anext(self._events, None)
+            return await anext(self._messages, None)
         except Failure as fault:  # the library would only log it
             self.fault = fault
             return None
@@ -65,12 +64,12 @@ class AcpSession:
         self.offers: Json = {}  # modes, models and other options
         self._child, self._permit = child, permit
         self._name = "The ACP agent"
-        self._place: Json = {"cwd": str(workspace), "mcpServers": []}
-        self._can: Json = {}
+        self._params: Json = {"cwd": str(workspace), "mcpServers": []}
+        self._capabilities: Json = {}
         self._listener: Callable[[Json], None] | None = None
         self._updates = 0
-        self._lines = _Lines(child)
-        self.connection = Connection(self._serve, self._lines)
+        self._transport = _Transport(child)
+        self.connection = Connection(self._serve, self._transport)
 
     async def call(self, method: str, **params: Any) -> Json:
         from acp import RequestError
@@ -80,7 +79,7 @@ class AcpSession:
         except RequestError as error:
             raise self._failure(error.code, str(error), error.data) from None
         except ConnectionError:
-            raise self._lines.fault or Failure(
+            raise self._transport.fault or Failure(
                 f"{self._name} ended before it had answered.",
                 "Check that the command starts an ACP agent.",
                 self._child.stderr,
@@ -95,58 +94,58 @@ class AcpSession:
             cause = f"{self._name} speaks ACP version {version}, and mailgate version 1."
             raise Failure(cause, "Install a release of it that speaks version 1.")
         self._name = (agent.get("agentInfo") or {}).get("title") or self._name
-        self._can = agent.get("agentCapabilities") or {}
-        # Cursor takes up its stored login only when told to. Others' methods start a new login.
+        self._capabilities = agent.get("agentCapabilities") or {}
+        # Cursor uses its stored login only after this call. Other agents would start a new login.
         if any(method.get("id") == "cursor_login" for method in agent.get("authMethods") or ()):
             await self.call("authenticate", methodId="cursor_login")
 
     async def open(
         self, session: str | None, *, fork: bool = False, meta: Json | None = None
     ) -> None:
-        """Start a session, or take one up. Raises SessionLost, after which a new one may start.
+        """Start a session, or resume one. Raises SessionLost, after which a new one may start.
 
         `meta` holds options for particular agents, which others ignore.
         """
-        place = self._place | ({"_meta": meta} if meta else {})
+        params = self._params | ({"_meta": meta} if meta else {})
         if not session:
-            self.offers = await self.call("session/new", **place)
+            self.offers = await self.call("session/new", **params)
             self.id = self.offers["sessionId"]
             return
-        can = {k for k, v in (self._can.get("sessionCapabilities") or {}).items() if v is not None}
+        offered = self._capabilities.get("sessionCapabilities") or {}
+        can = {name for name, value in offered.items() if value is not None}
         method = "session/resume" if "resume" in can else "session/load"
         if fork and "fork" in can:
             method = "session/fork"
-        elif fork or not ("resume" in can or self._can.get("loadSession")):
+        elif fork or not ("resume" in can or self._capabilities.get("loadSession")):
             raise SessionLost(f"{self._name} cannot take up an earlier session.")
         try:
-            self.offers = await self.call(method, sessionId=session, **place)
+            self.offers = await self.call(method, sessionId=session, **params)
         except Rejected as error:  # agents do not agree on the code for an unknown session
             cause = f"{self._name} no longer has this session."
             raise SessionLost(cause, "", error.detail) from None
         self.id = self.offers["sessionId"] if fork else session
-        # The replay must end before the response, but an agent may send it unawaited.
+        # Some agents go on replaying history after their response, so wait until they are quiet.
         seen = None
         while method == "session/load" and seen != self._updates:
             seen = self._updates
             await asyncio.sleep(_QUIET_SECONDS)
 
     async def prompt(self, texts: Sequence[str], listener: Callable[[Json], None]) -> Json:
-        """Run one turn. `listener` gets its updates, and may raise Failure to end it."""
+        """Run one turn and return the response. `listener` gets the turn's updates."""
         blocks = [{"type": "text", "text": text} for text in texts]
         self._listener = listener
         try:
-            response = await self.call("session/prompt", sessionId=self.id, prompt=blocks)
+            return await self.call("session/prompt", sessionId=self.id, prompt=blocks)
         finally:
             self._listener = None
-        if self._lines.fault:
-            raise self._lines.fault
-        return response
 
     async def _serve(self, method: str, params: Any, notification: bool) -> Json | None:
         from acp import RequestError
 
         if method == "session/update":
-            await self._update(params)
+            self._updates += 1
+            if self._listener and params["sessionId"] == self.id:
+                self._listener(params["update"])
         if notification:
             return None
         if method == "session/request_permission":
@@ -157,15 +156,6 @@ class AcpSession:
         elif method not in ("cursor/ask_question", "cursor/create_plan"):
             raise RequestError.method_not_found(method)
         return {"outcome": {"outcome": "cancelled"}}
-
-    async def _update(self, params: Json) -> None:
-        self._updates += 1
-        if self._listener and params["sessionId"] == self.id:
-            try:
-                self._listener(params["update"])
-            except Failure as fault:
-                self._lines.fault = fault
-                await self.connection.close()
 
     def _failure(self, code: int, message: str, data: Any) -> Failure:
         kind = data.get("errorKind") if isinstance(data, dict) else None
@@ -190,7 +180,7 @@ async def connect(
     permit: Permit,
 ) -> AsyncIterator[AcpSession]:
     """Start the agent and log in. Leaving the block ends it, and all that it started."""
-    await asyncio.to_thread(import_module, "acp")  # a second's work, and some 35 MiB
+    await asyncio.to_thread(import_module, "acp")  # in a thread, since it takes a second
     async with spawn(command, cwd=workspace, env=env, process_tag=process_tag) as child:
         session = AcpSession(child, workspace, permit)
         async with session.connection:
@@ -198,7 +188,7 @@ async def connect(
             yield session
 
 
-def said(update: Json) -> str:
+def text_of(update: Json) -> str:
     """The piece of the agent's answer that an update holds, if any."""
     if update.get("sessionUpdate") != "agent_message_chunk":
         return ""

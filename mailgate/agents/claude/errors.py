@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mailgate.agents import failures
-from mailgate.agents.base import Failure, SessionLost, TurnSpec, Unavailable
+from mailgate.agents.base import Failure, Interrupted, SessionLost, TurnSpec, Unavailable
+from mailgate.agents.events import Restart
 
 UPDATE = "Update it with `claude update`; `mailgate doctor` checks it."
 _LOG_IN = (
@@ -14,10 +15,6 @@ _LOG_IN = (
 _TOO_LONG = ("prompt_too_long", "blocking_limit", "rapid_refill_breaker")
 # For errors that come with a misleading HTTP status, or with none.
 _STATUS_OF = {"billing_error": 402, "model_not_found": 404, "rate_limit": 429, "server_error": 500}
-
-
-class RewindRefused(Exception):
-    """The session has moved on since the failed turn, for instance in a terminal."""
 
 
 @dataclass
@@ -38,17 +35,22 @@ def detail_of(result: dict[str, Any]) -> str:
     return str(result.get("result") or "\n".join(result.get("errors") or []))
 
 
-def not_resumed(message: str) -> Exception | None:
-    """The error for a session that Claude Code would not open, if the message is about that."""
+def aborted(result: dict[str, Any]) -> bool:
+    return str(result.get("terminal_reason")).startswith("aborted")
+
+
+def raise_if_not_resumed(spec: TurnSpec, message: str) -> None:
+    """Raise SessionLost or Restart if this error message says that the session did not open."""
     if "No conversation found" in message:
-        return SessionLost("The session has expired.")
+        raise SessionLost("The session has expired.")
     if "--resume-drops-turn" in message or "No message found" in message:
-        return RewindRefused()
-    return None
+        # The session cannot be rewound: it has moved on, for instance in a terminal.
+        spec.progress.bookmarks.pop("last", None)
+        raise Restart
 
 
 def died(stderr: str, status: int | None) -> Failure:
-    """The process ended without a result."""
+    """The failure for a process that ended without a result."""
     if "unknown option" in stderr:
         return Failure("This Claude Code is too old for mailgate.", UPDATE, stderr)
     cause = f"Claude Code ended without an answer (status {status})."
@@ -72,6 +74,8 @@ def failure(spec: TurnSpec, result: dict[str, Any], api: ApiState) -> Failure:
         if "Not logged in" in detail:
             return Failure("Claude Code is not logged in.", _LOG_IN, detail)
         return Unavailable("Claude Code's login has expired or was refused.", _LOG_IN, detail)
+    if aborted(result):
+        return Interrupted()
     if reason == "tool_deferred_unavailable":
         return SessionLost("The session waits for a tool that the agent no longer has.", "", detail)
     if reason in _TOO_LONG:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from mailgate.agents.base import Request, TurnSpec
+from mailgate.agents.base import Request, RequestKind, TurnSpec
 
 GATED = "Bash|WebFetch|AskUserQuestion|ExitPlanMode"
 
@@ -21,22 +21,23 @@ class Gate:
         self._approval = spec.decision if spec.decision and spec.decision.allowed else None
         self._allowed: dict[str, dict[str, Any]] = {}  # by the call's id
         self.deferred: dict[str, Request] = {}
+        self.ran_a_tool = False
         self.refused_hosts: list[str] = []
         self.mode = ""  # Claude Code's permission mode, which a session does not keep
-        self.words = ""  # the sender's, to go along with the approved call
+        self.context = ""  # the sender's words, which the model gets with the approved call
         # True while a call that was deferred earlier, and not approved, may be offered again.
         # Deferring it once more makes Claude Code drop it in favour of the new prompt.
-        self.displacing = self._approval is None
+        self.dropping_old_call = self._approval is None
 
     def before_tool(self, hook: dict[str, Any]) -> dict[str, Any]:
         tool, given, call = hook["tool_name"], hook["tool_input"], hook["tool_use_id"]
         verdict: dict[str, Any] = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
         request = self._request(tool, given)
         self.mode = str(hook.get("permission_mode"))
-        if self.displacing:
+        if self.dropping_old_call:
             verdict["permissionDecision"] = "defer"
         elif self._spec.agent.access == "full":
-            self._spec.progress.worked = True
+            self.ran_a_tool = True
             return {}  # the owner's own rules decide
         elif tool == "Bash" and self.mode == "plan":  # the sandbox would let it write
             why = "No command runs until the plan is approved. Use the other tools."
@@ -44,21 +45,21 @@ class Gate:
         elif request and self._approval and request.call == self._approval.request.call:
             if tool == "AskUserQuestion":
                 given = given | {"answers": _answers(given, self._approval.words)}
-            verdict |= {"updatedInput": given, "additionalContext": self.words}
+            verdict |= {"updatedInput": given, "additionalContext": self.context}
             if tool == "ExitPlanMode":  # only `permission` can choose the mode that follows
                 verdict["permissionDecision"] = "ask"
             self._allowed[call], self._approval = given, None
-            self._spec.progress.worked = True
+            self.ran_a_tool = True
         elif request:
             verdict["permissionDecision"] = "defer"
             self.deferred[call] = request
         else:
             self._allowed[call] = given
-            self._spec.progress.worked = True
+            self.ran_a_tool = True
         return {"hookSpecificOutput": verdict}
 
     def permission(self, asked: dict[str, Any]) -> dict[str, Any]:
-        """Claude Code's own prompt. Whatever the hook did not allow cannot be approved."""
+        """Answer Claude Code's own permission prompt. The sender is never asked from here."""
         tool, given, call = asked["tool_name"], asked["input"], asked.get("tool_use_id", "")
         if tool == "SandboxNetworkAccess" and self._spec.agent.access != "full":
             self.refused_hosts.append(str(given.get("host")))
@@ -70,20 +71,23 @@ class Gate:
         return {"behavior": "deny", "message": "Your access level does not allow this."}
 
     def _request(self, tool: str, given: dict[str, Any]) -> Request | None:
+        """What the sender must be asked before this call, or None if it may simply run."""
         spec, call = self._spec, {"tool": tool, "input": given}
         if tool == "Bash":
             command = str(given.get("command"))
             confined = self._sandboxed and not given.get("dangerouslyDisableSandbox")
             if confined or command in spec.commands:
                 return None
-            return Request("command", command, command, str(given.get("description", "")), (), call)
+            reason = str(given.get("description", ""))
+            return Request(RequestKind.COMMAND, command, command, reason, call=call)
         if tool == "WebFetch":
             host = _host(url := str(given.get("url")))
             if host in spec.hosts or _listed(host, spec.network):
                 return None
-            return Request("fetch", url, host, str(given.get("prompt", "")), (), call)
+            return Request(RequestKind.FETCH, url, host, str(given.get("prompt", "")), call=call)
         if tool == "ExitPlanMode":
-            return Request("plan", str(given.get("plan") or "(no plan was written)"), call=call)
+            plan = str(given.get("plan") or "(no plan was written)")
+            return Request(RequestKind.PLAN, plan, call=call)
         shown, options = [], []
         for question in given["questions"]:
             shown.append(f"{question['question']}\n")
@@ -91,11 +95,12 @@ class Gate:
                 options.append(_label(given, question, option))
                 shown.append(f"{len(options)}. {option['label']}: {option.get('description', '')}")
             shown.append("")
-        return Request("question", "\n".join(shown).strip(), options=tuple(options), call=call)
+        text = "\n".join(shown).strip()
+        return Request(RequestKind.QUESTION, text, options=tuple(options), call=call)
 
 
 def _host(url: str) -> str:
-    """Empty where Python and a browser's parser might disagree on the host."""
+    """The URL's host, or an empty string if Python and a browser might disagree about it."""
     try:
         parts = urlsplit(url)
     except ValueError:

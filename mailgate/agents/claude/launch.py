@@ -1,8 +1,8 @@
 """How Claude Code is started, so that an access level holds and the user's login still works.
 
 Limits are not kept in a session, so every turn passes all of them. Below `full`, `--restricted`
-shuts out the user's and the project's settings, hooks and MCP servers; the login, the deny rules
-and CLAUDE.md go with them and are put back here.
+shuts out the user's and the project's settings, hooks and MCP servers; that also drops the login,
+the deny rules and CLAUDE.md, so this module passes them explicitly.
 """
 
 import json
@@ -23,19 +23,21 @@ from mailgate.agents.claude.access import Access
 from mailgate.agents.claude.tools import UNUSABLE
 from mailgate.agents.files import MAX_GUIDANCE, private_temp
 from mailgate.agents.git import literal
+from mailgate.agents.probe import Version
 from mailgate.agents.process import environment
 from mailgate.config.secrets import files_named_in
 from mailgate.config.settings import Agent
 
-OLDEST = (2, 1, 248)  # earlier versions expand `@path` in a mail, whatever they are told
+OLDEST = Version((2, 1, 248))  # earlier ones expand `@path` in a mail, whatever they are told
 
-_READ = "Read,Glob,Grep,WebSearch,WebFetch"
-_EDIT = _READ + ",Edit,Write,NotebookEdit,Bash,AskUserQuestion,EnterPlanMode,ExitPlanMode"
+_READ_TOOLS = "Read,Glob,Grep,WebSearch,WebFetch"
+_ASKING_TOOLS = "AskUserQuestion,EnterPlanMode,ExitPlanMode"
+_EDIT_TOOLS = f"{_READ_TOOLS},Edit,Write,NotebookEdit,Bash,{_ASKING_TOOLS}"
 _LOGIN_KEYS = (
     *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "env"),
     *("forceLoginMethod", "forceLoginOrgUUID", "model", "modelOverrides"),
 )
-_OWN = (
+_CLAUDE_VARIABLES = (
     *("ANTHROPIC_*", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_*"),
     *("CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_CLIENT_*", "CLAUDE_CODE_API_KEY_HELPER_TTL_MS"),
     *("CLAUDE_CODE_TMPDIR", "CLAUDE_CODE_MAX_*", "CLAUDE_CODE_DISABLE_*", "DISABLE_*"),
@@ -46,11 +48,7 @@ _CLOUDS = {
     "CLAUDE_CODE_USE_VERTEX": ("GOOGLE_*", "GCLOUD_*", "CLOUDSDK_*", "CLOUD_ML_*", "VERTEX_*"),
     "CLAUDE_CODE_USE_FOUNDRY": ("AZURE_*",),
 }
-_SECRET = ("ANTHROPIC_*", "CLAUDE_CODE_OAUTH_*", "CLAUDE_CODE_CLIENT_*", "AWS_*", "AZURE_*")
-
-
-def program(agent: Agent) -> tuple[str, ...]:
-    return agent.command or ("claude",)
+_SECRETS = ("ANTHROPIC_*", "CLAUDE_CODE_OAUTH_*", "CLAUDE_CODE_CLIENT_*", "AWS_*", "AZURE_*")
 
 
 def config_directory(agent: Agent) -> Path:
@@ -71,11 +69,11 @@ def login_environment(agent: Agent, withheld: frozenset[str]) -> dict[str, str]:
     """The allow-listed variables. A cloud's credentials pass only when that cloud is in use."""
     chosen = {*os.environ, *agent.env, *login_settings(agent).get("env", {})}
     clouds = [name for cloud, names in _CLOUDS.items() if cloud in chosen for name in names]
-    return environment((*_OWN, *clouds), withheld) | agent.env
+    return environment((*_CLAUDE_VARIABLES, *clouds), withheld) | agent.env
 
 
 @cache
-def sandbox_lack() -> str | None:
+def sandbox_problem() -> str | None:
     """Why commands cannot be sandboxed on this machine, if they cannot."""
     if sys.platform == "darwin":
         return None
@@ -96,26 +94,30 @@ def access_of(spec: TurnSpec) -> Access:
 
 
 def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
-    """The command line, less the session, and the environment. The session is already named."""
+    """The command line, without the session's arguments, and the environment. Blocks.
+
+    `progress.session` must be set, since the sandbox lets a session read its own tool results.
+    """
     spec, agent = access.turn, access.turn.agent
     env = login_environment(agent, spec.withheld)
     # A background task would keep the process, and so the turn, alive after its answer.
     env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
+    # Without this, a deferred call blocks the session for good once the level lacks its tool.
+    env["CLAUDE_CODE_DROP_UNAVAILABLE_DEFERRED_TOOL"] = "1"
     settings: dict[str, Any] = {"crossSessionInbound": "refuse"}
     settings["permissions"] = {"deny": access.deny()}
     instructions = spec.instructions
-    command = [*program(agent), "-p", "--verbose"]
+    command = [*(agent.command or ("claude",)), "-p", "--verbose"]
     command += ["--input-format", "stream-json", "--output-format", "stream-json"]
     command += ["--permission-prompt-tool", "stdio"]
     command += ["--permission-mode", _mode(spec)]
     command += ["--mcp-config", '{"mcpServers":{"mail":{"type":"sdk","name":"mail"}}}']
     command += ["--allowedTools", "mcp__mail"]
     if agent.access == "full":
-        asking = ("AskUserQuestion", "EnterPlanMode", "ExitPlanMode")
-        command += ["--disallowedTools", ",".join((*asking, *UNUSABLE))]
+        command += ["--disallowedTools", ",".join((_ASKING_TOOLS, *UNUSABLE))]
     else:
         command += ["--restricted", "--strict-mcp-config"]
-        command += ["--tools", _EDIT if agent.writes else _READ]
+        command += ["--tools", _EDIT_TOOLS if agent.writes else _READ_TOOLS]
         settings |= login_settings(agent)
         settings["autoMemoryEnabled"] = False  # it would carry one thread's words into another
         settings["useAutoModeDuringPlan"] = False
@@ -125,7 +127,7 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
         # And an approval names a directory, so no earlier `cd` may carry over.
         own = dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), str(temp))
         own["CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR"] = "1"
-        if agent.writes and not sandbox_lack():
+        if agent.writes and not sandbox_problem():
             settings["sandbox"], script = access.sandbox(env, temp)
             settings["sandbox"]["credentials"] = _credentials(env, settings.get("env", {}))
             own["CLAUDE_ENV_FILE"] = str(spec.scratch / "before-command.sh")
@@ -139,7 +141,7 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
         command += [f"--model={agent.model}"]
     if spec.budget:
         command += ["--max-budget-usd", str(spec.budget)]
-    # In files, since the login is secret and a command line is not.
+    # These go in files, since they may hold the login and other users can see a command line.
     (spec.scratch / "settings.json").write_text(json.dumps(settings))
     (spec.scratch / "instructions.md").write_bytes(instructions.encode())
     command += ["--settings", str(spec.scratch / "settings.json")]
@@ -149,7 +151,7 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
 
 
 def _mode(spec: TurnSpec) -> str:
-    """A request made while planning resumes in plan mode, which an approved plan then ends."""
+    """The permission mode to start in. A request made in plan mode is resumed in plan mode."""
     planning = spec.decision and spec.progress.bookmarks.get("mode") == "plan"
     if planning and spec.agent.access == "edit":  # no other level has the tool that ends it
         return "plan"
@@ -158,7 +160,7 @@ def _mode(spec: TurnSpec) -> str:
 
 def _credentials(env: dict[str, str], users_env: dict[str, str]) -> dict[str, Any]:
     """The variables that sandboxed commands do not get."""
-    secret = {name for name in env if any(fnmatchcase(name, s) for s in _SECRET)}
+    secret = {name for name in env if any(fnmatchcase(name, s) for s in _SECRETS)}
     return {"envVars": [{"name": name, "mode": "deny"} for name in sorted({*secret, *users_env})]}
 
 

@@ -1,4 +1,4 @@
-"""Claude Code's tools that cannot keep their promise in a turn that ends with its answer."""
+"""Claude Code's tools that are switched off, since they cannot work by mail."""
 
 UNUSABLE = (
     # These report success, and leave the work to a process that will have ended by then.

@@ -5,18 +5,21 @@ shell, and to ask for a command outside the sandbox. Such a request ends the tur
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
 from importlib.metadata import version
 from typing import Any
 
-from mailgate.agents import failures
-from mailgate.agents.answer import CUT_OFF, Answer
+from mailgate.agents import failures, probe
+from mailgate.agents.answer import CUT_OFF
 from mailgate.agents.base import (
+    AgentProcess,
+    Backend,
     Capabilities,
     Failure,
-    Outcome,
+    Interrupted,
     SessionLost,
     TurnSpec,
     Unavailable,
@@ -24,14 +27,13 @@ from mailgate.agents.base import (
 )
 from mailgate.agents.claude import placeholders
 from mailgate.agents.codex import errors, outside
-from mailgate.agents.codex.access import Access, Json
+from mailgate.agents.codex.access import Access
+from mailgate.agents.events import Activity, Commentary, Event, Finished, Mark, Steered, Text
 from mailgate.agents.files import MAX_GUIDANCE
-from mailgate.agents.process import Child, spawn
+from mailgate.agents.process import Child, Json, environment, spawn
 from mailgate.agents.reading import TOOLS, Image, Reader, ToolError
-from mailgate.agents.tools import Tools
+from mailgate.agents.tools import DEFINITIONS, Tools
 from mailgate.config.settings import Agent
-
-capabilities = Capabilities(remembers=True, confines=True, budgeted=True, reports_cost=False)
 
 _ACTIVITIES = {
     "commandExecution": "running a command",
@@ -41,14 +43,15 @@ _ACTIVITIES = {
     "webSearch": "searching the web",
 }
 _NOT_WORK = ("userMessage", "hookPrompt", "contextCompaction")  # kinds of item
-# A goal promises further turns, and the process ends with this one.
+# A goal would start further turns by itself, but the process ends with this one.
 _NO_GOALS = ("-c", "features.goals=false")
-_UPDATE = "Check Codex's config.toml, and that Codex is version 0.173 or later."
 
 
 def objection(agent: Agent) -> str | None:
-    """Every level is enforced, unless the command's own arguments set another."""
-    for word in (agent.command or ()) if agent.access != "full" else ():
+    """Object if the command's own arguments would override the access level."""
+    if agent.access == "full":
+        return None
+    for word in agent.command or ():
         if word.startswith(("--dangerously-", "--yolo", "--approve-for-me", "--sandbox")):
             return (
                 f'Codex cannot be held to access = "{agent.access}" with {word}: '
@@ -57,8 +60,13 @@ def objection(agent: Agent) -> str | None:
     return None
 
 
-async def run(spec: TurnSpec) -> Outcome:
-    """Run one turn. Raises Failure."""
+def check_program(command: list[str], agent: Agent, withheld: frozenset[str]) -> str:
+    found = probe.version(command, environment(withheld=withheld) | agent.env)
+    return f"{command[0]} {found}; its login was not checked"
+
+
+@asynccontextmanager
+async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
     access = await asyncio.to_thread(Access, spec)
     sandboxed = access.boundary.writable if spec.agent.access == "edit" else []
     command = [*access.command(), *_NO_GOALS]
@@ -67,75 +75,101 @@ async def run(spec: TurnSpec) -> Outcome:
         placeholders.managed(sandboxed, exclude=False),
         spawn(command, cwd=spec.scratch, env=access.env, process_tag=spec.process_tag) as child,
     ):
-        return await _Conversation(spec, access, child).run()
+        process = _CodexProcess(spec, access, child)
+        await process.connect()
+        yield process
 
 
 class _Rejected(Failure):
     """Codex answered a call with an error."""
 
 
-class _Conversation:
+class _CodexProcess(AgentProcess):
     def __init__(self, spec: TurnSpec, access: Access, child: Child) -> None:
         self.spec, self.access, self.child = spec, access, child
         self.progress = spec.progress
-        self.events = child.events()
+        self.messages = child.messages()
+        self.backlog: deque[Json] = deque()  # notifications that arrived during a `call`
         self.reader = Reader(access.boundary)
         self.tools = Tools(access.boundary)
-        self.answer = Answer(spec.progress)
-        self.thread: str | None = None
-        self.running: str | None = None  # the id of our turn
         self.outside = outside.Outside(spec, access)
-        self.prompt = self.outside.prompt()
+        self.thread_id: str | None = None
+        self.turn_id: str | None = None
+        self.prompt = ""
+        self.steers: set[str] = set()  # keys of steering messages
         self.denied: list[str] = []
-        self.resets: float | None = None
+        self.resets: float | None = None  # when a spent usage window ends
 
-    async def run(self) -> Outcome:
+    async def connect(self) -> None:
+        """Greet Codex, check its login and open the thread."""
         client = {"name": "mailgate", "version": version("mailgate")}
         await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
-        self.child.say({"method": "initialized"})
+        self.child.write({"method": "initialized"})
         # First, since Codex goes on with its defaults if it cannot read the user's settings.
         settings = (await self.call("config/read"))["config"]
         account = await self.call("account/read")
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             raise Unavailable("Codex is not logged in.", errors.LOG_IN)
-        await self.open(settings)
-        error = await self.ask()
-        if error and errors.context_is_full(error) and self.can_ask_again():
-            error = await self.ask()  # Codex compacts a full context only as a turn starts
+        await self.open_thread(settings)
+
+    async def send(self, prompt: str) -> None:
+        self.prompt = self.outside.with_approval(prompt)
+        await self.start_turn()
+
+    async def steer(self, key: str, text: str) -> None:
+        """Codex's reply is ignored: it refuses only if the turn is over, and no event follows."""
+        self.steers.add(key)
+        params = {"threadId": self.thread_id, "expectedTurnId": self.turn_id}
+        message = {"input": [{"type": "text", "text": text}], "clientUserMessageId": key}
+        self.child.write({"id": f"steer {key}", "method": "turn/steer", "params": params | message})
+
+    async def interrupt(self) -> None:
+        params = {"threadId": self.thread_id, "turnId": self.turn_id}
+        self.child.write({"id": "interrupt", "method": "turn/interrupt", "params": params})
+
+    async def close(self) -> None:
+        self.child.stdin.close()
+
+    async def events(self) -> AsyncIterator[Event]:
+        may_repeat = bool(self.spec.session)
+        while True:
+            message = self.backlog.popleft() if self.backlog else await self.receive()
+            method, params = message.get("method"), message.get("params") or {}
+            if method == "turn/completed" and params["turn"]["id"] == self.turn_id:
+                full = errors.context_is_full(params["turn"].get("error") or {})
+                if not (full and may_repeat) or self.progress.worked:
+                    yield self.finished(params["turn"])
+                    return
+                may_repeat = False
+                await self.start_turn()  # Codex compacts a full context only as a turn starts
+            elif method and params.get("threadId", self.thread_id) == self.thread_id:
+                for event in self.translate(method, params):
+                    yield event
+
+    def finished(self, turn: Json) -> Finished:
+        """The last event for a turn that has ended. Raises Failure if it failed."""
+        error = turn.get("error") or {"message": f"The turn was {turn['status']}."}
         notes = tuple(self.tools.notes)
-        if error and errors.output_was_cut(error):
+        if errors.output_was_cut(error):
             notes += (CUT_OFF,)
-        elif error and not self.outside.request:
+        elif turn["status"] != "completed" and not self.outside.request:
+            if turn["status"] == "interrupted":
+                raise Interrupted
             raise errors.failure(self.spec, error, self.resets)
-        denied, files = tuple(dict.fromkeys(self.denied)), tuple(self.tools.files.items())
-        return Outcome(self.answer.text, self.outside.request, denied, files, notes)
+        files = tuple(self.tools.files.items())
+        return Finished(self.outside.request, tuple(self.denied), files, notes)
 
-    def can_ask_again(self) -> bool:
-        return bool(self.spec.session) and not self.progress.worked
-
-    async def ask(self) -> Json | None:
-        """Send the prompt and wait for the end of its turn. Returns the error, if it failed."""
-        text = {"type": "text", "text": self.prompt}
-        cwd = str(self.spec.workdir)
+    async def start_turn(self) -> None:
+        text, cwd = {"type": "text", "text": self.prompt}, str(self.spec.workdir)
         try:
-            started = await self.call("turn/start", threadId=self.thread, input=[text], cwd=cwd)
+            started = await self.call("turn/start", threadId=self.thread_id, input=[text], cwd=cwd)
         except _Rejected as error:
             if "exceeds the maximum length" in error.detail:
                 raise failures.too_long(self.spec, error.detail) from None
             raise
-        self.running = started["turn"]["id"]
-        ended = await self.until(
-            lambda event: (
-                event.get("method") == "turn/completed"
-                and event["params"]["turn"]["id"] == self.running
-            )
-        )
-        result = ended["params"]["turn"]
-        if result["status"] == "completed":
-            return None
-        return result.get("error") or {"message": f"The turn was {result['status']}."}
+        self.turn_id = started["turn"]["id"]
 
-    async def open(self, settings: Json) -> None:
+    async def open_thread(self, settings: Json) -> None:
         spec = self.spec
         listed = await self.call("skills/list", cwds=[str(spec.workdir)])
         skills = [skill for place in listed["data"] for skill in place["skills"]]
@@ -146,10 +180,9 @@ class _Conversation:
             method = "thread/fork" if spec.fork else "thread/resume"
             params |= {"threadId": spec.session, "excludeTurns": True}
         else:
-            # At every level: tools are given only now, and the level may be lowered later.
+            # Offer all tools at every level: a thread gets them only now, and its level may change.
             method = "thread/start"
-            tools = (await self.tools.answer({"method": "tools/list"}))["result"]["tools"]
-            tools += [outside.TOOL] + [
+            tools = [*DEFINITIONS, outside.TOOL] + [
                 {"name": name, "description": tool.__doc__, "inputSchema": tool.model_json_schema()}
                 for name, tool in TOOLS.items()
             ]
@@ -165,15 +198,15 @@ class _Conversation:
                 raise SessionLost("Codex cannot open this session.", "", error.detail) from None
             raise
         if (opened.get("activePermissionProfile") or {}).get("id") != self.access.profile:
-            raise Failure("Codex did not take the access level, so nothing was run.", _UPDATE)
-        self.thread = opened["thread"]["id"]
+            raise Failure("Codex did not take the access level, so nothing was run.", errors.UPDATE)
+        self.thread_id = opened["thread"]["id"]
         self.progress.opened(opened["thread"]["id"])
-        # A resumed thread is not shown changed instructions.
+        # Codex ignores changed instructions on a resume, so they are added as a message.
         digest = sha256(standing.encode()).hexdigest()
         if spec.session and self.progress.bookmarks.get("instructions") != digest:
             text = {"type": "input_text", "text": standing}
             message = {"type": "message", "role": "developer", "content": [text]}
-            await self.call("thread/inject_items", threadId=self.thread, items=[message])
+            await self.call("thread/inject_items", threadId=self.thread_id, items=[message])
         self.progress.bookmarks["instructions"] = digest
 
     def instructions(self) -> str:
@@ -195,86 +228,77 @@ class _Conversation:
         return "\n\n".join(filter(None, parts))
 
     async def call(self, method: str, **params: Any) -> Json:
-        """One call at a time, so its method serves as its id."""
-        self.child.say({"id": method, "method": method, "params": params})
-        reply = await self.until(lambda event: event.get("id") == method)
+        """Call a method and wait for its result. Calls never overlap, so the method is the id."""
+        self.child.write({"id": method, "method": method, "params": params})
+        while (reply := await self.receive()).get("id") != method:
+            self.backlog.append(reply)
         if error := reply.get("error"):
-            raise _Rejected("Codex could not start the turn.", _UPDATE, error.get("message", ""))
+            cause = "Codex could not start the turn."
+            raise _Rejected(cause, errors.UPDATE, error.get("message", ""))
         return dict(reply["result"])
 
-    async def until(self, awaited: Callable[[Json], bool]) -> Json:
-        async for event in self.events:
-            if awaited(event):
-                return event
-            method, params = event.get("method"), event.get("params") or {}
-            if method and "id" in event:
-                self.child.say({"id": event["id"], **await self.serve(method, params)})
-            elif method and params.get("threadId", self.thread) == self.thread:
-                self.note(method, params)
+    async def receive(self) -> Json:
+        """The next reply or notification. Codex's own requests are served on the way."""
+        async for message in self.messages:
+            if "method" not in message or "id" not in message:
+                return message
+            reply = await self.serve(message["method"], message.get("params") or {})
+            self.child.write({"id": message["id"], **reply})
         raise Failure(
             f"Codex ended with status {await self.child.status()} before it had answered.",
-            failures.DOCTOR if self.running else _UPDATE,
+            failures.DOCTOR if self.turn_id else errors.UPDATE,
             self.child.stderr,
         )
 
-    def note(self, method: str, params: Json) -> None:
-        item = params.get("item") or {}
+    def translate(self, method: str, params: Json) -> Iterator[Event]:
+        item, ours = params.get("item") or {}, params.get("turnId") == self.turn_id
         if item and item.get("type") not in _NOT_WORK:
-            self.progress.worked = True
+            yield Mark.ACTED
         match method, item.get("type"):
-            case "item/completed", "userMessage":  # a queued message may come before ours
-                self.progress.heard |= any(p.get("text") == self.prompt for p in item["content"])
-            case "item/completed", "agentMessage" if params["turnId"] == self.running:
-                self.hear(item)
+            case "item/completed", "userMessage":
+                if item.get("clientId") in self.steers:
+                    yield Steered(item["clientId"])
+                # A message from `codex queue` may come before ours.
+                elif any(part.get("text") == self.prompt for part in item["content"]):
+                    yield Mark.HEARD
+            case "item/completed", "agentMessage" if ours:
+                if item.get("phase") == "commentary" and item.get("delivery") != "async":
+                    yield Commentary(item["text"])
+                else:  # also one without a phase, which may be the answer
+                    yield Mark.PARAGRAPH_ENDED
+                    yield Text(item["text"])
             case "item/started", kind if kind in _ACTIVITIES:
-                self.progress.activity = _ACTIVITIES[kind]
+                yield Activity(_ACTIVITIES[kind])
             case "error", _ if params.get("willRetry"):
-                self.progress.activity = "trying to reach the model again"
+                yield Activity("trying to reach the model again")
             case "thread/tokenUsage/updated", _:
-                self.count(params["tokenUsage"]["total"], params["turnId"] == self.running)
+                total, totals = params["tokenUsage"]["total"], self.progress.totals
+                now = {"input_tokens": total["inputTokens"], "output_tokens": total["outputTokens"]}
+                read, written = (max(0, int(now[name] - totals.get(name, 0))) for name in now)
+                totals.update(now)
+                if ours and (read or written):  # a resumed thread first reports its earlier use
+                    yield Usage(steps=1, input_tokens=read, output_tokens=written)
             case "account/rateLimits/updated", _:
                 windows = filter(None, map(params["rateLimits"].get, ("primary", "secondary")))
                 spent = [w.get("resetsAt") or 0 for w in windows if w["usedPercent"] >= 100]
                 self.resets = max(spent, default=None)
 
-    def hear(self, message: Json) -> None:
-        """Take in a message. One without a phase may be the answer, and so counts as a part."""
-        if message.get("phase") == "commentary" and message.get("delivery") != "async":
-            self.answer.add_commentary(message["text"])
-        else:
-            self.answer.end_paragraph()
-            self.answer.add(message["text"])
-
-    def count(self, total: Json, ours: bool) -> None:
-        """A resumed thread first reports what it has used before."""
-        totals, usage = self.progress.totals, self.progress.usage
-        now = {"input_tokens": total["inputTokens"], "output_tokens": total["outputTokens"]}
-        read, written = (max(0, int(now[name] - totals.get(name, 0))) for name in now)
-        totals.update(now)
-        if ours and (read or written):
-            self.progress.usage = Usage(
-                steps=(usage.steps or 0) + 1,
-                input_tokens=(usage.input_tokens or 0) + read,
-                output_tokens=(usage.output_tokens or 0) + written,
-            )
-
     async def serve(self, method: str, params: Json) -> Json:
         if method != "item/tool/call":
             return {"error": {"code": -32601, "message": "Nobody is here. Ask in your answer."}}
         try:
-            found, success = await self.use(params["tool"], params["arguments"]), True
+            found, success = await self.run_tool(params["tool"], params["arguments"]), True
         except ToolError as error:
             found, success = str(error), False
         if self.outside.request:
-            ours = {"threadId": self.thread, "turnId": self.running}
-            self.child.say({"id": "stop", "method": "turn/interrupt", "params": ours})
+            await self.interrupt()
         if isinstance(found, Image):
             item = {"type": "inputImage", "imageUrl": found.url}
         else:
             item = {"type": "inputText", "text": found}
         return {"result": {"success": success, "contentItems": [item]}}
 
-    async def use(self, tool: str, arguments: Any) -> str | Image:
+    async def run_tool(self, tool: str, arguments: Any) -> str | Image:
         if not isinstance(arguments, dict):
             raise ToolError("The arguments must be an object.")
         if tool in TOOLS:
@@ -284,8 +308,23 @@ class _Conversation:
                 return await self.outside.call(arguments)
             self.denied.append(tool)
             raise ToolError("Your access level does not allow this.")
-        call = {"method": "tools/call", "params": {"name": tool, "arguments": arguments}}
-        result = (await self.tools.answer(call))["result"]
-        if result.get("isError"):
-            raise ToolError(result["content"][0]["text"])
-        return str(result["content"][0]["text"])
+        return await self.tools.call(tool, arguments)
+
+
+BACKEND = Backend(
+    Capabilities(
+        remembers=True,
+        confines=True,
+        budgeted=True,
+        reports_cost=False,
+        steers=True,
+        interrupts=True,
+    ),
+    start,
+    objection,
+    login_variables=("OPENAI_*", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"),
+    path_variables=("CODEX_HOME",),
+    resume_option="resume",
+    clean_up=placeholders.clear,
+    check_program=check_program,
+)

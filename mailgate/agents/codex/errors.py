@@ -6,6 +6,7 @@ from mailgate.agents import failures
 from mailgate.agents.base import Failure, TurnSpec, Unavailable
 
 LOG_IN = "Run `codex login` on the gateway's machine, or set the provider's key there."
+UPDATE = "Check Codex's config.toml, and that Codex is version 0.173 or later."
 _POLICIES = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation", "inferenceHookDenied")
 # The HTTP status that each of Codex's names for an error stands for.
 _STATUS_OF = {

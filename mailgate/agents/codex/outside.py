@@ -7,7 +7,7 @@ has no network and no keys, so `git push` would be asked for, granted, and fail.
 import asyncio
 from typing import Any
 
-from mailgate.agents.base import Request, TurnSpec
+from mailgate.agents.base import Request, RequestKind, TurnSpec
 from mailgate.agents.codex.access import Access
 from mailgate.agents.process import spawn
 from mailgate.agents.reading import MAX_RESULT, ToolError
@@ -34,16 +34,16 @@ class Outside:
     def __init__(self, spec: TurnSpec, access: Access) -> None:
         self._spec, self._access = spec, access
         allowed = spec.decision.request if spec.decision and spec.decision.allowed else None
-        self._once = allowed.shown if allowed else None
+        self._approved = allowed.shown if allowed else None
         self.request: Request | None = None
 
-    def prompt(self) -> str:
-        """The turn's prompt, led by the sender's approval if there is one."""
-        if self._once is None:
-            return self._spec.prompt
+    def with_approval(self, prompt: str) -> str:
+        """The prompt, preceded by the sender's approval if there is one."""
+        if self._approved is None:
+            return prompt
         return (
             f"The sender has approved this command. Call {NAME} with exactly the same text, "
-            f"and go on.\n{self._once}\n\n{self._spec.prompt}"
+            f"and go on.\n{self._approved}\n\n{prompt}"
         )
 
     async def call(self, given: dict[str, Any]) -> str:
@@ -53,11 +53,11 @@ class Outside:
             raise ToolError("`command` must be the text of a shell command.")
         if await asyncio.to_thread(self._access.boundary.rules.forbids, command):
             raise ToolError("Not run: the owner's rules forbid this command.")
-        if self.request is None and command == self._once:
-            self._once = None
+        if self.request is None and command == self._approved:
+            self._approved = None
         elif self.request or not (spec.agent.access == "full" or command in spec.commands):
             reason = str(given.get("reason", ""))
-            self.request = self.request or Request("command", command, command, reason)
+            self.request = self.request or Request(RequestKind.COMMAND, command, command, reason)
             raise ToolError("Not run: the sender is being asked by mail.")
         shell, env = self._access.outside(command), self._access.keyless
         async with spawn(shell, cwd=spec.workdir, env=env, process_tag=spec.process_tag) as child:
