@@ -117,7 +117,7 @@ async def _post_office(local: Local, home: Home, seconds: float | None) -> str:
     password, running = local.login_password(home), home.serving()
     async with AsyncExitStack() as stack:
         if not running:
-            await (office := PostOffice(local, home)).start(checks.Memory())
+            await (office := PostOffice(local, home)).start(checks.MemoryIntake())
             stack.push_async_callback(office.stop)
         probe = None if seconds is None else _Probe(home, "local", local.owner, local.owner)
         await asyncio.to_thread(_as_a_client, local, password, probe)

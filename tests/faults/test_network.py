@@ -16,7 +16,7 @@ END_OF_MAIL = r"(\A|\n)\.\r\n\Z"
 SMTP = (GREETING, r"\AEHLO", r"\AAUTH", r"\AMAIL", r"\ARCPT", r"\ADATA", END_OF_MAIL)
 IMAP = (GREETING, "CAPABILITY", "AUTHENTICATE", " ID ", "EXAMINE", "RFC822.SIZE", "BODY.PEEK")
 BREAKS = ("hang up", "reset", "stall")
-DEADLINES = ("sender.DEADLINE", "sender.DATA_DEADLINE", "imap.DEADLINE", "watcher.SWEEP")
+DEADLINES = ("smtp.DEADLINE", "smtp.DATA_DEADLINE", "imap.DEADLINE", "watcher.SWEEP")
 HASTY = IMPATIENT | {f"transports.mailbox.{name}": 1 for name in DEADLINES}
 
 # This provider files sent mail itself, so the only IMAP connection is the watcher's.

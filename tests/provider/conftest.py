@@ -11,7 +11,7 @@ from mailgate.mail.parse.head import read_head
 from mailgate.transports.base import Outgoing, Temporary
 from mailgate.transports.mailbox import watcher
 from mailgate.transports.mailbox.account import Account
-from mailgate.transports.mailbox.checks import Memory
+from mailgate.transports.mailbox.checks import MemoryIntake
 from tests.rig.provider import Provider
 
 ALIAS = "bot+opus@example.com"
@@ -30,7 +30,7 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
-class Gateway(Memory):
+class Gateway(MemoryIntake):
     """The gateway's side, in memory, with a disk that can fill."""
 
     def __init__(self, home):

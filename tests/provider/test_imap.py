@@ -69,7 +69,7 @@ async def test_news_during_a_fetch_is_kept_and_answers_may_come_in_any_order(gat
     }
     async with scripted(gateway, script) as (connection, _):
         assert await connection.examine("INBOX") == (7, 10)
-        assert await connection.listing("1:*") == [imap.Stored(9, 20, 3605)]
+        assert await connection.listing("1:*") == [imap.ListedMail(9, 20, 3605)]
         await connection.wait(3600, 3600)
 
 

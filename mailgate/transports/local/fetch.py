@@ -11,16 +11,16 @@ from pymap.parsing.specials import FetchAttribute
 from mailgate.transports.local.folder import Entry, Folder
 from mailgate.transports.local.mime import Part, with_crlf
 from mailgate.transports.local.structure import body_structure, envelope
-from mailgate.transports.local.wire import Bad, listed
+from mailgate.transports.local.wire import BadCommand, listed
 
 _FIELD_LIST = re.compile(rb"HEADER\.FIELDS(?:\.NOT)? *\(([^)]*)\)", re.IGNORECASE)
 _FIELD_NAME = re.compile(rb'"[!#-[\]-~]+"|(?<!\S)[!#-z|~]+(?!\S)')  # quoted or not
 
 
-class Stored:
+class MailFile:
     """A mail in a folder, for a reader thread. Raises FileNotFoundError if it was renamed."""
 
-    def __init__(self, folder: Folder, entry: Entry, number: int, last: "Stored | None") -> None:
+    def __init__(self, folder: Folder, entry: Entry, number: int, last: "MailFile | None") -> None:
         self.uid, self.number = entry.uid, number
         self._folder, self._entry = folder, entry
         self._whole: Part | None = last._whole if last and last.uid == entry.uid else None
@@ -51,10 +51,10 @@ class Stored:
         return self._whole.end if self._whole else 0
 
 
-Items = dict[bytes, Callable[[Stored], bytes | memoryview]]  # a memoryview goes out as a literal
+Items = dict[bytes, Callable[[MailFile], bytes | memoryview]]  # a memoryview goes out as a literal
 
 
-def _internal_date(mail: Stored) -> bytes:
+def _internal_date(mail: MailFile) -> bytes:
     _, day, month, year, time, zone = format_datetime(mail.received).split()
     return f'"{day}-{month}-{year} {time} {zone}"'.encode()
 
@@ -71,7 +71,7 @@ _SIMPLE: Items = {
 
 
 def items(attributes: Sequence[FetchAttribute], command: bytes) -> Items:
-    """How to answer each attribute, by its name in the response. Raises Bad."""
+    """How to answer each attribute, by its name in the response. Raises BadCommand."""
     # pymap forgets the order of field names, and clients look for their own words in the answer.
     field_lists = iter(_FIELD_LIST.findall(command))
     found: Items = {}
@@ -82,7 +82,7 @@ def items(attributes: Sequence[FetchAttribute], command: bytes) -> Items:
             found[name] = _SIMPLE[name]
             continue
         if section is None or name.startswith(b"BINARY"):
-            raise Bad(f"{name.decode()} is not offered")
+            raise BadCommand(f"{name.decode()} is not offered")
         fields = _FIELD_NAME.findall(next(field_lists, b"").upper()) if section.headers else []
         if name.startswith(b"BODY"):
             path = [b"%d" % n for n in section.parts] + [section.specifier or b""]
@@ -93,7 +93,7 @@ def items(attributes: Sequence[FetchAttribute], command: bytes) -> Items:
     return found
 
 
-def response(mail: Stored, wanted: Items, with_flags: bool) -> list[bytes | memoryview]:
+def response(mail: MailFile, wanted: Items, with_flags: bool) -> list[bytes | memoryview]:
     if with_flags:
         wanted = {name: _SIMPLE[name] for name in (b"UID", b"FLAGS")} | wanted
     pieces: list[bytes | memoryview] = [b"* %d FETCH (" % mail.number]
@@ -104,7 +104,7 @@ def response(mail: Stored, wanted: Items, with_flags: bool) -> list[bytes | memo
     return [*pieces, b")\r\n"]
 
 
-def _content(attribute: FetchAttribute, fields: set[bytes], mail: Stored) -> memoryview:
+def _content(attribute: FetchAttribute, fields: set[bytes], mail: MailFile) -> memoryview:
     assert attribute.section
     data = _section(mail.whole, attribute.section.parts, attribute.section.specifier, fields)
     if window := attribute.partial:

@@ -27,7 +27,7 @@ MAX_KEYWORDS = len(ascii_lowercase)  # in one folder: each takes a letter in the
 OURS = ".mailgate"  # stands in our file names where the host's name usually does
 
 
-class Declined(Exception):
+class CommandRefused(Exception):
     """A request that cannot be met. The text opens with a response code (RFC 5530)."""
 
 
@@ -305,7 +305,7 @@ class Folder:
                 return letter
         free = next((letter for letter in ascii_lowercase if letter not in self.flag_names), None)
         if free is None:
-            raise Declined(f"[LIMIT] A folder can have {MAX_KEYWORDS} different keywords")
+            raise CommandRefused(f"[LIMIT] A folder can have {MAX_KEYWORDS} different keywords")
         names = self.flag_names | {free: keyword}
         lines = (f"{n} {names[c]}\n" for n, c in enumerate(ascii_lowercase) if c in names)
         write_private(self.path / "dovecot-keywords", "".join(lines))

@@ -14,13 +14,13 @@ from ssl import SSLError
 import structlog
 
 from mailgate.mail.model import MAX_SIZE
-from mailgate.transports.local.folder import Declined
+from mailgate.transports.local.folder import CommandRefused
 from mailgate.transports.local.listener import Client
 from mailgate.transports.local.logins import MAX_FAILURES, Logins
 from mailgate.transports.local.maildir import DISK_ERRORS, SPECIAL, Maildir
 from mailgate.transports.local.selection import Selection
 from mailgate.transports.local.smtp import ascii_only
-from mailgate.transports.local.wire import Bad, Bye, Request, Wire, string
+from mailgate.transports.local.wire import BadCommand, Bye, ImapCommand, Wire, string
 
 log = structlog.get_logger()
 
@@ -28,7 +28,7 @@ BUSY = b"* BYE [UNAVAILABLE] Too many connections; try again later\r\n"
 _EXTENSIONS = f"APPENDLIMIT={MAX_SIZE} CHILDREN IDLE MOVE NAMESPACE SPECIAL-USE UIDPLUS UNSELECT"
 
 # A handler returns the response code of its OK, if there is one.
-Handler = Callable[[Request], Awaitable[str | None]]
+Handler = Callable[[ImapCommand], Awaitable[str | None]]
 
 
 def matches(pattern: str, name: str) -> bool:
@@ -52,7 +52,7 @@ def _parents(names: list[str]) -> set[str]:
     return {name[:at] for name in names for at, letter in enumerate(name) if letter == "."}
 
 
-class Session:
+class ImapConnection:
     def __init__(self, client: Client, logins: Logins, maildir: Maildir) -> None:
         self._client, self._logins, self._maildir = client, logins, maildir
         self._wire = Wire(client)
@@ -82,14 +82,14 @@ class Session:
             self._deselect()
             self._wire.close(last_words.encode())
 
-    async def _answer(self, request: Request) -> str:
+    async def _answer(self, request: ImapCommand) -> str:
         try:
             code = await self._handler(request)(request)
             if self._selection:
                 await self._selection.report(request)
-        except Bad as error:
+        except BadCommand as error:
             return f"BAD {error}"
-        except Declined as error:
+        except CommandRefused as error:
             return f"NO {error}"
         except (ConnectionError, TimeoutError, SSLError, EOFError):
             raise
@@ -101,7 +101,7 @@ class Session:
             return "NO [SERVERBUG] The gateway failed; its log has the cause"
         return f"OK [{code}] Done" if code else "OK Done"
 
-    def _handler(self, request: Request) -> Handler:
+    def _handler(self, request: ImapCommand) -> Handler:
         always: dict[str, Handler] = {
             "CAPABILITY": partial(self._tell, self._capabilities()),
             "ID": partial(self._tell, 'ID ("name" "mailgate")'),
@@ -138,8 +138,8 @@ class Session:
         if handler := (always | (owner if self._client.logged_in else stranger)).get(request.verb):
             return handler
         if not self._client.logged_in:
-            raise Bad("Log in first")
-        raise Bad("Unknown command" + ("" if selection else ", or no folder is selected"))
+            raise BadCommand("Log in first")
+        raise BadCommand("Unknown command" + ("" if selection else ", or no folder is selected"))
 
     def _capabilities(self) -> str:
         login = "STARTTLS LOGINDISABLED" if self._needs_tls else "AUTH=PLAIN SASL-IR"
@@ -150,43 +150,43 @@ class Session:
     async def _say(self, *lines: str) -> None:
         await self._wire.send("".join(f"{line}\r\n" for line in lines).encode())
 
-    async def _tell(self, line: str, _: Request) -> None:
+    async def _tell(self, line: str, _: ImapCommand) -> None:
         await self._say(f"* {line}")
 
-    async def _noop(self, _: Request) -> None:
+    async def _noop(self, _: ImapCommand) -> None:
         """Only the report of changes, which follows every command."""
 
-    async def _login(self, request: Request) -> str:
+    async def _login(self, request: ImapCommand) -> str:
         self._require_tls()
         command = await request.parse()
         return await self._admit(command.userid, command.password)
 
-    async def _authenticate(self, request: Request) -> str:
+    async def _authenticate(self, request: ImapCommand) -> str:
         self._require_tls()
         words = request.text.split()[2:]
         if not words or words[0].upper() != b"PLAIN":
-            raise Declined('[CANNOT] Only PLAIN is offered: choose "normal password"')
+            raise CommandRefused('[CANNOT] Only PLAIN is offered: choose "normal password"')
         if len(words) == 1:
             await self._say("+ ")
             words.append((await self._wire.line()).strip())
         try:
             _, user, password = b64decode(words[1], validate=True).split(b"\0")  # RFC 4616 §2
         except ValueError:
-            raise Bad("The login was cancelled or malformed") from None
+            raise BadCommand("The login was cancelled or malformed") from None
         return await self._admit(user, password)
 
     def _require_tls(self) -> None:
         if self._needs_tls:
-            raise Declined("[PRIVACYREQUIRED] Switch on TLS or STARTTLS in the mail client")
+            raise CommandRefused("[PRIVACYREQUIRED] Switch on TLS or STARTTLS in the mail client")
 
     async def _admit(self, user: bytes, password: bytes) -> str:
         if not await self._logins.check(self._client.peer, user, password):
             self._failures += 1
-            raise Declined("[AUTHENTICATIONFAILED] Wrong user name or password")
+            raise CommandRefused("[AUTHENTICATIONFAILED] Wrong user name or password")
         self._client.admit()
         return self._capabilities()
 
-    async def _select(self, request: Request) -> str:
+    async def _select(self, request: ImapCommand) -> str:
         name = (await request.parse()).mailbox
         self._deselect()
         folder = await self._maildir.run(self._maildir.folder, name)
@@ -199,7 +199,7 @@ class Session:
             raise
         return "READ-WRITE" if writable else "READ-ONLY"
 
-    async def _close(self, request: Request) -> None:
+    async def _close(self, request: ImapCommand) -> None:
         if request.verb == "CLOSE" and self._selection and self._selection.writable:
             await self._selection.expunge(request)
         self._deselect()
@@ -209,43 +209,43 @@ class Session:
             self._selection.close()
         self._selection = None
 
-    async def _idle(self, _: Request) -> None:
+    async def _idle(self, _: ImapCommand) -> None:
         await self._say("+ Idling")
         line = asyncio.create_task(self._wire.line())
         try:
             if self._selection:
                 await self._selection.push(until=line)
             if (await line).strip().upper() != b"DONE":
-                raise Bad("IDLE ends with DONE")
+                raise BadCommand("IDLE ends with DONE")
         finally:
             line.cancel()
 
-    async def _append(self, request: Request) -> str:
+    async def _append(self, request: ImapCommand) -> str:
         command = await request.parse()
         if len(command.messages) != 1 or not request.mail:
-            raise Declined("[CANNOT] APPEND takes one mail, which is not empty")
+            raise CommandRefused("[CANNOT] APPEND takes one mail, which is not empty")
         flags, when = command.messages[0].flag_set, command.messages[0].when
         validity, uid = await self._maildir.append(
             command.mailbox, request.mail, sorted(map(str, flags)), when and when.timestamp()
         )
         return f"APPENDUID {validity} {uid}"
 
-    async def _create(self, request: Request) -> None:
+    async def _create(self, request: ImapCommand) -> None:
         name = (await request.parse()).mailbox.removesuffix(".")
         await self._maildir.run(self._maildir.create, name)
 
-    async def _delete(self, request: Request) -> None:
+    async def _delete(self, request: ImapCommand) -> None:
         await self._maildir.run(self._maildir.delete, (await request.parse()).mailbox)
 
-    async def _rename(self, request: Request) -> None:
+    async def _rename(self, request: ImapCommand) -> None:
         command = await request.parse()
         await self._maildir.run(self._maildir.rename, command.from_mailbox, command.to_mailbox)
 
-    async def _subscribe(self, request: Request) -> None:
+    async def _subscribe(self, request: ImapCommand) -> None:
         name = (await request.parse()).mailbox
         await self._maildir.run(self._maildir.subscribe, name, request.verb == "SUBSCRIBE")
 
-    async def _list(self, request: Request) -> None:
+    async def _list(self, request: ImapCommand) -> None:
         # The two options that come with SPECIAL-USE (RFC 6154 §2), which pymap does not know.
         text = re.sub(rb"(?i) RETURN \([A-Z -]*\)(?=\r?\n\Z)", b"", request.text)
         request.text, special_only = re.subn(rb"(?i)(?<= LIST) \(SPECIAL-USE\)", b"", text)
@@ -269,7 +269,7 @@ class Session:
 
         await self._say(*await self._maildir.run(lines))
 
-    async def _status(self, request: Request) -> None:
+    async def _status(self, request: ImapCommand) -> None:
         command = await request.parse()
 
         def count() -> dict[str, int]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mailgate.config.disk import sync
-from mailgate.transports.local.folder import OURS, Declined, Folder
+from mailgate.transports.local.folder import OURS, CommandRefused, Folder
 from mailgate.transports.local.index import Index
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ class Maildir:
 
     def folder(self, name: str, code: str = "NONEXISTENT") -> Folder:
         if not _valid(name) or not self._directory(name).is_dir():
-            raise Declined(f"[{code}] There is no such folder")
+            raise CommandRefused(f"[{code}] There is no such folder")
         if name not in self._folders:
             self._folders[name] = Folder(name, self._directory(name), self._index)
         return self._folders[name]
@@ -159,17 +159,17 @@ class Maildir:
 
     def _vacant(self, name: str) -> Path:
         if not _valid(name):
-            raise Declined(
+            raise CommandRefused(
                 f"[CANNOT] A folder's name has up to {MAX_NAME} characters in modified UTF-7, "
                 "with no / * % and no empty level"
             )
         if name.upper() == "INBOX" or self._directory(name).exists():
-            raise Declined("[ALREADYEXISTS] This folder exists")
+            raise CommandRefused("[ALREADYEXISTS] This folder exists")
         return self._directory(name)
 
     def _ordinary(self, name: str) -> Folder:
         if name == "INBOX" or name in SPECIAL:
-            raise Declined(f"[CANNOT] {name} is needed under this name")
+            raise CommandRefused(f"[CANNOT] {name} is needed under this name")
         return self.folder(name)
 
     def _drop(self, name: str) -> None:

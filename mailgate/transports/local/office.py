@@ -17,7 +17,7 @@ from mailgate.mail.model import MAX_SIZE, Address, Head
 from mailgate.transports.base import Arrival, Intake, Outgoing, Proof, SentMail, Temporary, Traits
 from mailgate.transports.local import imap, smtp
 from mailgate.transports.local.addresses import addressing
-from mailgate.transports.local.folder import SEEN, Declined
+from mailgate.transports.local.folder import SEEN, CommandRefused
 from mailgate.transports.local.listener import Client, Listener
 from mailgate.transports.local.logins import Logins
 from mailgate.transports.local.maildir import DISK_ERRORS, Maildir
@@ -58,10 +58,12 @@ class PostOffice:
                 await self._append("INBOX", raw, ())
 
         async def submission(client: Client) -> None:
-            await smtp.Submission(client, settings.domain, logins, intake.refusal, store).serve()
+            await smtp.SmtpConnection(
+                client, settings.domain, logins, intake.refusal, store
+            ).serve()
 
         async def access(client: Client) -> None:
-            await imap.Session(client, logins, maildir).serve()
+            await imap.ImapConnection(client, logins, maildir).serve()
 
         async with AsyncExitStack() as stack:
             try:
@@ -112,7 +114,7 @@ class PostOffice:
             raise Temporary("the built-in post office is not running")
         try:
             yield self._maildir
-        except (*DISK_ERRORS, Declined) as error:
+        except (*DISK_ERRORS, CommandRefused) as error:
             raise Temporary(f"cannot write to {self._home.maildir}: {error}") from error
 
     def _certificate(self) -> Certificate | None:

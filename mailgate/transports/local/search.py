@@ -12,12 +12,12 @@ from email.utils import parsedate_to_datetime
 import webencodings
 from pymap.parsing.specials import SearchKey, SequenceSet
 
-from mailgate.transports.local.fetch import Stored
+from mailgate.transports.local.fetch import MailFile
 from mailgate.transports.local.folder import SYSTEM_FLAGS
 from mailgate.transports.local.mime import Part, slices
-from mailgate.transports.local.wire import Bad
+from mailgate.transports.local.wire import BadCommand
 
-Test = Callable[[Stored], bool]
+Test = Callable[[MailFile], bool]
 Chosen = Callable[[SequenceSet], list[int]]  # the UIDs in a set
 
 MAX_NESTING = 200  # of OR and brackets
@@ -29,9 +29,9 @@ _HEADERS = HeaderRegistry(use_default_map=False)  # reads every field as plain t
 
 
 def criteria(keys: Iterable[SearchKey], chosen: Chosen, depth: int = 0) -> Test:
-    """A test for all of these keys, which tries those first that need no file. Raises Bad."""
+    """A test for all of these keys, which tries those first that need no file. Raises BadCommand."""
     if depth > MAX_NESTING:
-        raise Bad(f"[LIMIT] A search can be nested {MAX_NESTING} deep")
+        raise BadCommand(f"[LIMIT] A search can be nested {MAX_NESTING} deep")
     tests = [
         (_test(key, chosen, depth), key.inverse)
         for key in sorted(keys, key=lambda key: key.requirement.value)
@@ -69,7 +69,7 @@ def _test(key: SearchKey, chosen: Chosen, depth: int) -> Test:
             return lambda mail: _contains(mail.whole, words, with_header=name == "TEXT")
     state = name.removeprefix("UN")
     if state != "KEYWORD" and state not in _FLAGS:
-        raise Bad(f"{name} is not offered")
+        raise BadCommand(f"{name} is not offered")
     flag = (_FLAGS.get(state) or str(key.filter_flag)).lower()
     return lambda mail: (flag in map(str.lower, mail.flags)) == (state == name)
 
@@ -79,7 +79,7 @@ def _fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def _sent(mail: Stored) -> date:
+def _sent(mail: MailFile) -> date:
     try:
         return parsedate_to_datetime((mail.whole.value(b"date") or b"").decode()).date()
     except (ValueError, OverflowError):

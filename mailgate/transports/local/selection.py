@@ -15,18 +15,18 @@ import structlog
 from pymap.parsing.specials import SequenceSet
 
 from mailgate.transports.local import fetch, search
-from mailgate.transports.local.fetch import Stored
+from mailgate.transports.local.fetch import MailFile
 from mailgate.transports.local.folder import (
     DELETED,
     MAX_KEYWORDS,
     SEEN,
     SYSTEM_FLAGS,
-    Declined,
+    CommandRefused,
     Folder,
 )
 from mailgate.transports.local.maildir import Maildir
 from mailgate.transports.local.watch import Watch
-from mailgate.transports.local.wire import Bad, Request, Wire
+from mailgate.transports.local.wire import BadCommand, ImapCommand, Wire
 
 log = structlog.get_logger()
 
@@ -49,7 +49,7 @@ class Selection:
         self._flag_names: dict[str, str] = {}  # as the client knows them
         self._watch: Watch | None = None
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
-        self._last: Stored | None = None  # clients fetch a large mail in many small pieces
+        self._last: MailFile | None = None  # clients fetch a large mail in many small pieces
 
     async def open(self) -> None:
         await self._wire.send(await self._maildir.run(self._open))
@@ -58,7 +58,7 @@ class Selection:
         """For the event loop."""
         self._maildir.worker.submit(self._close)
 
-    async def report(self, after: Request) -> None:
+    async def report(self, after: ImapCommand) -> None:
         """Tell the client what has changed, as far as it may hear after this command."""
         if after.verb != "FETCH":
             self._last = None
@@ -79,7 +79,7 @@ class Selection:
                 if self._watch:
                     self._loop.remove_reader(self._watch.descriptor)
 
-    async def fetch(self, request: Request) -> str | None:
+    async def fetch(self, request: ImapCommand) -> str | None:
         command = await request.parse()
         items = fetch.items(command.attributes, request.text)
         await self._report(expunges=False)
@@ -88,7 +88,7 @@ class Selection:
         if self.writable and any(item.set_seen for item in command.attributes):
             newly_seen = await self._maildir.run(self._store, uids, "+", [SEEN], True)
 
-        def answer(mail: Stored) -> list[bytes | memoryview]:
+        def answer(mail: MailFile) -> list[bytes | memoryview]:
             return fetch.response(mail, items, with_flags=mail.uid in newly_seen)
 
         done = answered = 0
@@ -98,15 +98,15 @@ class Selection:
             done, answered = done + count, answered + len(responses)
         return "EXPUNGEISSUED" if answered < done else None
 
-    async def search(self, request: Request) -> None:
+    async def search(self, request: ImapCommand) -> None:
         command = await request.parse()
         await self._report(expunges=False)
         try:
             fits = await self._maildir.run(search.criteria, command.keys, self._chosen)
         except RecursionError:
-            raise Bad("[LIMIT] The search is nested too deeply") from None
+            raise BadCommand("[LIMIT] The search is nested too deeply") from None
 
-        def hit(mail: Stored) -> bytes:
+        def hit(mail: MailFile) -> bytes:
             return b" %d" % (mail.uid if request.by_uid else mail.number) if fits(mail) else b""
 
         done, found = 0, []
@@ -116,7 +116,7 @@ class Selection:
             found += hits
         await self._wire.send(b"* SEARCH%b\r\n" % b"".join(found))
 
-    async def store(self, request: Request) -> None:
+    async def store(self, request: ImapCommand) -> None:
         command = await request.parse()
         self._require_writable()
         sign = {"ADD": "+", "DELETE": "-", "REPLACE": "="}[command.mode.name]
@@ -124,7 +124,7 @@ class Selection:
         flags = sorted(map(str, command.flag_set))
         await self._maildir.run(self._store, uids, sign, flags, command.silent)
 
-    async def copy(self, request: Request) -> str | None:
+    async def copy(self, request: ImapCommand) -> str | None:
         """COPY, and MOVE (RFC 6851), which removes a mail only once its copy is on disk."""
         command, moving = await request.parse(), request.verb == "MOVE"
         if moving:
@@ -145,7 +145,7 @@ class Selection:
             await self._wire.send(f"* OK [{code}] Moved\r\n".encode())
         return None if moving else code
 
-    async def expunge(self, request: Request) -> None:
+    async def expunge(self, request: ImapCommand) -> None:
         self._require_writable()
         among = (await request.parse()).uid_set if request.by_uid else None
 
@@ -160,7 +160,7 @@ class Selection:
     async def _report(self, expunges: bool) -> None:
         await self._wire.send(await self._maildir.run(self._changes, expunges))
 
-    async def _read(self, uids: list[int], use: Callable[[Stored], T]) -> tuple[int, list[T]]:
+    async def _read(self, uids: list[int], use: Callable[[MailFile], T]) -> tuple[int, list[T]]:
         """Use the first few of these mails, leaving out those that are gone. Say how many."""
 
         def batch() -> tuple[int, list[T]]:
@@ -169,7 +169,7 @@ class Selection:
                 for _ in range(2):
                     if not (entry := self._folder.entries.get(uid)):
                         break
-                    mail = Stored(self._folder, entry, self._number(uid), self._last)
+                    mail = MailFile(self._folder, entry, self._number(uid), self._last)
                     try:
                         results.append(use(mail))
                     except FileNotFoundError:  # renamed or removed just now
@@ -185,7 +185,7 @@ class Selection:
 
     def _require_writable(self) -> None:
         if not self.writable:
-            raise Declined("[READ-ONLY] The folder was opened with EXAMINE")
+            raise CommandRefused("[READ-ONLY] The folder was opened with EXAMINE")
 
     def _open(self) -> bytes:
         folder = self._folder

@@ -41,7 +41,7 @@ def ascii_only(text: str) -> str:
     return re.sub(r"[^ -~]", "?", " ".join(text.split()))
 
 
-class Submission(SMTP):
+class SmtpConnection(SMTP):
     """One connection, which is its own aiosmtpd handler."""
 
     line_length_limit = 64 * 1024  # for commands; a mail's lines may have any length

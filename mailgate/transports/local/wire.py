@@ -33,7 +33,7 @@ for _module in (pymap.parsing.command.auth, pymap.parsing.specials.mailbox):
     vars(_module)["modutf7_decode"] = lambda name: name.decode("latin-1")
 
 
-class Bad(Exception):
+class BadCommand(Exception):
     """A command that is malformed, too long or out of place."""
 
 
@@ -42,7 +42,7 @@ class Bye(Exception):
 
 
 @dataclass
-class Request:
+class ImapCommand:
     tag: bytes
     verb: str  # in upper case, without UID
     by_uid: bool
@@ -51,7 +51,7 @@ class Request:
     fault: str | None = None  # the answer, if it could not be read to its end
 
     async def parse(self) -> Any:
-        """pymap's object for this command. Raises Bad."""
+        """pymap's object for this command. Raises BadCommand."""
         if len(self.text) > MAX_COMMAND_BEFORE_LOGIN:
             return await asyncio.to_thread(self._parse)
         return self._parse()
@@ -61,11 +61,11 @@ class Request:
             text = memoryview(b"x" + self.text.removeprefix(self.tag))
             command, _ = _COMMANDS.parse(text, Params(charset="utf-8"))
         except (ValueError, LookupError, RecursionError):
-            raise Bad(f"Cannot read the arguments of {self.verb}") from None
+            raise BadCommand(f"Cannot read the arguments of {self.verb}") from None
         if isinstance(command, InvalidCommand):
             code = command.parse_exc and command.parse_exc.code
             prefix = f"{bytes(code).decode()} " if code else ""
-            raise Bad(f"{prefix}Cannot read the arguments of {self.verb}")
+            raise BadCommand(f"{prefix}Cannot read the arguments of {self.verb}")
         return command
 
 
@@ -138,13 +138,13 @@ class Wire:
                 except asyncio.LimitOverrunError as error:
                     kept = (kept + await self._reader.read(error.consumed))[: MAX_COMMAND + 1]
 
-    async def request(self) -> Request:
+    async def request(self) -> ImapCommand:
         """The next command, with its literals. Raises Bye if one cannot be refused in time."""
         await asyncio.sleep(0)  # commands that are already here must not keep the loop
         line = await self.line()
         opening = _OPENING.match(line)
         tag, uid, verb = opening.groups(b"") if opening else (b"*", b"", b"")
-        request = Request(tag, verb.decode().upper(), bool(uid), b"")
+        request = ImapCommand(tag, verb.decode().upper(), bool(uid), b"")
         limit = MAX_COMMAND if self._client.logged_in else MAX_COMMAND_BEFORE_LOGIN
         text = bytearray()
         while True:

@@ -13,8 +13,7 @@ from mailgate.config.base import ConfigError
 from mailgate.config.disk import version_of
 from mailgate.config.home import Home
 from mailgate.config.leaks import leaks_file, read_leaks
-from mailgate.config.mailbox import Mailbox
-from mailgate.config.mailbox import Sender as Person
+from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.settings import Settings
 from mailgate.mail.model import Head
 from mailgate.transports.base import (
@@ -30,8 +29,8 @@ from mailgate.transports.base import (
 from mailgate.transports.mailbox.addresses import current_addressing
 from mailgate.transports.mailbox.login import Credentials
 from mailgate.transports.mailbox.proofs import Prover
-from mailgate.transports.mailbox.sender import Sender
 from mailgate.transports.mailbox.sent import Copies, read_sent
+from mailgate.transports.mailbox.smtp import SmtpClient
 from mailgate.transports.mailbox.watcher import Watcher, roles
 
 FIRST_START = 5.0  # seconds that a very first start waits to learn where old mail ends
@@ -55,7 +54,7 @@ class Account:
         self._prover = Prover(settings, self._knows, self.addressing)
         self._unprovable: dict[str, str] = {}  # senders whose secret cannot be read, and why
         self._credentials = Credentials(settings, home)
-        self._sender = Sender(self._credentials)
+        self._smtp = SmtpClient(self._credentials)
         self._watching: list[asyncio.Task[None]] = []
         self._troubles: dict[str, str | None] = {}  # by folder
         self._followed: object = None  # the senders, with the versions of their secrets' files
@@ -63,12 +62,12 @@ class Account:
 
     @property
     def max_size(self) -> int:
-        return self._sender.max_size
+        return self._smtp.max_size
 
     @property
     def traits(self) -> Traits:
         return Traits(
-            self._sender.max_size,
+            self._smtp.max_size,
             logs_in=False,
             withdraws=False,
             working_after=WORKING_AFTER,
@@ -85,7 +84,7 @@ class Account:
             self._followed = state
         return list(self._unprovable.values())
 
-    def allow(self, senders: tuple[Person, ...]) -> list[str]:
+    def allow(self, senders: tuple[Sender, ...]) -> list[str]:
         """From now on only these may write, with their secrets as they are now.
 
         Gives the fault of each secret that cannot be read. Its sender's mail waits, since the
@@ -125,7 +124,7 @@ class Account:
             watcher.ready.set()
 
     async def stop(self) -> None:
-        self._sender.close()
+        self._smtp.close()
         tasks = [*self._watching, *filter(None, [self._copies.filing])]
         if self._copies.filing:
             await asyncio.wait([self._copies.filing], timeout=LAST_COPIES)
@@ -141,7 +140,7 @@ class Account:
 
     async def send(self, outgoing: Outgoing) -> None:
         try:
-            await self._sender.send(outgoing)
+            await self._smtp.send(outgoing)
         except (Temporary, Permanent) as error:  # a refusal may repeat a secret address
             raise type(error)(self.addressing.redact(str(error))) from None
         if not self._settings.preset.saves_sent:

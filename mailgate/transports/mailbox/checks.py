@@ -17,7 +17,7 @@ from mailgate.transports.base import Arrival, Temporary
 from mailgate.transports.mailbox import imap
 from mailgate.transports.mailbox.addresses import addressing
 from mailgate.transports.mailbox.login import Credentials
-from mailgate.transports.mailbox.sender import Sender
+from mailgate.transports.mailbox.smtp import SmtpClient
 from mailgate.transports.mailbox.watcher import Watcher, roles
 
 MAX_JUNK = 200  # the newest mails in Junk whose header is read
@@ -37,23 +37,23 @@ async def try_imap(settings: Mailbox, home: Home) -> None:
 
 async def in_junk(settings: Mailbox, home: Home, days: int) -> dict[str, int]:
     """By folder, how many recent mails in Junk claim to be from an allowed sender to an agent."""
-    book, found = addressing(settings, secrets=False), dict[str, int]()
+    addresses, found = addressing(settings, secrets=False), dict[str, int]()
     async with imap.connect(await _credentials(settings, home)) as connection:
         for folder in await connection.junk_folders():
             await connection.examine(folder)
             for uid in sorted(await connection.since(time.time() - days * 86400))[-MAX_JUNK:]:
                 with suppress(Unreadable, imap.Declined):
                     head = read_head(await connection.read(uid, header_only=True) or b"")
-                    aliases = {book.alias(one.address) for one in (*head.to, *head.cc)}
-                    if head.sender and book.person(head.sender.address) and aliases - {None}:
+                    aliases = {addresses.alias(one.address) for one in (*head.to, *head.cc)}
+                    if head.sender and addresses.person(head.sender.address) and aliases - {None}:
                         found[folder] = found.get(folder, 0) + 1
     return found
 
 
 @asynccontextmanager
-async def try_smtp(settings: Mailbox, home: Home) -> AsyncIterator[Sender]:
+async def try_smtp(settings: Mailbox, home: Home) -> AsyncIterator[SmtpClient]:
     """Log in. The sender knows the size limit, and can send a probe."""
-    sender = Sender(await _credentials(settings, home))
+    sender = SmtpClient(await _credentials(settings, home))
     try:
         await sender.connect()
         yield sender
@@ -64,7 +64,7 @@ async def try_smtp(settings: Mailbox, home: Home) -> AsyncIterator[Sender]:
 @asynccontextmanager
 async def watch(settings: Mailbox, home: Home) -> AsyncIterator[asyncio.Queue[Arrival]]:
     """Queue each mail that reaches INBOX from now on. A running gateway sees them too."""
-    credentials, memory = await _credentials(settings, home), Memory()
+    credentials, memory = await _credentials(settings, home), MemoryIntake()
     watcher = Watcher(credentials, addressing(settings, secrets=False), memory, memory.report)
     task = asyncio.create_task(watcher.run())
     try:
@@ -79,13 +79,13 @@ async def watch(settings: Mailbox, home: Home) -> AsyncIterator[asyncio.Queue[Ar
 
 async def baseline(settings: Mailbox, home: Home) -> dict[str, str]:
     """The cursors, by name, with which a gateway takes all mail from now on and none before."""
-    credentials, memory = await _credentials(settings, home), Memory()
-    for role in roles(book := addressing(settings, secrets=False)):
-        await Watcher(credentials, book, memory, memory.report, role).mark()
+    credentials, memory = await _credentials(settings, home), MemoryIntake()
+    for role in roles(addresses := addressing(settings, secrets=False)):
+        await Watcher(credentials, addresses, memory, memory.report, role).mark()
     return memory.cursors
 
 
-class Memory:
+class MemoryIntake:
     """An Intake that keeps nothing beyond this process."""
 
     def __init__(self) -> None:

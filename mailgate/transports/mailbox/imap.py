@@ -37,7 +37,7 @@ class Declined(Temporary):
 
 
 @dataclass(frozen=True)
-class Stored:
+class ListedMail:
     """A mail in the open folder."""
 
     uid: int
@@ -46,14 +46,14 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Folder:
+class ListedFolder:
     name: str
     flags: frozenset[str]  # in lower case
     top: str  # the first level of its name below INBOX, in lower case
     status: tuple[int, int] | None = None  # UIDVALIDITY and UIDNEXT, where asked for
 
 
-class _Wire(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
+class _Protocol(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
     state: str
 
     def __init__(self) -> None:
@@ -118,7 +118,7 @@ class Connection:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._server = credentials.settings.imap_server
-        self._wire = _Wire()
+        self._wire = _Protocol()
         self._capabilities: set[str] = set()
 
     async def open(self) -> None:
@@ -167,7 +167,7 @@ class Connection:
     async def holds(self, message_id: str) -> bool:
         return bool(await self._search(f"HEADER Message-ID {aioimaplib.quoted(message_id)}"))
 
-    async def listing(self, uids: str) -> list[Stored]:
+    async def listing(self, uids: str) -> list[ListedMail]:
         """The mails in a UID set, oldest first. `N:*` has the last one even if it is below N."""
         found = {}
         for line in await self._call("UID", "FETCH", uids, "(UID RFC822.SIZE INTERNALDATE)"):
@@ -175,7 +175,7 @@ class Connection:
             date = re.search(rb'INTERNALDATE "([^"]*)"', line, re.I)
             if uid and size is not None and date:  # other lines tell of flags
                 parts = parsedate_tz(date[1].decode("latin-1").replace("-", " ", 2))
-                found[uid] = Stored(uid, size, mktime_tz(parts) if parts else time.time())
+                found[uid] = ListedMail(uid, size, mktime_tz(parts) if parts else time.time())
         return [found[uid] for uid in sorted(found)]
 
     async def read(self, uid: int, *, header_only: bool) -> bytes | None:
@@ -233,7 +233,7 @@ class Connection:
         if not wire.news.is_set():
             await self._call("NOOP")  # some servers show new mail only after this
 
-    async def folders(self, *, status: bool) -> list[Folder]:
+    async def folders(self, *, status: bool) -> list[ListedFolder]:
         """Every folder, and if wanted its status where one command can fetch that (RFC 5819)."""
         # Once it is asked for anything, a server may leave out the uses unless asked for those.
         uses = "SPECIAL-USE " * ("SPECIAL-USE" in self._capabilities)
@@ -250,7 +250,7 @@ class Connection:
                 name, separator = _unquoted(match[3]), _unquoted(match[2])
                 top = name.lower().removeprefix(f"inbox{separator}").split(separator or "/")[0]
                 flags = frozenset(match[1].decode("latin-1").lower().split())
-                folders.append(Folder(name, flags, top, numbers.get(name)))
+                folders.append(ListedFolder(name, flags, top, numbers.get(name)))
         return folders
 
     async def status(self, folder: str) -> tuple[int, int]:

@@ -33,8 +33,8 @@ class Pairing:
 
     def __init__(self, settings: Mailbox, owner: str | None) -> None:
         self._settings, self._owner = settings, owner
-        self._book = addressing(settings, secrets=False)
-        self.address = self._book.address(ALIAS)
+        self._addresses = addressing(settings, secrets=False)
+        self.address = self._addresses.address(ALIAS)
         self.code = f"{random_word(4)}-{random_word(4)}"
 
     async def judge(self, arrival: Arrival) -> Paired | None:
@@ -48,7 +48,7 @@ class Pairing:
         address = head.sender.address
         if self._owner and canonical(address) != canonical(self._owner):
             raise Refused("stranger", f"it is from {address}, not from {self._owner}")
-        if [self._book.alias(one.address) for one in (*head.to, *head.cc)] != [ALIAS]:
+        if [self._addresses.alias(one.address) for one in (*head.to, *head.cc)] != [ALIAS]:
             raise Refused("not-addressed", f"it must go to {self.address} alone")
         known = (s for s in self._settings.senders if canonical(s.address) == canonical(address))
         signer = next((sender.signer for sender in known), None)

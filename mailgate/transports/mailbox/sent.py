@@ -91,7 +91,7 @@ async def read_sent(
             yield [], f"{validity} {following}"
 
 
-def _sent_mail(header: bytes, stored: imap.Stored, provider: str) -> SentMail | None:
+def _sent_mail(header: bytes, stored: imap.ListedMail, provider: str) -> SentMail | None:
     """None for what the account has not sent itself."""
     try:
         fields, head = Fields(header), read_head(header)

@@ -156,7 +156,9 @@ class Watcher:
             return f"The IMAP server will not send {count} of the mails in {self._role}; retrying"
         return None
 
-    async def _visit(self, connection: imap.Connection, folder: imap.Folder, owed: bool) -> bool:
+    async def _visit(
+        self, connection: imap.Connection, folder: imap.ListedFolder, owed: bool
+    ) -> bool:
         """Look into a folder that an agent's plus tag would pick. True if it was opened."""
         if _NEVER & {folder.top, *folder.flags} or folder.flags & {"\\noselect", "\\nonexistent"}:
             return False
@@ -234,7 +236,7 @@ class Watcher:
         connection: imap.Connection,
         folder: str,
         tag: str,
-        stored: imap.Stored,
+        stored: imap.ListedMail,
         cursor: Cursor,
         more: bool = False,
     ) -> None:
@@ -256,7 +258,7 @@ class Watcher:
         await self._intake.take(arrival, (self._key(folder), cursor.dump()))
 
     async def _place(
-        self, connection: imap.Connection, folder: str, tag: str, stored: imap.Stored
+        self, connection: imap.Connection, folder: str, tag: str, stored: imap.ListedMail
     ) -> str | None:
         """The `Arrival.folder` with which a mail is taken; None to pass it over."""
         cursor = self._cursor(folder)

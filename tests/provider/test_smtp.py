@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from mailgate.transports.base import Permanent, Temporary
-from mailgate.transports.mailbox import sender
+from mailgate.transports.mailbox import smtp
 from tests.provider.conftest import SECRET, outgoing, until
 from tests.rig.provider import Provider
 
@@ -14,11 +14,11 @@ def answer(provider, body="Hello"):
 
 @pytest.mark.parametrize("scheme", ["smtps", "smtp"])
 async def test_mail_leaves_unchanged_from_the_account(gateway, provider, scheme, monkeypatch):
-    monkeypatch.setattr(sender, "_PIECE", 2)
+    monkeypatch.setattr(smtp, "_PIECE", 2)
     raw = answer(provider, ".\n.dot\n\n\n\nGrüße\n.")
     url = f"{scheme}://localhost:{getattr(provider, f'{scheme}_port')}"
     async with gateway.running(provider.settings(smtp=url)) as account:
-        assert account.max_size == sender.USUAL_SIZE
+        assert account.max_size == smtp.USUAL_SIZE
         await account.send(outgoing(raw))
         assert account.max_size == provider.profile.max_size
     ((envelope, recipients, sent),) = provider.submitted
@@ -42,7 +42,7 @@ async def test_a_burst_shares_a_connection_and_a_stale_one_is_replaced(gateway, 
 
 
 async def test_an_idle_connection_is_closed(gateway, provider, monkeypatch):
-    monkeypatch.setattr(sender, "LINGER", 0.01)
+    monkeypatch.setattr(smtp, "LINGER", 0.01)
     async with gateway.running(provider.settings()) as account:
         await account.send(outgoing(answer(provider)))
         await until(lambda: account._sender._client is None)

@@ -58,7 +58,7 @@ async def _data(client: aiosmtplib.SMTP, raw: bytes) -> None:
         raise failure(reply.code, reply.message)
 
 
-class Sender:
+class SmtpClient:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._settings = credentials.settings
