@@ -12,6 +12,8 @@ import pytest
 
 from mailgate.config.base import ConfigError
 from mailgate.transports.base import Temporary
+from mailgate.transports.local.folder import Folder
+from mailgate.transports.local.watch import Watch
 from tests.postoffice.rig import Office, mail
 from tests.rig.parts import ROOT
 
@@ -76,6 +78,24 @@ def test_a_change_that_leaves_the_times_alone_is_noticed(office):
     (new / "1.other").write_bytes(mail())
     os.utime(new, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert b"* 1 EXISTS" in client.ok("NOOP")
+
+
+def test_a_command_sees_a_change_within_the_clock_tick_of_ours(office, monkeypatch):
+    times = Folder._times
+    monkeypatch.setattr(Folder, "_times", lambda folder: [each[0] for each in times(folder)])
+    monkeypatch.setattr(Watch, "_run", lambda _: None)
+    client, new = office.imap(), office.home.maildir / "new"
+    tick, rename = new.stat().st_mtime_ns + 10**6, os.rename
+
+    def rename_in_one_tick(*paths):
+        rename(*paths)
+        os.utime(new, ns=(tick, tick))
+
+    monkeypatch.setattr(os, "rename", rename_in_one_tick)
+    office.send("one")
+    (file := office.home.maildir / "tmp" / "1.other").write_bytes(mail())
+    os.rename(file, new / file.name)
+    assert b"* 2 EXISTS" in client.ok("NOOP")
 
 
 def test_delivery_and_start_never_list_the_inbox(office, monkeypatch):

@@ -46,8 +46,7 @@ class MailFile:
         return self._whole
 
     @property
-    def weight(self) -> int:
-        """How many of its bytes are in memory."""
+    def bytes_read(self) -> int:
         return self._whole.end if self._whole else 0
 
 
@@ -72,7 +71,7 @@ _SIMPLE: Items = {
 
 def items(attributes: Sequence[FetchAttribute], command: bytes) -> Items:
     """How to answer each attribute, by its name in the response. Raises BadCommand."""
-    # pymap forgets the order of field names, and clients look for their own words in the answer.
+    # pymap forgets the order of field names, and clients expect them back as they sent them.
     field_lists = iter(_FIELD_LIST.findall(command))
     found: Items = {}
     # UID goes first, for clients that must know where a body belongs before it arrives.

@@ -13,6 +13,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from pathlib import Path
 from string import ascii_lowercase
 from typing import NamedTuple
@@ -28,7 +29,15 @@ OURS = ".mailgate"  # stands in our file names where the host's name usually doe
 
 
 class CommandRefused(Exception):
-    """A request that cannot be met. The text opens with a response code (RFC 5530)."""
+    """An IMAP command gets NO. The text opens with a response code (RFC 5530)."""
+
+
+class FlagChange(Enum):
+    """What STORE does with its flags (RFC 3501 §6.4.6), under pymap's names."""
+
+    ADD = auto()
+    DELETE = auto()
+    REPLACE = auto()
 
 
 class Entry(NamedTuple):
@@ -72,22 +81,23 @@ class Folder:
         self.listeners: set[Callable[[int], None]] = set()  # told each UID that changes
         self._index = index
         self._uids: dict[str, int] | None = None  # by key; None until `refresh`
-        self._listed: list[int] | None = None  # the directories' times when `entries` was right
+        self._listed: list[tuple[int, int]] | None = None  # `_times` when `entries` was right
         self._deleted = False
 
     def flags(self, entry: Entry) -> list[str]:
-        """Safe on any thread."""
+        """Return a mail's IMAP flags. Safe on any thread."""
         return [name for letter in entry.letters if (name := self.flag_names.get(letter))]
 
-    def refresh(self, touched: Iterable[str] | None = ()) -> None:
-        """Catch up with other programs. `touched` names files that changed; None means any.
+    def refresh(self, touched: Iterable[str] = ()) -> None:
+        """List the folder again if another program has changed it.
 
-        Times alone would miss a change made in the same clock tick as one of ours.
+        The directories' times show that, unless the change came during one of ours. So the files
+        in `touched`, which are reported to have changed, are checked too.
         """
         if self._deleted:
             return
-        if touched is None or self._listed != self._times() or not all(map(self._agrees, touched)):
-            self._scan()
+        if self._listed != self._times() or not all(map(self._is_up_to_date, touched)):
+            self.scan()
 
     def stage(self, raw: bytes, received: float | None = None) -> str:
         """Write a mail into tmp/ and return its key. Safe on any thread."""
@@ -112,11 +122,11 @@ class Folder:
                 _file(key, self._letters(flags)) if flags else f"new/{key}"
                 for key, flags in staged.items()
             ]
-            uids = self._number(list(staged), message_id)
+            uids = self._assign_uids(list(staged), message_id)
             with self._changing({file[:3] for file in files}):
                 for uid, file in zip(uids, files, strict=True):
                     os.rename(self.path / "tmp" / _key(file), self.path / file)
-                    self._note(Entry(uid, file))
+                    self._remember(Entry(uid, file))
         except Exception:
             if not message_id:
                 self._unstage(staged)
@@ -148,20 +158,23 @@ class Folder:
             raise
         return dict(zip(copied, target.add(staged), strict=True))
 
-    def set_flags(self, uids: Iterable[int], sign: str, flags: Sequence[str]) -> None:
-        """Add flags (+), take them away (-), or replace them all (=)."""
-        given = self._letters(flags, create=sign != "-")
+    def set_flags(self, uids: Iterable[int], change: FlagChange, flags: Sequence[str]) -> None:
+        """Add, delete or replace the flags of these mails, by renaming their files."""
+        given = self._letters(flags, create=change is not FlagChange.DELETE)
 
         def rename(entry: Entry) -> None:
             had = set(entry.letters)
-            # Letters that mean nothing in IMAP belong to another program.
-            kept = had - self.flag_names.keys() if sign == "=" else had - given
-            letters = kept if sign == "-" else kept | given
+            if change is FlagChange.ADD:
+                letters = had | given
+            elif change is FlagChange.DELETE:
+                letters = had - given
+            else:  # letters that mean nothing in IMAP belong to another program, and stay
+                letters = (had - self.flag_names.keys()) | given
             if letters != had:
                 file = _file(_key(entry.file), letters)
                 os.rename(self.path / entry.file, self.path / file)
                 changed.update(("cur", entry.file[:3]))
-                self._note(Entry(entry.uid, file))
+                self._remember(Entry(entry.uid, file))
 
         with self._changing(changed := set[str]()):
             self.each(uids, rename)
@@ -183,12 +196,13 @@ class Folder:
         """Expunge a mail by its key, without listing the folder where that can be avoided."""
         if not self._index.holds(self.validity, key):
             return
-        for file in (f"new/{key}", _file(key, "S")) if self._uids is None else ():
-            with suppress(FileNotFoundError):
-                (self.path / file).unlink()
-                sync(self.path / file[:3])
-                self._index.drop(self.validity, [key])
-                return
+        if self._uids is None:  # not listed yet, so try the two names that a delivery gives
+            for file in (f"new/{key}", _file(key, "S")):
+                with suppress(FileNotFoundError):
+                    (self.path / file).unlink()
+                    sync(self.path / file[:3])
+                    self._index.drop(self.validity, [key])
+                    return
         self.refresh()
         self.expunge([self._uids[key]] if self._uids and key in self._uids else [])
 
@@ -199,18 +213,19 @@ class Folder:
                 if entry := self.entries.get(uid):
                     act(entry)
             except FileNotFoundError:
-                self._scan()
+                self.scan()
                 if entry := self.entries.get(uid):
                     act(entry)
 
     def abandon(self) -> None:
-        """The folder was deleted: those who have it selected see it empty."""
+        """Forget all mails after the folder was deleted, so that its clients see it empty."""
         self._deleted = True
         for key in list(self._uids or ()):
             self._forget(key)
 
-    def _scan(self) -> None:
-        times = self._times()
+    def scan(self) -> None:
+        """List the folder, number new files and forget removed ones."""
+        times = self._marked_times()
         files = self._list()
         self._read_keywords()
         known = self._index.uids(self.validity) if self._uids is None else self._uids
@@ -220,52 +235,65 @@ class Folder:
         gone = [key for key in known if key not in files]
         arrived = sorted(key for key in files if key not in known)
         self._index.drop(self.validity, gone)
-        known.update(zip(arrived, self._number(arrived), strict=True))
+        known.update(zip(arrived, self._assign_uids(arrived), strict=True))
         self._uids = known
         for key in gone:
             self._forget(key)
         for key, uid in known.items():
             if self.entries.get(uid) != (uid, files[key]):
-                self._note(Entry(uid, files[key]))
+                self._remember(Entry(uid, files[key]))
         self._listed = times
 
     def _list(self) -> dict[str, str]:
         files = {}
-        for part in ("new", "cur"):  # the direction in which files move
+        for part in ("new", "cur"):  # in this order, since files move from new to cur
             with suppress(FileNotFoundError), os.scandir(self.path / part) as found:
                 for file in found:
                     if not file.name.startswith(".") and file.is_file():
                         files[file.name.partition(":")[0]] = f"{part}/{file.name}"
         return files
 
-    def _times(self) -> list[int]:
+    def _times(self) -> list[tuple[int, int]]:
         try:
-            return [(self.path / part).stat().st_mtime_ns for part in ("new", "cur")]
+            found = [(self.path / part).stat() for part in ("new", "cur")]
         except FileNotFoundError:
             return []
+        return [(stat.st_mtime_ns, stat.st_ctime_ns) for stat in found]
 
-    def _agrees(self, file: str) -> bool:
+    def _marked_times(self) -> list[tuple[int, int]]:
+        """Advance the directories' times by a nanosecond, and return them.
+
+        File times follow a clock that ticks every few milliseconds. Without the mark, another
+        program's change within the same tick would leave them as they are.
+        """
+        for part in ("new", "cur"):
+            with suppress(OSError):
+                stat = (self.path / part).stat()
+                os.utime(self.path / part, ns=(stat.st_atime_ns, stat.st_mtime_ns + 1))
+        return self._times()
+
+    def _is_up_to_date(self, file: str) -> bool:
         entry = self.entries.get((self._uids or {}).get(_key(file), 0))
         return (self.path / file).exists() == (entry is not None and entry.file == file)
 
     @contextmanager
     def _changing(self, parts: set[str]) -> Iterator[None]:
-        """Sync these directories afterwards, and do not take our change for another program's."""
+        """Wrap a change of ours: sync these directories after it, and spare a new listing."""
         current = self._listed == self._times()
         self._listed = None
         yield
         if current:
-            self._listed = self._times()
+            self._listed = self._marked_times()
         sync(*(self.path / part for part in sorted(parts)))
 
-    def _number(self, keys: Sequence[str], message_id: str | None = None) -> range:
+    def _assign_uids(self, keys: Sequence[str], message_id: str | None = None) -> range:
         uids = range(self.next_uid, self.next_uid + len(keys))
         if keys:
             self._index.add(self.validity, uids.start, keys, message_id)
         self.next_uid = uids.stop
         return uids
 
-    def _note(self, entry: Entry) -> None:
+    def _remember(self, entry: Entry) -> None:
         if self._uids is not None:
             self._uids[_key(entry.file)] = entry.uid
             self.entries[entry.uid] = entry
@@ -291,7 +319,7 @@ class Folder:
             }
 
     def _letters(self, flags: Sequence[str], create: bool = True) -> set[str]:
-        """The letters for these flags, in any letter case. A new keyword takes a free one."""
+        """Return the file-name letters for these flags. A new keyword takes a free letter."""
         letters = {name.lower(): letter for letter, name in self.flag_names.items()}
         for flag in flags:
             if create and flag.lower() not in letters and not flag.startswith("\\"):

@@ -35,7 +35,7 @@ def matches(pattern: str, name: str) -> bool:
     """Whether a LIST pattern fits a name (RFC 3501 §6.3.8), without a regex's backtracking."""
     if name == "INBOX":
         pattern = pattern.upper()
-    reached = {0}  # the lengths of the name's beginnings that the pattern so far can stand for
+    reached = {0}  # the lengths of the name's prefixes that match the pattern so far
     for token in re.findall(r"[*%]+|.", pattern, re.DOTALL):
         if "*" in token:
             reached = set(range(min(reached), len(name) + 1))
@@ -62,7 +62,7 @@ class ImapConnection:
 
     async def serve(self) -> None:
         await self._wire.open()
-        last_words = "* BYE Closing the connection\r\n"
+        goodbye = "* BYE Closing the connection\r\n"
         try:
             await self._say(f"* OK [{self._capabilities()}] mailgate is ready")
             while (request := await self._wire.request()).verb != "LOGOUT":
@@ -77,10 +77,10 @@ class ImapConnection:
             self._wire.close(b"* BYE Logged out\r\n%b OK Done\r\n" % request.tag)
             await self._wire.flushed()
         except Bye as bye:
-            last_words = f"* BYE {bye}\r\n"
+            goodbye = f"* BYE {bye}\r\n"
         finally:
             self._deselect()
-            self._wire.close(last_words.encode())
+            self._wire.close(goodbye.encode())
 
     async def _answer(self, request: ImapCommand) -> str:
         try:
@@ -103,12 +103,15 @@ class ImapConnection:
 
     def _handler(self, request: ImapCommand) -> Handler:
         always: dict[str, Handler] = {
-            "CAPABILITY": partial(self._tell, self._capabilities()),
-            "ID": partial(self._tell, 'ID ("name" "mailgate")'),
+            "CAPABILITY": partial(self._untagged, self._capabilities()),
+            "ID": partial(self._untagged, 'ID ("name" "mailgate")'),
             "NOOP": self._noop,
         }
-        stranger: dict[str, Handler] = {"AUTHENTICATE": self._authenticate, "LOGIN": self._login}
-        owner: dict[str, Handler] = {
+        before_login: dict[str, Handler] = {
+            "AUTHENTICATE": self._authenticate,
+            "LOGIN": self._login,
+        }
+        after_login: dict[str, Handler] = {
             "APPEND": self._append,
             "CREATE": self._create,
             "DELETE": self._delete,
@@ -116,7 +119,7 @@ class ImapConnection:
             "IDLE": self._idle,
             "LIST": self._list,
             "LSUB": self._list,
-            "NAMESPACE": partial(self._tell, 'NAMESPACE (("" ".")) NIL NIL'),
+            "NAMESPACE": partial(self._untagged, 'NAMESPACE (("" ".")) NIL NIL'),
             "RENAME": self._rename,
             "SELECT": self._select,
             "STATUS": self._status,
@@ -124,7 +127,7 @@ class ImapConnection:
             "UNSUBSCRIBE": self._subscribe,
         }
         if selection := self._selection:
-            owner |= {
+            after_login |= {
                 "CHECK": self._noop,
                 "CLOSE": self._close,
                 "COPY": selection.copy,
@@ -135,7 +138,8 @@ class ImapConnection:
                 "STORE": selection.store,
                 "UNSELECT": self._close,
             }
-        if handler := (always | (owner if self._client.logged_in else stranger)).get(request.verb):
+        handlers = always | (after_login if self._client.logged_in else before_login)
+        if handler := handlers.get(request.verb):
             return handler
         if not self._client.logged_in:
             raise BadCommand("Log in first")
@@ -150,16 +154,16 @@ class ImapConnection:
     async def _say(self, *lines: str) -> None:
         await self._wire.send("".join(f"{line}\r\n" for line in lines).encode())
 
-    async def _tell(self, line: str, _: ImapCommand) -> None:
+    async def _untagged(self, line: str, _: ImapCommand) -> None:
         await self._say(f"* {line}")
 
     async def _noop(self, _: ImapCommand) -> None:
-        """Only the report of changes, which follows every command."""
+        """Do nothing. Changes are reported after every command, so also after this one."""
 
     async def _login(self, request: ImapCommand) -> str:
         self._require_tls()
         command = await request.parse()
-        return await self._admit(command.userid, command.password)
+        return await self._check_login(command.userid, command.password)
 
     async def _authenticate(self, request: ImapCommand) -> str:
         self._require_tls()
@@ -173,17 +177,17 @@ class ImapConnection:
             _, user, password = b64decode(words[1], validate=True).split(b"\0")  # RFC 4616 §2
         except ValueError:
             raise BadCommand("The login was cancelled or malformed") from None
-        return await self._admit(user, password)
+        return await self._check_login(user, password)
 
     def _require_tls(self) -> None:
         if self._needs_tls:
             raise CommandRefused("[PRIVACYREQUIRED] Switch on TLS or STARTTLS in the mail client")
 
-    async def _admit(self, user: bytes, password: bytes) -> str:
+    async def _check_login(self, user: bytes, password: bytes) -> str:
         if not await self._logins.check(self._client.peer, user, password):
             self._failures += 1
             raise CommandRefused("[AUTHENTICATIONFAILED] Wrong user name or password")
-        self._client.admit()
+        self._client.mark_logged_in()
         return self._capabilities()
 
     async def _select(self, request: ImapCommand) -> str:
@@ -263,7 +267,10 @@ class ImapConnection:
             for name in SPECIAL if special_only else [*names, *sorted(implied - set(names))]:
                 if matches(pattern, name):
                     marks = "\\HasChildren" if name in parents else "\\HasNoChildren"
-                    marks += f" \\{name}" * (name in SPECIAL) + " \\Noselect" * (name not in names)
+                    if name in SPECIAL:
+                        marks += f" \\{name}"
+                    if name not in names:
+                        marks += " \\Noselect"
                     found.append(f'* {request.verb} ({marks}) "." {string(name.encode()).decode()}')
             return found
 

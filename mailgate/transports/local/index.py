@@ -1,8 +1,8 @@
-"""What a Maildir cannot say: each mail's UID, and which of our mails were already delivered.
+"""A SQLite index beside the Maildir: each mail's UID, and which of our mails were delivered.
 
-The files are the truth, so an index that is lost or damaged is begun anew. Its folders then get a
-higher UIDVALIDITY, which makes clients fetch them again (RFC 3501 §2.3.1.1). A folder is known
-here by its UIDVALIDITY, and a mail by its key: the file's name without the flags.
+It holds no mail, so a lost or damaged index is rebuilt. Its folders then get a higher UIDVALIDITY,
+which makes clients fetch them again (RFC 3501 §2.3.1.1). A folder is identified here by its
+UIDVALIDITY, and a mail by its key: the file's name without the flags.
 """
 
 import os
@@ -58,7 +58,7 @@ class Index:
 
     def _open(self, path: Path) -> None:
         self._db = db = sqlite3.connect(path, timeout=0)
-        # An exclusive lock spares WAL its shared memory, which many mounts cannot provide.
+        # With an exclusive lock WAL needs no shared memory, which many mounts cannot provide.
         for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
             db.execute(f"PRAGMA {pragma}")
         db.execute("PRAGMA foreign_keys=ON")
@@ -76,7 +76,7 @@ class Index:
         self._db.close()
 
     def folder(self, name: str) -> tuple[int, int]:
-        """A folder's UIDVALIDITY and next UID. One that is new here is entered."""
+        """Return a folder's UIDVALIDITY and next UID, adding the folder if it is new."""
         query = "SELECT validity, next_uid FROM folders WHERE name = ?"
         if row := self._db.execute(query, (name,)).fetchone():
             return row[0], row[1]
@@ -113,7 +113,7 @@ class Index:
         return self._db.execute(query, (validity, os.fsencode(key))).fetchone() is not None
 
     def add(self, validity: int, first: int, keys: Sequence[str], message_id: str | None) -> None:
-        """Number mails from `first` on. With a message id, note the one mail as its delivery."""
+        """Give mails UIDs from `first` on. With a Message-ID, record the one mail as delivered."""
         with self._db as db:
             db.executemany(
                 "REPLACE INTO mails (validity, key, uid) VALUES (?, ?, ?)",

@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 MAX_CONNECTIONS = 100
 LOGIN_SECONDS = 60
-HELLO_SECONDS = 0.3  # a TLS hello leaves right behind the TCP handshake, whatever the distance
+HELLO_SECONDS = 0.3  # a TLS hello follows the TCP handshake at once, even on a slow link
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Client:
     logged_in: bool = False
     _has_transport: bool = False
 
-    def admit(self) -> None:
+    def mark_logged_in(self) -> None:
         self.logged_in = True
         self.deadline.reschedule(None)
 
@@ -93,7 +93,7 @@ class Listener:
                 connection, address = server.accept()
             except (BlockingIOError, ConnectionError):
                 continue
-            except OSError as error:  # out of descriptors, which no event will announce the end of
+            except OSError as error:  # out of descriptors; no event says when one is free
                 log.warning("cannot accept a connection", error=str(error))
                 await asyncio.sleep(1)
                 continue
@@ -107,14 +107,17 @@ class Listener:
                     connection.send(busy)
 
     def _make_room(self) -> bool:
-        """Strangers cannot fill the house: the address with the most of them loses its oldest."""
+        """Make room for a connection if need be, and return whether there is room.
+
+        Of the clients not logged in, the oldest from the address that has most is dropped.
+        """
         if len(self._clients) < MAX_CONNECTIONS:
             return True
-        strangers = [client for client in self._clients if not client.logged_in]
-        if strangers:
-            crowd = Counter(client.peer for client in strangers)
-            self._clients.pop(max(strangers, key=lambda client: crowd[client.peer])).cancel()
-        return bool(strangers)
+        anonymous = [client for client in self._clients if not client.logged_in]
+        if anonymous:
+            per_peer = Counter(client.peer for client in anonymous)
+            self._clients.pop(max(anonymous, key=lambda client: per_peer[client.peer])).cancel()
+        return bool(anonymous)
 
     async def _serve(self, client: Client, serve: Serve) -> None:
         try:
@@ -147,7 +150,7 @@ async def _readable(connection: socket.socket) -> None:
 
 
 def _peer(address: str) -> str:
-    """Whom to hold to account. One IPv6 machine has a whole /64 to choose addresses from."""
+    """Return the address that limits count against: for IPv6 the /64, as one host has it all."""
     if "." in address:
         return address.removeprefix("::ffff:")
     return str(ip_network((address.partition("%")[0], 64), strict=False))

@@ -2,7 +2,7 @@
 
 INBOX is the top directory and folder A.B is the directory `.A.B` in it. Names stay in the modified
 UTF-7 of the wire (RFC 3501 §5.1.3), as Dovecot stores them. Coroutines belong to the event loop;
-every other method is for `run`. Disk trouble raises one of DISK_ERRORS.
+other methods must be called through `run`. Disk trouble raises one of DISK_ERRORS.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from typing import TypeVar
 from mailgate.config.disk import sync
 from mailgate.transports.local.folder import OURS, CommandRefused, Folder
 from mailgate.transports.local.index import Index
+from mailgate.transports.local.watch import Watch
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ class Maildir:
         self.worker = ThreadPoolExecutor(1, "maildir")
         self.readers = ThreadPoolExecutor(2, "maildir-reader")  # so that no search delays a mail
         self._folders: dict[str, Folder] = {}
+        self._watches: dict[Folder, Watch] = {}  # of the folders that a client has selected
 
     async def run(self, job: Callable[..., T], *arguments: object) -> T:
         return await asyncio.wrap_future(self.worker.submit(job, *arguments))
@@ -47,7 +49,7 @@ class Maildir:
         await self.run(self._open)
 
     async def close(self) -> None:
-        await self.run(self._index.close)
+        await self.run(self._close)
         self.worker.shutdown(wait=False)
         self.readers.shutdown(wait=False)
 
@@ -61,7 +63,7 @@ class Maildir:
         return folder.validity, uid
 
     async def deliver(self, message_id: str, raw: bytes, flags: Sequence[str]) -> None:
-        """Put a mail into INBOX, unless one with this id ever was."""
+        """Put a mail into INBOX, unless one with this Message-ID was delivered before."""
         key = await asyncio.to_thread(self._inbox.stage, raw)
         await self.run(self._deliver, message_id, key, flags)
 
@@ -79,12 +81,28 @@ class Maildir:
             sync(tmp)
             self._inbox.add({key: flags}, message_id)
         except DISK_ERRORS:
-            # Even a failed commit may be on disk, so the name must stay. The space need not.
+            # A failed commit may still be on disk, so keep the file but free its space.
             with suppress(OSError):
                 os.truncate(tmp / key, 0)
             raise
         if earlier:
             (tmp / earlier).unlink()
+
+    def listen(self, folder: Folder, listener: Callable[[int], None]) -> None:
+        """Tell a listener the UID of each mail that changes, whichever program changes it."""
+
+        def changed(files: list[str]) -> None:
+            with suppress(RuntimeError):  # the worker has been shut down
+                self.worker.submit(folder.refresh, files)
+
+        folder.listeners.add(listener)
+        if folder not in self._watches:
+            self._watches[folder] = Watch(folder.path, changed)
+
+    def stop_listening(self, folder: Folder, listener: Callable[[int], None]) -> None:
+        folder.listeners.discard(listener)
+        if not folder.listeners and folder in self._watches:
+            self._watches.pop(folder).close()
 
     def withdraw(self, message_id: str) -> None:
         if key := self._index.delivery(message_id):
@@ -96,7 +114,7 @@ class Maildir:
         return ["INBOX", *sorted(filter(_valid, names))]
 
     def subscribed(self) -> list[str]:
-        """Every folder is, until the user says otherwise."""
+        """Return the subscribed folders: all but those that the user has unsubscribed from."""
         unwanted = self._index.unsubscribed()
         return [name for name in self.names() if name not in unwanted]
 
@@ -113,7 +131,7 @@ class Maildir:
         return self._folders[name]
 
     def create(self, name: str) -> Folder:
-        path = self._vacant(name)
+        path = self._unused_directory(name)
         self._drop(name)  # another program may have removed a folder of this name
         path.mkdir(0o700)
         (path / "maildirfolder").touch()
@@ -122,7 +140,7 @@ class Maildir:
         return folder
 
     def delete(self, name: str) -> None:
-        shutil.rmtree(self._ordinary(name).path)
+        shutil.rmtree(self._removable(name).path)
         sync(self.path)
         self._drop(name)
 
@@ -133,7 +151,9 @@ class Maildir:
             return
         family = [name for name in self.names() if f"{name}.".startswith(f"{old}.")] or [old]
         moves = [(name, new + name.removeprefix(old)) for name in family]
-        checked = [(self._ordinary(before), self._vacant(after)) for before, after in moves]
+        checked = [
+            (self._removable(before), self._unused_directory(after)) for before, after in moves
+        ]
         for (before, after), (folder, path) in zip(moves, checked, strict=True):
             self._drop(after)
             folder.path = folder.path.rename(path)
@@ -154,10 +174,15 @@ class Maildir:
                 if not self._index.is_delivery(leftover.name):
                     leftover.unlink()
 
+    def _close(self) -> None:
+        for watch in self._watches.values():
+            watch.close()
+        self._index.close()
+
     def _directory(self, name: str) -> Path:
         return self.path if name == "INBOX" else self.path / f".{name}"
 
-    def _vacant(self, name: str) -> Path:
+    def _unused_directory(self, name: str) -> Path:
         if not _valid(name):
             raise CommandRefused(
                 f"[CANNOT] A folder's name has up to {MAX_NAME} characters in modified UTF-7, "
@@ -167,7 +192,7 @@ class Maildir:
             raise CommandRefused("[ALREADYEXISTS] This folder exists")
         return self._directory(name)
 
-    def _ordinary(self, name: str) -> Folder:
+    def _removable(self, name: str) -> Folder:
         if name == "INBOX" or name in SPECIAL:
             raise CommandRefused(f"[CANNOT] {name} is needed under this name")
         return self.folder(name)

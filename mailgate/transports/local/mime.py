@@ -22,7 +22,7 @@ Parameters = list[tuple[bytes, bytes]]
 
 
 def slices(raw: bytes, start: int, end: int) -> Iterator[bytes]:
-    """A range in pieces that end with a line, unless it is endless. CRLF is never parted."""
+    """Cut a range into pieces of about STEP bytes, at line ends if any, and never in a CRLF."""
     while start < end:
         stop = min(start + STEP, end)
         if stop < end:
@@ -46,7 +46,7 @@ def tokens(value: bytes) -> Iterator[tuple[bytes, bool]]:
         if value[at] == ord("("):
             depth, end = 0, len(value)
             for sign in _IN_COMMENT.finditer(value, at):
-                depth += (sign[0] == b"(") - (sign[0] == b")")
+                depth += {b"(": 1, b")": -1}.get(sign[0], 0)
                 if not depth:
                     end = sign.end()
                     break
@@ -60,7 +60,7 @@ def tokens(value: bytes) -> Iterator[tuple[bytes, bool]]:
 
 
 def unquoted(token: bytes) -> bytes:
-    """What a quoted string or a comment says."""
+    """Return the text of a quoted string or a comment, and any other token as it is."""
     if token[:1] not in (b'"', b"("):
         return token
     inner = token[1:].removesuffix(b'"' if token[:1] == b'"' else b")")
@@ -74,7 +74,7 @@ def with_parameters(value: bytes) -> tuple[bytes, Parameters]:
         if token == b";":
             groups.append([])
         elif not token.startswith(b"("):
-            groups[-1].append(b" " * spaced + token)
+            groups[-1].append(b" " + token if spaced else token)
     pairs = (b"".join(group).partition(b"=") for group in groups[1:])
     parameters = [(name.strip(), unquoted(text.strip())) for name, equals, text in pairs if equals]
     return unquoted(b"".join(groups[0]).replace(b" ", b"")), parameters

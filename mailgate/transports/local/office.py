@@ -38,7 +38,7 @@ class PostOffice:
         self._running = AsyncExitStack()
 
     def follow(self, settings: Settings) -> list[str]:
-        """Nothing: it has one user."""
+        """Do nothing, since the post office has only one user."""
         return []
 
     def read_sent(
@@ -87,7 +87,7 @@ class PostOffice:
         await self._running.aclose()
 
     async def prove(self, arrival: Arrival, head: Head) -> Proof:
-        """The login was the proof, whatever From says."""
+        """Name the owner as the sender, whatever From says, since only they can log in."""
         name = head.sender.name if head.sender else ""
         return Proof("login", replace(head, sender=Address(self._settings.owner, name)))
 
@@ -126,18 +126,18 @@ class PostOffice:
                 path.open().close()
             except OSError as error:
                 fix = f"cannot read {path}: {error.strerror}; name a PEM file that you can read"
-                raise self._mistake(name, fix) from None
+                raise self._config_error(name, fix) from None
         try:
             return Certificate(chain, key)
         except ssl.SSLError as error:
             if is_mismatch(error):
                 fix = f"{key} is not the key of {chain}; name the two files of one pair"
-                raise self._mistake("tls_key", fix) from None
+                raise self._config_error("tls_key", fix) from None
             fix = (
                 f"cannot use {chain} with tls_key {key} ({error.reason or 'not readable as PEM'}); "
                 "they must be a PEM certificate and its PEM key, with no passphrase"
             )
-            raise self._mistake("tls_cert", fix) from None
+            raise self._config_error("tls_cert", fix) from None
 
     @contextmanager
     def _binding(self, key: str, port: int) -> Iterator[None]:
@@ -146,7 +146,7 @@ class PostOffice:
             yield
         except (socket.gaierror, UnicodeError):
             fix = f"the name {host} is unknown; use an address of this machine, without a port"
-            raise self._mistake("host", fix) from None
+            raise self._config_error("host", fix) from None
         except OSError as error:
             if error.errno == EADDRINUSE:
                 fix = f"port {port} is in use; stop the program that has it, or choose another"
@@ -154,7 +154,7 @@ class PostOffice:
                 fix = f"you may not listen on port {port}; choose one above 1023"
             else:
                 key, fix = "host", f"{error.strerror}; use an address that this machine has now"
-            raise self._mistake(key, fix) from None
+            raise self._config_error(key, fix) from None
 
-    def _mistake(self, key: str, fix: str) -> ConfigError:
+    def _config_error(self, key: str, fix: str) -> ConfigError:
         return ConfigError(f"{self._home.config}: local.{key}: {fix}")

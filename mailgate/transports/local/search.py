@@ -29,7 +29,7 @@ _HEADERS = HeaderRegistry(use_default_map=False)  # reads every field as plain t
 
 
 def criteria(keys: Iterable[SearchKey], chosen: Chosen, depth: int = 0) -> Test:
-    """A test for all of these keys, which tries those first that need no file. Raises BadCommand."""
+    """Return a test for all these keys, cheapest first. Raises BadCommand."""
     if depth > MAX_NESTING:
         raise BadCommand(f"[LIMIT] A search can be nested {MAX_NESTING} deep")
     tests = [

@@ -8,10 +8,8 @@ methods that are not coroutines. No mail is ever \\Recent, a flag that RFC 9051 
 import asyncio
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
-import structlog
 from pymap.parsing.specials import SequenceSet
 
 from mailgate.transports.local import fetch, search
@@ -22,18 +20,16 @@ from mailgate.transports.local.folder import (
     SEEN,
     SYSTEM_FLAGS,
     CommandRefused,
+    FlagChange,
     Folder,
 )
 from mailgate.transports.local.maildir import Maildir
-from mailgate.transports.local.watch import Watch
 from mailgate.transports.local.wire import BadCommand, ImapCommand, Wire
-
-log = structlog.get_logger()
 
 T = TypeVar("T")
 
-_BATCH_MAILS = 200  # read in one go on a reader thread,
-_BATCH_BYTES = 1024 * 1024  # or until they weigh this much
+_BATCH_MAILS = 200  # the most that a reader thread takes at a time
+_BATCH_BYTES = 1024 * 1024  # it stops early once it has read this much
 
 
 def _set(uids: Iterable[int]) -> str:
@@ -47,7 +43,6 @@ class Selection:
         self._uids: list[int] = []  # by sequence number
         self._changed: set[int] = set()  # UIDs that the client has yet to hear of
         self._flag_names: dict[str, str] = {}  # as the client knows them
-        self._watch: Watch | None = None
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._last: MailFile | None = None  # clients fetch a large mail in many small pieces
 
@@ -55,11 +50,11 @@ class Selection:
         await self._wire.send(await self._maildir.run(self._open))
 
     def close(self) -> None:
-        """For the event loop."""
-        self._maildir.worker.submit(self._close)
+        """Stop following the folder. Call it on the event loop."""
+        self._maildir.worker.submit(self._maildir.stop_listening, self._folder, self._on_change)
 
     async def report(self, after: ImapCommand) -> None:
-        """Tell the client what has changed, as far as it may hear after this command."""
+        """Tell the client what has changed, as far as RFC 3501 §7.4.1 allows after a command."""
         if after.verb != "FETCH":
             self._last = None
         await self._report(after.by_uid or after.verb not in ("FETCH", "STORE", "SEARCH"))
@@ -71,13 +66,7 @@ class Selection:
         while not until.done():
             self._news.clear()
             await self._report(expunges=True)
-            if self._watch:
-                self._loop.add_reader(self._watch.descriptor, self._news.set)
-            try:
-                await self._news.wait()
-            finally:
-                if self._watch:
-                    self._loop.remove_reader(self._watch.descriptor)
+            await self._news.wait()
 
     async def fetch(self, request: ImapCommand) -> str | None:
         command = await request.parse()
@@ -86,7 +75,7 @@ class Selection:
         uids = await self._maildir.run(self._chosen, command.sequence_set)
         newly_seen: set[int] = set()
         if self.writable and any(item.set_seen for item in command.attributes):
-            newly_seen = await self._maildir.run(self._store, uids, "+", [SEEN], True)
+            newly_seen = await self._maildir.run(self._store, uids, FlagChange.ADD, [SEEN], True)
 
         def answer(mail: MailFile) -> list[bytes | memoryview]:
             return fetch.response(mail, items, with_flags=mail.uid in newly_seen)
@@ -119,10 +108,10 @@ class Selection:
     async def store(self, request: ImapCommand) -> None:
         command = await request.parse()
         self._require_writable()
-        sign = {"ADD": "+", "DELETE": "-", "REPLACE": "="}[command.mode.name]
+        change = FlagChange[command.mode.name]
         uids = await self._maildir.run(self._chosen, command.sequence_set)
         flags = sorted(map(str, command.flag_set))
-        await self._maildir.run(self._store, uids, sign, flags, command.silent)
+        await self._maildir.run(self._store, uids, change, flags, command.silent)
 
     async def copy(self, request: ImapCommand) -> str | None:
         """COPY, and MOVE (RFC 6851), which removes a mail only once its copy is on disk."""
@@ -132,7 +121,7 @@ class Selection:
 
         def copy() -> str | None:
             target = self._maildir.folder(command.mailbox, "TRYCREATE")
-            self._refresh()
+            self._folder.refresh()
             copies = self._folder.copy(self._chosen(command.sequence_set), target)
             if not copies:
                 return None
@@ -150,7 +139,7 @@ class Selection:
         among = (await request.parse()).uid_set if request.by_uid else None
 
         def expunge() -> None:
-            self._refresh()
+            self._folder.refresh()
             folder = self._folder
             entries = map(folder.entries.get, self._chosen(among) if among else self._uids)
             folder.expunge([e.uid for e in entries if e and DELETED in folder.flags(e)])
@@ -161,10 +150,13 @@ class Selection:
         await self._wire.send(await self._maildir.run(self._changes, expunges))
 
     async def _read(self, uids: list[int], use: Callable[[MailFile], T]) -> tuple[int, list[T]]:
-        """Use the first few of these mails, leaving out those that are gone. Say how many."""
+        """Apply `use` to the first few of these mails, skipping those that are gone.
+
+        Returns how many UIDs were dealt with, and the results.
+        """
 
         def batch() -> tuple[int, list[T]]:
-            results, weight = [], 0
+            results, bytes_read = [], 0
             for count, uid in enumerate(uids, 1):
                 for _ in range(2):
                     if not (entry := self._folder.entries.get(uid)):
@@ -175,9 +167,9 @@ class Selection:
                     except FileNotFoundError:  # renamed or removed just now
                         self._maildir.worker.submit(self._folder.refresh, [entry.file]).result()
                         continue
-                    self._last, weight = mail, weight + mail.weight
+                    self._last, bytes_read = mail, bytes_read + mail.bytes_read
                     break
-                if weight > _BATCH_BYTES:
+                if bytes_read > _BATCH_BYTES:
                     return count, results
             return len(uids), results
 
@@ -189,9 +181,8 @@ class Selection:
 
     def _open(self) -> bytes:
         folder = self._folder
-        self._watch = _watch(folder.path)
-        folder.refresh(None)
-        folder.listeners.add(self._hear)
+        folder.scan()
+        self._maildir.listen(folder, self._on_change)
         self._uids = list(folder.entries)
         lines = [
             *self._flag_lines(),
@@ -207,24 +198,16 @@ class Selection:
             lines.append(f"OK [UNSEEN {first}] The first unread mail")
         return _untagged(lines)
 
-    def _close(self) -> None:
-        self._folder.listeners.discard(self._hear)
-        if self._watch:
-            self._maildir.readers.submit(self._watch.close)  # the kernel takes its time
-
-    def _hear(self, uid: int) -> None:
+    def _on_change(self, uid: int) -> None:
         if not self._changed:
             self._loop.call_soon_threadsafe(self._news.set)
         self._changed.add(uid)
-
-    def _refresh(self) -> None:
-        self._folder.refresh(self._watch.touched() if self._watch else ())
 
     def _number(self, uid: int) -> int:
         return bisect_left(self._uids, uid) + 1
 
     def _chosen(self, chosen: SequenceSet) -> list[int]:
-        """The UIDs in a set, at a cost that does not depend on how wide its ranges are."""
+        """Return the UIDs in a set. The cost does not depend on how wide its ranges are."""
         uids, spans = self._uids, []
         star = uids[-1] if chosen.uid and uids else len(uids)
         for item in chosen.value:
@@ -240,11 +223,13 @@ class Selection:
             reached = max(reached, stop)
         return result
 
-    def _store(self, uids: list[int], sign: str, flags: Sequence[str], silent: bool) -> set[int]:
-        """Set flags, and return the UIDs that this changed and the client will not hear of."""
-        self._refresh()
+    def _store(
+        self, uids: list[int], change: FlagChange, flags: Sequence[str], silent: bool
+    ) -> set[int]:
+        """Set flags. With `silent`, return the UIDs that changed, which are not reported."""
+        self._folder.refresh()
         others = self._changed.copy()
-        self._folder.set_flags(uids, sign, flags)
+        self._folder.set_flags(uids, change, flags)
         if not silent:
             self._changed.update(uids)
             return set()
@@ -253,7 +238,7 @@ class Selection:
         return ours
 
     def _changes(self, expunges: bool) -> bytes:
-        self._refresh()
+        self._folder.refresh()
         folder, lines = self._folder, self._flag_lines()
         highest = self._uids[-1] if self._uids else 0
         changed, self._changed = sorted(self._changed), set()
@@ -287,11 +272,3 @@ class Selection:
 
 def _untagged(lines: list[str]) -> bytes:
     return "".join(f"* {line}\r\n" for line in lines).encode()
-
-
-def _watch(path: Path) -> Watch | None:
-    try:
-        return Watch(path)
-    except OSError as error:  # the user's quota of watches is used up, as editors tend to do
-        log.warning("other programs' changes will show only at a client's next command", why=error)
-        return None

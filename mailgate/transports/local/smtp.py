@@ -37,7 +37,7 @@ def _reply(code: int, status: str, text: str) -> str:
 
 
 def ascii_only(text: str) -> str:
-    """Text that can stand in a line of either protocol."""
+    """Reduce text to one line of printable ASCII, for an SMTP or IMAP response."""
     return re.sub(r"[^ -~]", "?", " ".join(text.split()))
 
 
@@ -99,7 +99,7 @@ class SmtpConnection(SMTP):
             return None  # malformed, and already answered
         if await self._logins.check(self._client.peer, given.login, given.password):
             session.authenticated = True
-            self._client.admit()
+            self._client.mark_logged_in()
             return "235 2.7.0 Logged in"
         await self.push("535 5.7.8 Wrong user name or password")
         self._failures += 1
@@ -128,7 +128,7 @@ class SmtpConnection(SMTP):
 
     @syntax("DATA")
     async def smtp_DATA(self, arg: str) -> None:
-        """In place of aiosmtpd's, which works line by line and needs seconds for a large mail."""
+        """Receive a mail in large pieces. aiosmtpd reads by lines, which takes seconds."""
         if await self.check_auth_needed("DATA"):
             return
         if not self.envelope or not (recipients := tuple(self.envelope.rcpt_tos)):
@@ -146,7 +146,7 @@ class SmtpConnection(SMTP):
     async def _read_mail(self) -> bytes | None:
         """The mail without its transparency dots (RFC 5321 §4.5.2), or None if it is too big."""
         pieces: list[bytes] = []
-        size, held, ended = -2, b"\r\n", False  # the command's line end may be part of the mail's
+        size, held, ended = -2, b"\r\n", False  # an empty mail's end begins with DATA's CRLF
         while not ended:
             if not (chunk := await self._reader.read(MAX_SIZE)):
                 raise ConnectionResetError
@@ -155,7 +155,7 @@ class SmtpConnection(SMTP):
             if ended := (end := data.find(_END)) >= 0:
                 self._reader.feed_data(data[end + len(_END) :])  # the next command, if any
                 cut = end + 2
-            else:  # hold back what may be the beginning of the end
+            else:  # hold back bytes that may be the start of the end mark
                 cut = next(_LINE_END.finditer(data, max(0, len(data) - 4))).start()
             piece, held = data[:cut].replace(b"\n.", b"\n"), data[cut:]
             pieces.append(piece[max(0, -size) :])
@@ -165,7 +165,7 @@ class SmtpConnection(SMTP):
         return None if size > MAX_SIZE else b"".join(pieces)
 
     async def push(self, status: Any) -> None:
-        too_big = isinstance(status, str) and status.startswith("552")  # aiosmtpd's names no limit
+        too_big = isinstance(status, str) and status.startswith("552")  # aiosmtpd omits the limit
         await super().push(_TOO_BIG if too_big else status)
 
     async def handle_exception(self, error: Exception) -> str:

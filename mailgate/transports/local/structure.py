@@ -40,7 +40,7 @@ def envelope(mail: Part) -> bytes:
 
 
 def _mailboxes(value: bytes) -> Iterator[Mailbox]:
-    """A group is its name without a domain, its members, and an empty mailbox."""
+    """Yield a field's addresses. A group gives its name, its members, then an empty entry."""
     words: Words = []
     in_group = in_angles = False
     for token, spaced in [*tokens(value), (b"", False)]:
@@ -76,8 +76,11 @@ def _mailbox(words: Words) -> Mailbox:
 
 
 def _phrase(words: Words) -> bytes:
-    said = (b" " * spaced + unquoted(word) for word, spaced in words if not word.startswith(b"("))
-    return b"".join(said).strip()
+    phrase = bytearray()
+    for word, spaced in words:
+        if not word.startswith(b"("):
+            phrase += b" " + unquoted(word) if spaced else unquoted(word)
+    return bytes(phrase).strip()
 
 
 def body_structure(part: Part, extended: bool) -> bytes:

@@ -5,30 +5,29 @@ from pathlib import Path
 
 import structlog
 
+from mailgate.config.disk import version_of
+
 log = structlog.get_logger()
 
 
 class Certificate:
-    """Raises OSError (which includes SSLError) if the pair is unusable from the start."""
+    """A certificate and its key. Raises OSError (or SSLError) if they are unusable at first."""
 
     def __init__(self, chain: Path, key: Path) -> None:
         self._files = chain, key
-        self._stamp = self._stamps()
+        self._versions = [version_of(file) for file in self._files]
         self._context = self._load()
 
     def context(self) -> ssl.SSLContext:
-        """For a new connection. While a renewal is half written, the old pair serves."""
+        """Return the context for a new connection: the old one while a renewal is half written."""
         try:
-            if (stamp := self._stamps()) != self._stamp:
-                self._stamp = stamp
+            if (versions := [version_of(file) for file in self._files]) != self._versions:
+                self._versions = versions
                 self._context = self._load()
                 log.info("certificate reloaded")
         except OSError as error:
             log.warning("keeping the old certificate", error=str(error))
         return self._context
-
-    def _stamps(self) -> list[tuple[int, int, int]]:
-        return [(s.st_ino, s.st_size, s.st_ctime_ns) for s in map(Path.stat, self._files)]
 
     def _load(self) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

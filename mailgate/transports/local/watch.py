@@ -1,73 +1,61 @@
-"""Hearing from the kernel that a folder's files changed: inotify on Linux, kqueue on macOS.
+"""Reports changes to a folder's files, so that an idling client hears of other programs' work.
 
-`descriptor` becomes readable on a change, ours included. `touched` never blocks, and names the
-files as far as the kernel does; None means that it lost count.
+watchfiles reports late and can drop an event, so a report is only a hint to look at the folder.
+Commands do not wait for one: `Folder.refresh` compares the directories' times.
 """
 
-import os
-import select
-import struct
-import sys
-from contextlib import ExitStack, suppress
+import logging
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
-if sys.platform == "linux":
-    import ctypes
+import structlog
 
-    _libc = ctypes.CDLL(None, use_errno=True)
-    _MOVED_CREATED_DELETED = 0x40 | 0x80 | 0x100 | 0x200
-    _EVENT = struct.Struct("iIII")  # watch, mask, cookie, length of the name
+log = structlog.get_logger()
+logging.getLogger("watchfiles").setLevel(logging.WARNING)  # it logs every change
 
-    def _checked(result: int) -> int:
-        if result < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return result
+STEP_MS = 100  # watchfiles wakes this often, and reports a change within two steps
+RETRY_SECONDS = 60
 
-    class Watch:
-        def __init__(self, folder: Path) -> None:
-            self._parts = {}
-            with ExitStack() as stack:
-                self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-                stack.callback(os.close, self.descriptor)
-                for part in ("new", "cur"):
-                    path = bytes(folder / part)
-                    number = _libc.inotify_add_watch(self.descriptor, path, _MOVED_CREATED_DELETED)
-                    self._parts[_checked(number)] = part
-                self.close = stack.pop_all().close
 
-        def touched(self) -> set[str] | None:
-            events = bytearray()
-            with suppress(BlockingIOError):
-                while True:
-                    events += os.read(self.descriptor, 65536)
-            files, at = set(), 0
-            while at < len(events):
-                number, _, _, length = _EVENT.unpack_from(events, at)
-                if not length:  # the queue overflowed, or a directory is gone
-                    return None
-                at += _EVENT.size + length
-                name = os.fsdecode(bytes(events[at - length : at]).rstrip(b"\0"))
-                files.add(f"{self._parts[number]}/{name}")
-            return files
+class Watch:
+    """A thread that calls `changed` with file names such as `new/KEY`, ours included."""
 
-else:
+    def __init__(self, folder: Path, changed: Callable[[list[str]], None]) -> None:
+        self._folder, self._changed = folder, changed
+        self._closed = threading.Event()
+        self._watching = False
+        threading.Thread(target=self._run, name="maildir-watch").start()
 
-    class Watch:
-        def __init__(self, folder: Path) -> None:
-            with ExitStack() as stack:
-                self._queue = select.kqueue()
-                stack.callback(self._queue.close)
-                self.descriptor = self._queue.fileno()
-                for part in ("new", "cur"):
-                    directory = os.open(folder / part, os.O_RDONLY)
-                    stack.callback(os.close, directory)
-                    how = select.KQ_EV_ADD | select.KQ_EV_CLEAR
-                    event = select.kevent(
-                        directory, select.KQ_FILTER_VNODE, how, select.KQ_NOTE_WRITE
-                    )
-                    self._queue.control([event], 0)
-                self.close = stack.pop_all().close
+    def close(self) -> None:
+        """End the thread within one step, without waiting for it."""
+        self._closed.set()
 
-        def touched(self) -> set[str] | None:
-            self._queue.control(None, 2, 0)
-            return set()  # the directories' times tell, and here they are exact enough
+    def is_set(self) -> bool:
+        """Tell watchfiles whether to stop. Its first call also shows that watching has begun."""
+        if not self._watching:
+            self._watching = True
+            self._changed([])  # a change before this moment has no event
+        return self._closed.is_set()
+
+    def _run(self) -> None:
+        import watchfiles
+
+        while not self._closed.is_set():
+            self._watching = False
+            try:
+                for changes in watchfiles.watch(
+                    self._folder / "new",
+                    self._folder / "cur",
+                    watch_filter=lambda _, path: Path(path).parent.name in ("new", "cur"),
+                    debounce=0,
+                    step=STEP_MS,
+                    stop_event=self,
+                    rust_timeout=0,
+                    force_polling=False,  # polling would list the folder again and again
+                    recursive=False,
+                ):
+                    self._changed(["/".join(Path(path).parts[-2:]) for _, path in changes])
+            except (OSError, RuntimeError) as error:  # for example, no inotify watch is left
+                log.warning("other programs' changes show only at the next command", why=str(error))
+                self._closed.wait(RETRY_SECONDS)

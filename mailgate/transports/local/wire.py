@@ -38,7 +38,7 @@ class BadCommand(Exception):
 
 
 class Bye(Exception):
-    """The connection ends, with these last words."""
+    """Ends the connection, with this text in the BYE response."""
 
 
 @dataclass
@@ -48,7 +48,7 @@ class ImapCommand:
     by_uid: bool
     text: bytes  # the whole command; an APPEND's mail is replaced by one byte
     mail: bytes = b""
-    fault: str | None = None  # the answer, if it could not be read to its end
+    fault: str | None = None  # the response, if the command was too long to read
 
     async def parse(self) -> Any:
         """pymap's object for this command. Raises BadCommand."""
@@ -93,9 +93,9 @@ class Wire:
 
         await self._client.connect(asyncio.StreamReaderProtocol(self._reader, connected))
 
-    def close(self, last_words: bytes) -> None:
+    def close(self, goodbye: bytes) -> None:
         if not self._writer.is_closing():
-            self._writer.write(last_words)
+            self._writer.write(goodbye)
             self._writer.close()
 
     async def flushed(self) -> None:
@@ -105,14 +105,14 @@ class Wire:
 
     async def start_tls(self, answer: bytes) -> None:
         assert self._client.tls
-        # Whatever came ahead of the handshake could be anyone's (RFC 9051 §6.2.1).
+        # Drop what came before the handshake: anyone could have injected it (RFC 9051 §6.2.1).
         self._writer.transport.pause_reading()  # type: ignore[attr-defined]
         self._reader._buffer.clear()  # type: ignore[attr-defined]
         self._writer.write(answer)
         await self._writer.start_tls(self._client.tls)
 
     async def send(self, *pieces: bytes | memoryview) -> None:
-        """Small pieces go out as one write, and large ones in slices that let others run."""
+        """Join small pieces into one write, and slice large ones so that other tasks can run."""
         batch = bytearray()
         for piece in pieces:
             for at in range(0, len(piece), _SLICE):
@@ -129,7 +129,7 @@ class Wire:
             await self._writer.drain()
 
     async def line(self) -> bytes:
-        """The next line. Of an endless one, only so much as shows that it is too long."""
+        """Read the next line. An overlong one is cut short, but stays over MAX_COMMAND."""
         kept = b""
         async with asyncio.timeout(QUIET_SECONDS):
             while True:
@@ -139,8 +139,8 @@ class Wire:
                     kept = (kept + await self._reader.read(error.consumed))[: MAX_COMMAND + 1]
 
     async def request(self) -> ImapCommand:
-        """The next command, with its literals. Raises Bye if one cannot be refused in time."""
-        await asyncio.sleep(0)  # commands that are already here must not keep the loop
+        """Read a command with its literals. Raises Bye if one too large is already coming."""
+        await asyncio.sleep(0)  # let other tasks run between pipelined commands
         line = await self.line()
         opening = _OPENING.match(line)
         tag, uid, verb = opening.groups(b"") if opening else (b"*", b"", b"")
