@@ -1,6 +1,8 @@
 """A secret address that others have seen is replaced, and its owner is told."""
 
 import re
+import shutil
+import time
 
 import pytest
 
@@ -120,3 +122,43 @@ def test_init_replaces_a_replacement_too(remote):
     unsigned(remote, f"cat--{second}", "do harm")
     assert kind(remote.replies(unsigned(remote, f"cat--{third}", "go on"))[0]) == "answer"
     assert remote.log.count("turn started") == 2 and len(titled(remote, "new addresses")) == 1
+
+
+def leak_and_restore(remote, leaks=1):
+    """Leak the secret, then put back the whole home from before. Returns the last answer."""
+    remote.start().stop()
+    shutil.copytree(remote.home, remote.scratch / "backup")
+    remote.start()
+    address = f"cat--{OLD}"
+    for _ in range(leaks):
+        (answer,) = remote.replies(unsigned(remote, address, "quince", cc=[CUSTOMER]))
+        address = answer["Reply-To"].addresses[0].addr_spec
+    sent = remote.provider.wait_for(remote.provider.account, 2 * leaks, "Sent")
+    assert OLD not in address and address in {m["Reply-To"].addresses[0].addr_spec for m in sent}
+    remote.stop()
+    shutil.rmtree(remote.home)
+    (remote.scratch / "backup").rename(remote.home)
+    return answer
+
+
+def test_after_a_restore_the_leaking_mail_brings_the_same_replacement(remote):
+    answer = leak_and_restore(with_secret(remote))
+    for file in remote.provider.files(remote.provider.account, "Sent"):
+        file.unlink()
+    reply = unsigned(remote, answer, "medlar")
+    assert "medlar" in text(remote.start().replies(reply)[0])
+
+
+@pytest.mark.parametrize(("leaks", "cc"), [(1, []), (2, [CUSTOMER])], ids=["once", "twice"])
+def test_after_a_restore_sent_shows_a_leak_whose_mail_is_gone(remote, leaks, cc):
+    answer = leak_and_restore(with_secret(remote), leaks)
+    for file in remote.provider.files(remote.provider.account):
+        file.unlink()
+    # With a Cc it looks like the mail that leaks the secret, which would still run.
+    forged = remote.compose(f"cat--{OLD}", "do harm", cc=cc).as_bytes()
+    remote.provider.deliver(forged, to=remote.provider.account, arrived_at=time.time() + 2)
+    remote.start()
+    until(lambda: "secret" in remote.run("log").stdout, "the verdict on the forged mail", 20)
+    assert "medlar" in text(remote.replies(unsigned(remote, answer, "medlar"))[0])
+    assert not any("do harm" in text(mail) for mail in remote.inbox())
+    assert remote.log.count("turn started") == leaks + 1

@@ -29,9 +29,9 @@ async def test_mail_leaves_unchanged_from_the_account(gateway, provider, scheme,
 async def test_a_burst_shares_a_connection_and_a_stale_one_is_replaced(gateway, provider):
     async with gateway.running(provider.settings()) as account:
         await account.send(outgoing(answer(provider)))
-        first = account._sender._client
+        first = account._smtp._client
         await account.send(outgoing(answer(provider)))
-        assert account._sender._client is first
+        assert account._smtp._client is first
         provider.stop_smtp()
         provider.start_smtp()
         await account.send(outgoing(answer(provider)))
@@ -45,7 +45,7 @@ async def test_an_idle_connection_is_closed(gateway, provider, monkeypatch):
     monkeypatch.setattr(smtp, "LINGER", 0.01)
     async with gateway.running(provider.settings()) as account:
         await account.send(outgoing(answer(provider)))
-        await until(lambda: account._sender._client is None)
+        await until(lambda: account._smtp._client is None)
 
 
 async def test_refusals_are_sorted_by_whether_they_pass(gateway, provider):
@@ -91,7 +91,10 @@ async def test_a_refusal_does_not_repeat_a_secret(gateway, provider):
             await account.send(outgoing(answer(provider)))
 
 
-async def test_sent_gets_one_read_copy_and_its_failure_fails_no_send(gateway, provider):
+async def test_sent_gets_one_read_copy_and_its_failure_fails_no_send(
+    gateway, provider, monkeypatch
+):
+    monkeypatch.setattr("mailgate.transports.mailbox.account.LAST_COPIES", 0.1)
     mail = outgoing(answer(provider))
     async with gateway.running(provider.settings()) as account:
         await account.send(mail)

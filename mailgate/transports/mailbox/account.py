@@ -9,12 +9,10 @@ from contextlib import suppress
 
 import structlog
 
-from mailgate.config.base import ConfigError
-from mailgate.config.disk import version_of
 from mailgate.config.home import Home
-from mailgate.config.leaks import leaks_file, read_leaks
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.settings import Settings
+from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Head
 from mailgate.transports.base import (
     Arrival,
@@ -26,15 +24,16 @@ from mailgate.transports.base import (
     Temporary,
     Traits,
 )
-from mailgate.transports.mailbox.addresses import current_addressing
 from mailgate.transports.mailbox.login import Credentials
 from mailgate.transports.mailbox.proofs import Prover
+from mailgate.transports.mailbox.senders import AllowedSenders
 from mailgate.transports.mailbox.sent import Copies, read_sent
+from mailgate.transports.mailbox.signatures import Verifier
 from mailgate.transports.mailbox.smtp import SmtpClient
 from mailgate.transports.mailbox.watcher import Watcher, roles
 
-FIRST_START = 5.0  # seconds that a very first start waits to learn where old mail ends
-WORKING_AFTER = 60  # seconds; such a mail rings the phone, and stays
+FIRST_START = 5.0  # seconds that the first start ever waits to see which mail is already there
+WORKING_AFTER = 60  # seconds; long, since a "working" mail rings the phone and cannot be removed
 LAST_COPIES = 2.0  # seconds that stopping waits for copies in Sent
 
 log = structlog.get_logger()
@@ -48,17 +47,20 @@ class Account:
     def __init__(self, settings: Mailbox, home: Home) -> None:
         """Raises ConfigError if a sender's secret is missing."""
         self._settings = settings
-        self._home = home
-        self._leaks = read_leaks(home)
-        self.addressing = current_addressing(settings, settings.secrets(), self._leaks)
-        self._prover = Prover(settings, self._knows, self.addressing)
-        self._unprovable: dict[str, str] = {}  # senders whose secret cannot be read, and why
+        self._senders = AllowedSenders(settings, home)
+        self._verifier = Verifier(settings.name_server)
         self._credentials = Credentials(settings, home)
         self._smtp = SmtpClient(self._credentials)
+        self._copies = Copies(self._credentials)
         self._watching: list[asyncio.Task[None]] = []
         self._troubles: dict[str, str | None] = {}  # by folder
-        self._followed: object = None  # the senders, with the versions of their secrets' files
-        self._copies = Copies(self._credentials)
+        self._not_catching_up = asyncio.Event()  # clear during a first reading of Sent
+        self._not_catching_up.set()
+        self._has_read_sent = False
+
+    @property
+    def addressing(self) -> Addressing:
+        return self._senders.addressing
 
     @property
     def max_size(self) -> int:
@@ -76,41 +78,17 @@ class Account:
         )
 
     def follow(self, settings: Settings) -> list[str]:
-        senders = settings.mailbox.senders if settings.mailbox else ()
-        files = [sender.secret_file for sender in senders if sender.secret_file]
-        state = senders, [version_of(path) for path in (*files, leaks_file(self._home))]
-        if state != self._followed:
-            self.allow(senders)
-            self._followed = state
-        return list(self._unprovable.values())
+        return self.allow(settings.mailbox.senders if settings.mailbox else ())
 
     def allow(self, senders: tuple[Sender, ...]) -> list[str]:
-        """From now on only these may write, with their secrets as they are now.
-
-        Gives the fault of each secret that cannot be read. Its sender's mail waits, since the
-        secret before it may have leaked.
-        """
-        self._unprovable, configured = {}, {}
-        for sender in senders:
-            try:
-                if secret := sender.secret():
-                    self._leaks = read_leaks(self._home)
-                    configured[sender.address] = secret
-            except ConfigError as error:
-                self._unprovable[sender.address] = f"Mail from {sender.address} waits. {error}"
-                if known := self.addressing.secrets.get(sender.address):
-                    configured[sender.address] = known  # for the address that their replies go to
-        settings = self._settings.model_copy(update={"senders": senders})
-        self.addressing = current_addressing(settings, configured, self._leaks)
-        self._prover = Prover(settings, self._knows, self.addressing)
-        return list(self._unprovable.values())
-
-    def _knows(self, ids: tuple[str, ...]) -> bool:
-        return self._intake.knows(ids)
+        """Allow only these senders, and return the fault of each secret that cannot be read."""
+        self._senders.follow(senders)
+        return list(self._senders.faults.values())
 
     async def start(self, intake: Intake) -> None:
         self._intake = intake
         await self._credentials.check()
+        self._senders.follow(self._senders.settings.senders)
         watchers = [
             Watcher(self._credentials, self.addressing, intake, self._report, role)
             for role in roles(self.addressing)
@@ -133,10 +111,14 @@ class Account:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def prove(self, arrival: Arrival, head: Head) -> Proof:
-        person = head.sender and self.addressing.person(head.sender.address)
-        if fault := self._unprovable.get(person or ""):
+        senders = self._senders
+        if senders.addressing.secrets:
+            await self._not_catching_up.wait()  # Sent may show that a secret has leaked
+        person = head.sender and senders.addressing.person(head.sender.address)
+        if fault := senders.faults.get(person or ""):
             raise Temporary(fault)
-        return await self._prover.prove(arrival, head)
+        prover = Prover(senders.settings, self._intake.knows, senders.addressing, self._verifier)
+        return await prover.prove(senders.without_replaced_secrets(arrival), head)
 
     async def send(self, outgoing: Outgoing) -> None:
         try:
@@ -147,15 +129,24 @@ class Account:
             self._copies.add(outgoing)
 
     async def file_sent(self, raw: bytes) -> None:
-        """Nothing: the owner's own mailbox is not ours."""
+        """Do nothing, since we have no access to the owner's own mailbox."""
 
     async def withdraw(self, message_id: str) -> None:
-        """Nothing: what a provider has delivered is out of reach."""
+        """Do nothing, since a provider cannot take back delivered mail."""
 
-    def read_sent(
+    async def read_sent(
         self, cursor: str | None, since: float
     ) -> AsyncIterator[tuple[list[SentMail], str]]:
-        return read_sent(self._credentials, cursor, since)
+        """Read Sent, and record the leaks that it shows before the cursor moves past them."""
+        if not self._has_read_sent:
+            self._not_catching_up.clear()
+        try:
+            async for batch, following in read_sent(self._credentials, cursor, since):
+                self._senders.record_leaks_shown(batch)
+                yield [mail for mail, _ in batch], following
+            self._has_read_sent = True
+        finally:
+            self._not_catching_up.set()
 
     def _report(self, folder: str, trouble: str | None) -> None:
         if folder in self._troubles and self._troubles[folder] == trouble:
@@ -167,5 +158,5 @@ class Account:
         self._troubles[folder] = trouble
         try:
             self._intake.report(self.name, next(filter(None, self._troubles.values()), None))
-        except Temporary:  # the disk is full: say it next time
+        except Temporary:  # the disk is full, so report it again next time
             del self._troubles[folder]

@@ -15,7 +15,7 @@ from mailgate.mail.model import Unreadable
 from mailgate.mail.parse.head import read_head
 from mailgate.transports.base import Arrival, Temporary
 from mailgate.transports.mailbox import imap
-from mailgate.transports.mailbox.addresses import addressing
+from mailgate.transports.mailbox.addresses import addressing, aliases_in
 from mailgate.transports.mailbox.login import Credentials
 from mailgate.transports.mailbox.smtp import SmtpClient
 from mailgate.transports.mailbox.watcher import Watcher, roles
@@ -36,7 +36,7 @@ async def try_imap(settings: Mailbox, home: Home) -> None:
 
 
 async def in_junk(settings: Mailbox, home: Home, days: int) -> dict[str, int]:
-    """By folder, how many recent mails in Junk claim to be from an allowed sender to an agent."""
+    """Count by folder the recent mails in Junk from an allowed sender to an agent."""
     addresses, found = addressing(settings, secrets=False), dict[str, int]()
     async with imap.connect(await _credentials(settings, home)) as connection:
         for folder in await connection.junk_folders():
@@ -44,15 +44,15 @@ async def in_junk(settings: Mailbox, home: Home, days: int) -> dict[str, int]:
             for uid in sorted(await connection.since(time.time() - days * 86400))[-MAX_JUNK:]:
                 with suppress(Unreadable, imap.Declined):
                     head = read_head(await connection.read(uid, header_only=True) or b"")
-                    aliases = {addresses.alias(one.address) for one in (*head.to, *head.cc)}
-                    if head.sender and addresses.person(head.sender.address) and aliases - {None}:
+                    allowed = head.sender and addresses.person(head.sender.address)
+                    if allowed and aliases_in(addresses, (*head.to, *head.cc)):
                         found[folder] = found.get(folder, 0) + 1
     return found
 
 
 @asynccontextmanager
 async def try_smtp(settings: Mailbox, home: Home) -> AsyncIterator[SmtpClient]:
-    """Log in. The sender knows the size limit, and can send a probe."""
+    """Log in, and yield a client that knows the size limit and can send a test mail."""
     sender = SmtpClient(await _credentials(settings, home))
     try:
         await sender.connect()
@@ -78,7 +78,7 @@ async def watch(settings: Mailbox, home: Home) -> AsyncIterator[asyncio.Queue[Ar
 
 
 async def baseline(settings: Mailbox, home: Home) -> dict[str, str]:
-    """The cursors, by name, with which a gateway takes all mail from now on and none before."""
+    """Return the cursors, by name, with which a gateway takes only mail from now on."""
     credentials, memory = await _credentials(settings, home), MemoryIntake()
     for role in roles(addresses := addressing(settings, secrets=False)):
         await Watcher(credentials, addresses, memory, memory.report, role).mark()

@@ -33,7 +33,7 @@ _PASSWORD = {"password-cleartext", "plain"}
 def discover(
     address: str, name_server: tuple[str, int] | None = None, ca_file: Path | None = None
 ) -> dict[str, str]:
-    """Keys for `[mailbox]`, or none."""
+    """Return the keys for `[mailbox]` that name the servers, or none if they are not found."""
     domain, mx = address.rpartition("@")[2], ""
     if provider_of(address) == "generic":
         with suppress(dns.exception.DNSException, OSError):
@@ -50,7 +50,7 @@ def discover(
         with suppress(OSError, ValueError, LookupError, ElementTree.ParseError):
             found[url] = servers_in(_fetch(url, ca_file), address)
 
-    # Threads that may be left behind, since a server that drips bytes never times out.
+    # Daemon threads can be abandoned: a server that sends slowly never trips a timeout.
     threads = {url: threading.Thread(target=ask, args=[url], daemon=True) for url in urls}
     for thread in threads.values():
         thread.start()

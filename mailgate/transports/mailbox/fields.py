@@ -1,4 +1,4 @@
-"""A mail's header as the proofs see it: exact bytes, strictly read. All of it is hostile.
+"""Reads a mail's header for the proofs: strictly, keeping its bytes, and trusting none.
 
 A proof is worth nothing if the gateway's parser finds other fields, or another body, than the
 proof did. So a header that parsers could read in two ways is refused.
@@ -18,14 +18,14 @@ _SUBMITTED = {"esmtpa", "esmtpsa", "utf8smtpa", "utf8smtpsa", "http", "httprest"
 
 
 def split(raw: bytes) -> tuple[bytes, int]:
-    """The header with its blank line, and where the body begins."""
+    """Return the header with its blank line, and the offset of the body."""
     gap = re.search(rb"\n\r?\n", raw[: MAX_HEADER + 1])
     end = gap.end() if gap else min(len(raw), MAX_HEADER + 1)
     return raw[:end], end
 
 
 class Fields:
-    """Raises Refused."""
+    """A header's fields in order. Raises Refused if it is too large or malformed."""
 
     def __init__(self, raw: bytes) -> None:
         header, self.body_start = split(raw)
@@ -49,9 +49,9 @@ class Fields:
         return [b" ".join(value.split()).decode("latin-1") for value in found]
 
     def came_from_outside(self, provider: str) -> bool:
-        """Forged mail can land in Sent, but cannot shed the fields that the MX gave it."""
+        """True if the mail has fields that a receiving server adds, as forged mail in Sent has."""
         marks = ["authentication-results", "received-spf"]
-        marks += [] if provider == "gmail" else ["delivered-to"]  # it has one copy
+        marks += [] if provider == "gmail" else ["delivered-to"]  # Gmail's Sent has it too
         hops = [set(re.findall(r"\bwith (?=(\S+))", hop.lower())) for hop in self.all("received")]
         submitted = all(hop and {word.rstrip(";") for word in hop} <= _SUBMITTED for hop in hops)
         return not submitted or any(map(self.all, marks))

@@ -54,6 +54,8 @@ class ListedFolder:
 
 
 class _Protocol(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
+    """aioimaplib's framing, with every line given to the one command in progress."""
+
     state: str
 
     def __init__(self) -> None:
@@ -105,7 +107,7 @@ class _Protocol(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
 
 @asynccontextmanager
 async def connect(credentials: Credentials) -> AsyncIterator["Connection"]:
-    """A connection that is encrypted, verified and logged in."""
+    """Yield a connection that is encrypted, verified and logged in."""
     connection = Connection(credentials)
     try:
         await connection.open()
@@ -160,7 +162,7 @@ class Connection:
         return validity, following or max(await self._search("ALL"), default=0) + 1
 
     async def since(self, moment: float) -> list[int]:
-        """The UIDs of at least all mail that arrived after a moment."""
+        """Return the UIDs of all mail that arrived after a moment, and perhaps some before."""
         day = time.gmtime(moment - 86400)  # SINCE takes a day, in the server's zone
         return await self._search(f"SINCE {day[2]}-{_MONTHS.split()[day[1] - 1]}-{day[0]}")
 
@@ -168,12 +170,12 @@ class Connection:
         return bool(await self._search(f"HEADER Message-ID {aioimaplib.quoted(message_id)}"))
 
     async def listing(self, uids: str) -> list[ListedMail]:
-        """The mails in a UID set, oldest first. `N:*` has the last one even if it is below N."""
+        """List a UID set, oldest first. `N:*` always has the last mail (RFC 3501 §6.4.8)."""
         found = {}
         for line in await self._call("UID", "FETCH", uids, "(UID RFC822.SIZE INTERNALDATE)"):
             uid, size = _number(b"UID", line), _number(rb"RFC822\.SIZE", line)
             date = re.search(rb'INTERNALDATE "([^"]*)"', line, re.I)
-            if uid and size is not None and date:  # other lines tell of flags
+            if uid and size is not None and date:  # other lines only report changed flags
                 parts = parsedate_tz(date[1].decode("latin-1").replace("-", " ", 2))
                 found[uid] = ListedMail(uid, size, mktime_tz(parts) if parts else time.time())
         return [found[uid] for uid in sorted(found)]
@@ -188,8 +190,8 @@ class Connection:
             raise Declined(f"IMAP server {self._server} lists mail {uid} and does not send it")
         return None
 
-    async def labels(self, uids: list[int]) -> list[bytes]:
-        """The header fields by which these mails can be known again under other UIDs."""
+    async def ids_and_dates(self, uids: list[int]) -> list[bytes]:
+        """Fetch Message-ID and Date, which identify these mails after a UIDVALIDITY reset."""
         part = "(BODY.PEEK[HEADER.FIELDS (MESSAGE-ID DATE)])"
         lines = await self._call("UID", "FETCH", ",".join(map(str, uids)), part) if uids else []
         return [bytes(line) for line in lines if isinstance(line, bytearray)]
@@ -205,7 +207,7 @@ class Connection:
         return found
 
     def forget_news(self) -> None:
-        """Call before looking for mail: `wait` then returns for whatever comes after."""
+        """Clear the new-mail signal. Call it before looking, so that `wait` misses nothing."""
         self._wire.news.clear()
 
     async def wait(self, sweep: float, poll: float) -> None:
@@ -235,8 +237,8 @@ class Connection:
 
     async def folders(self, *, status: bool) -> list[ListedFolder]:
         """Every folder, and if wanted its status where one command can fetch that (RFC 5819)."""
-        # Once it is asked for anything, a server may leave out the uses unless asked for those.
-        uses = "SPECIAL-USE " * ("SPECIAL-USE" in self._capabilities)
+        # With a RETURN option, a server may leave out special uses unless they are asked for too.
+        uses = "SPECIAL-USE " if "SPECIAL-USE" in self._capabilities else ""
         status = status and "LIST-STATUS" in self._capabilities
         wanted = [f"RETURN ({uses}STATUS (UIDVALIDITY UIDNEXT))"] if status else []
         lines = list(_joined(await self._call("LIST", '""', '"*"', *wanted)))
@@ -362,7 +364,7 @@ def _unquoted(word: bytes) -> str:
 
 
 def _joined(lines: list[Any]) -> Iterator[bytes]:
-    """Responses with each literal put back in its line, as a quoted string."""
+    """Yield the responses with each literal put back in its line, as a quoted string."""
     whole = b""
     for line in lines:
         if isinstance(line, bytearray):

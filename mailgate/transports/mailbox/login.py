@@ -1,4 +1,4 @@
-"""What both connections to a provider need: a TLS context, a secret, and words for a failure.
+"""What both connections to a provider need: a TLS context, a secret, and error messages.
 
 A secret is a password or an OAuth access token. Fetching one may run the user's command or ask
 Microsoft, so it happens in a thread. No secret is logged or put into an error.
@@ -25,7 +25,7 @@ class LoginFailed(Temporary):
 
 
 def reply_line(text: str) -> str:
-    """A server's words, fit for a log or a terminal."""
+    """Shorten a server's reply to one line that is safe in a log or a terminal."""
     return one_line(" ".join(text.split()), MAX_REPLY)
 
 
@@ -62,11 +62,11 @@ class Credentials:
         self._home = home
         self._password: str | None = None
         self._rejected = False
-        self._lock = asyncio.Lock()  # one keychain prompt, one use of a refresh token
+        self._lock = asyncio.Lock()  # so that a keychain asks once, and a token is refreshed once
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
-        """Verifies the certificate and the host name. Raises ConfigError."""
+        """A context that verifies the certificate and the host name. Raises ConfigError."""
         file = self.settings.ca_file
         try:
             return ssl.create_default_context(cafile=file)

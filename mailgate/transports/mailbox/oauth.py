@@ -63,7 +63,7 @@ def _reason(result: dict[str, Any]) -> str:
 
 @contextmanager
 def _application(settings: Mailbox, home: Home, stored: Path | None) -> Iterator[Any]:
-    # Imported here so that only Microsoft's users pay for them.
+    # Imported here because they load slowly, and only Microsoft accounts need them.
     import msal
     import requests
 

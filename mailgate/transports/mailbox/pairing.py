@@ -25,11 +25,11 @@ class Paired:
     address: str
     proof: str  # "secret" if nothing else passed
     signer: str | None = None
-    why: str = ""  # that nothing did
+    why: str = ""  # the reason that nothing else passed
 
 
 class Pairing:
-    """With `owner`, no other address can pair."""
+    """One pairing code, and the check of mail for it. With `owner`, nobody else can pair."""
 
     def __init__(self, settings: Mailbox, owner: str | None) -> None:
         self._settings, self._owner = settings, owner
@@ -38,7 +38,10 @@ class Pairing:
         self.code = f"{random_word(4)}-{random_word(4)}"
 
     async def judge(self, arrival: Arrival) -> Paired | None:
-        """None for other mail. Raises Refused if the code came wrongly, Temporary for DNS."""
+        """Return the result of pairing, or None if the mail lacks the code.
+
+        Raises Refused if the code came in an unacceptable mail, and Temporary for DNS trouble.
+        """
         if not (head := self._holding_code(arrival)):
             return None
         if head.sender is None or head.repeated:
@@ -59,7 +62,7 @@ class Pairing:
         try:
             if signer := await self._prover(address, None).default_signer(arrival, head):
                 return await self._proven(arrival, head, address, signer)
-        except Refused as refusal:  # the signer would do, so its signature is what falls short
+        except Refused as refusal:  # there is a default signer, but it signs too little
             why = refusal.detail
         return Paired(address, "secret", why=why.partition(". ")[0].rstrip("."))
 

@@ -1,6 +1,6 @@
 """Decides whether a mail really comes from the allowed sender in its From.
 
-    secret     an address in To or Cc holds the sender's secret, which then replaces the last three
+    secret     an address in To or Cc holds the sender's secret; with one, the last three are off
     sent-copy  the account wrote to itself: the copy in Sent, in a thread of ours
     tenant     Microsoft 365 marked it as from inside the mailbox's own domain
     verdict    Microsoft or Proton found the sender's signature good
@@ -17,11 +17,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mailgate.config.mailbox import Mailbox, Sender
-from mailgate.mail.addressing import Addressing, canonical
-from mailgate.mail.model import MAX_SIZE, Address, Head
+from mailgate.mail.addressing import Addressing
+from mailgate.mail.model import MAX_SIZE, Head
 from mailgate.transports.base import SENT, Arrival, Proof, Refused, Temporary
 from mailgate.transports.mailbox import verdict
-from mailgate.transports.mailbox.addresses import addressing
+from mailgate.transports.mailbox.addresses import addressing, aliases_in, own_sender
 from mailgate.transports.mailbox.fields import OLD, Fields
 from mailgate.transports.mailbox.signatures import MAX_SIGNATURES, Signature, Verifier, signatures
 
@@ -29,7 +29,7 @@ _ACTED_ON = {"to", "cc", "message-id", "in-reply-to", "references"}
 
 
 class Prover:
-    """`knows` says whether one of some message ids is a thread marker of ours.
+    """Proves senders. `knows` says whether any of some Message-IDs marks a thread of ours.
 
     Without `addresses` it reads the configured secrets, and raises ConfigError if one is missing.
     """
@@ -39,13 +39,14 @@ class Prover:
         settings: Mailbox,
         knows: Callable[[tuple[str, ...]], bool] = lambda ids: False,
         addresses: Addressing | None = None,
+        verifier: Verifier | None = None,
     ) -> None:
         self.addressing = addresses or addressing(settings)
         self._settings, self._knows = settings, knows
-        self._verifier = Verifier(settings.name_server)
+        self._verifier = verifier or Verifier(settings.name_server)
 
     async def prove(self, arrival: Arrival, head: Head) -> Proof:
-        """Raises Refused, or Temporary for DNS trouble."""
+        """Return the proof that a mail passes. Raises Refused, or Temporary for DNS trouble."""
         person = head.sender and self.addressing.person(head.sender.address)
         sender = next((s for s in self._settings.senders if s.address == person), None)
         if sender is None:
@@ -55,14 +56,16 @@ class Prover:
         try:
             return await self._prove(arrival, head, sender)
         except Refused as refusal:
-            paired = f" At pairing, this sender was proven by {sender.proof}." * bool(sender.proof)
-            raise Refused(refusal.rule, self.addressing.redact(refusal.detail + paired)) from None
+            detail = refusal.detail
+            if sender.proof:
+                detail += f" At pairing, this sender was proven by {sender.proof}."
+            raise Refused(refusal.rule, self.addressing.redact(detail)) from None
 
     async def default_signer(self, arrival: Arrival, head: Head) -> str | None:
-        """The provider's stand-in domain that proves this mail, for `signer`; None without one.
+        """Return the provider's default signing domain if it proves this mail, or else None.
 
-        Raises Refused if its signature proves too little, or Temporary. Anyone can sign as some
-        such domain: ask only about a mail that holds the pairing code.
+        Any customer can sign as some such domain, so ask only about a mail with the pairing code.
+        Raises Refused if the signature covers too little, or Temporary.
         """
         fields, refusals = await asyncio.to_thread(Fields, arrival.raw), []
         for signature in _by_default_signers(signatures(fields), head)[:MAX_SIGNATURES]:
@@ -76,7 +79,7 @@ class Prover:
         return None
 
     async def _prove(self, arrival: Arrival, head: Head, sender: Sender) -> Proof:
-        own = canonical(sender.address) == canonical(self._settings.address)
+        own = sender.address == own_sender(self.addressing)
         # The copies in INBOX and in Sent must count as one mail, though one may have a new id.
         whole = replace(head, message_id=head.original_id) if own and head.original_id else head
         if own and Fields(arrival.raw).all("x-mailgate-kind"):
@@ -87,7 +90,7 @@ class Prover:
         fields = await asyncio.to_thread(Fields, arrival.raw)
         if own and arrival.folder == SENT:
             return self._sent_copy(whole, fields)
-        hint = " If this is a reply to mailgate, its copy in Sent counts instead." * own
+        hint = " If this is a reply to mailgate, its copy in Sent counts instead." if own else ""
         if sender.address in self.addressing.secrets:
             example = self.addressing.address("NAME--SECRET")
             detail = f"No address in To or Cc holds this sender's secret. Write to {example}."
@@ -124,7 +127,7 @@ class Prover:
         return self._knows((*head.references, *filter(None, [head.in_reply_to])))
 
     def _inside_tenant(self, fields: Fields, head: Head) -> bool:
-        """Exchange strips these fields from outside mail. Anywhere else anyone can write them."""
+        """True if Exchange marked the mail as internal. Only Exchange strips forged marks."""
         stamp = "x-ms-exchange-organization-auth"
         return (
             self._settings.provider == "microsoft365"
@@ -142,7 +145,7 @@ class Prover:
             raise _unsigned(found, head)
         failures: list[Refused | Temporary] = []
         for domain in sorted(domains) if self._settings.preset.verdict_ids else ():
-            # The verdict does not say which signature held, so all must be sound, and legible.
+            # The verdict does not say which signature held, so every one must be acceptable.
             if all(s.domain for s in found) and (ones := [s for s in found if s.domain == domain]):
                 try:
                     proven = self._covered(head, fields, ones)
@@ -151,7 +154,7 @@ class Prover:
                 except Refused as refusal:
                     failures.append(refusal)
         claiming.sort(key=lambda signature: -len(signature.covered & _ACTED_ON))
-        body = None if arrival.size > MAX_SIZE else arrival.raw  # which then is never run
+        body = None if arrival.size > MAX_SIZE else arrival.raw  # a mail that large never runs
         for signature in claiming[:MAX_SIGNATURES]:
             try:
                 proven = self._covered(head, fields, [signature])
@@ -162,15 +165,14 @@ class Prover:
         raise next((f for f in failures if isinstance(f, Temporary)), failures[0])
 
     def _covered(self, head: Head, fields: Fields, signed: list[Signature]) -> Head:
-        """The head without what these signatures leave open. Raises Refused if too little stays."""
+        """Return the head without its unsigned fields. Raises Refused if too little is signed."""
         for signature in signed:
             signature.check_form(fields)
         covered = frozenset.intersection(*(signature.covered for signature in signed))
         # A signature covers the lowest field of a name, and readers take the top one.
         if any(len(fields.all(name)) > 1 for name in (*_ACTED_ON, "from", "date", "subject")):
             raise Refused("header", "A field that may occur once is repeated.")
-        # An id that others could change would let them replay the mail, so it is made from
-        # what they cannot change.
+        # Anyone could replay a mail under a new unsigned Message-ID, so we derive our own.
         fixed = repr((head.sender and head.sender.address, head.date, signed[0].tag("bh")))
         stand_in = f"<{hashlib.sha256(fixed.encode()).hexdigest()[:32]}@unsigned.invalid>"
         proven = replace(
@@ -183,19 +185,16 @@ class Prover:
             references=head.references if "references" in covered else (),
             thread_index=head.thread_index if "thread-index" in covered else None,
         )
-        if not self._names_us(*proven.to, *proven.cc):
+        if not aliases_in(self.addressing, (*proven.to, *proven.cc)):
             raise Refused("dkim-recipient", self._unaddressed(head, signed[0].domain))
         return proven
 
-    def _names_us(self, *recipients: Address) -> bool:
-        return any(self.addressing.alias(one.address) is not None for one in recipients)
-
     def _unaddressed(self, head: Head, domain: str) -> str:
         risk = "so any mail of this sender's could be redirected here"
-        if self._names_us(*head.to):
+        if aliases_in(self.addressing, head.to):
             fix = "Microsoft signs that way. Give this sender a secret address."
             return f"The signature of {domain} leaves out To, {risk}. {fix}"
-        if self._names_us(*head.cc):
+        if aliases_in(self.addressing, head.cc):
             fix = "iCloud signs that way. Put the agent in To."
             return f"The agent is only in Cc, which {domain} did not sign, {risk}. {fix}"
         return f"Neither To nor Cc names an agent, {risk}. Put the agent in To, not in Bcc."
@@ -206,7 +205,7 @@ def _domain(head: Head) -> str:
 
 
 def _by_default_signers(found: list[Signature], head: Head) -> list[Signature]:
-    """Those of the domains that Google and Microsoft sign with for a customer who has no key."""
+    """Return the signatures that Google or Microsoft made for a customer who has no own key."""
     google = re.escape(_domain(head).replace(".", "-")) + r"\.\d+\.gappssmtp\.com"
     pattern = re.compile(rf"{google}|[\w-]+\.onmicrosoft\.com")
     return [signature for signature in found if pattern.fullmatch(signature.domain)]

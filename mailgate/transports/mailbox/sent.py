@@ -1,6 +1,6 @@
-"""The account's Sent folder: putting copies of our mail there, and reading what it has gained.
+"""The account's Sent folder: putting copies of our mail there, and reading its new mail.
 
-Those copies are how a gateway that starts from a backup knows which mail has been answered. Only
+From those copies, a gateway restored from a backup learns what has been answered since. Only
 headers are read, and without SEARCH, which some servers refuse or answer from a lagging index.
 """
 
@@ -8,6 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from email.utils import getaddresses
 
 import structlog
 
@@ -18,16 +19,18 @@ from mailgate.transports.mailbox import imap
 from mailgate.transports.mailbox.fields import Fields
 from mailgate.transports.mailbox.login import Credentials
 
-MAX_COPIES = 200  # waiting to be filed; past this the oldest is not made
+MAX_COPIES = 200  # waiting to be filed; beyond this the oldest is dropped
 RETRY = (1.0, 300.0)  # the first and the longest pause before filing is tried again
 BATCH = 50  # headers in one FETCH
 MAX_WITHOUT_CURSOR = 5000  # the newest mails that are looked at
+
+Addressed = tuple[SentMail, list[str]]  # a mail, and the addresses in its From and Reply-To
 
 log = structlog.get_logger()
 
 
 class Copies:
-    """Files our mail in Sent, for a provider that does not. The mail has gone, so nothing fails."""
+    """Files our mail in Sent, for a provider that does not. A failure is logged and retried."""
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
@@ -65,10 +68,10 @@ class Copies:
 
 async def read_sent(
     credentials: Credentials, cursor: str | None, since: float
-) -> AsyncIterator[tuple[list[SentMail], str]]:
-    """The mail past a cursor, oldest first, in batches with the cursor that follows each.
+) -> AsyncIterator[tuple[list[Addressed], str]]:
+    """Yield the mail past a cursor, oldest first, in batches with the cursor after each.
 
-    Without a cursor that fits the folder, the mail stored since a time. Raises Temporary.
+    If the cursor does not fit the folder, yield the mail stored since a time. Raises Temporary.
     """
     async with imap.connect(credentials) as connection:
         if (folder := await connection.find_sent_folder()) is None:
@@ -91,12 +94,14 @@ async def read_sent(
             yield [], f"{validity} {following}"
 
 
-def _sent_mail(header: bytes, stored: imap.ListedMail, provider: str) -> SentMail | None:
-    """None for what the account has not sent itself."""
+def _sent_mail(header: bytes, stored: imap.ListedMail, provider: str) -> Addressed | None:
+    """Read a header. Returns None if it is malformed, or the account did not send the mail."""
     try:
         fields, head = Fields(header), read_head(header)
     except (Refused, Unreadable):
         return None
     if fields.came_from_outside(provider):
         return None
-    return SentMail(head, stored.arrived_at, "".join(fields.all("x-mailgate-kind")))
+    mail = SentMail(head, stored.arrived_at, "".join(fields.all("x-mailgate-kind")))
+    authors = getaddresses([*fields.all("from"), *fields.all("reply-to")])
+    return mail, [address for _, address in authors]

@@ -27,7 +27,7 @@ MAX_SIGNATURE_SIZE = 8192
 DNS_DEADLINE = 10.0
 CLOCK_SLACK = 3600
 _PIECE = 256 * 1024
-_GLANCE = 4096  # bytes of the body in which its MIME form shows
+_BODY_START = 4096  # bytes of the body that are compared with its MIME fields
 _CONTENT = ("content-type", "content-transfer-encoding", "content-disposition")
 
 
@@ -41,7 +41,7 @@ class Signature:
 
     @property
     def domain(self) -> str:
-        """Empty unless well-formed, and so fit to be shown."""
+        """The signing domain, or nothing if it is malformed and so unsafe to show."""
         return self.tag("d").lower() if DOMAIN.fullmatch(self.tag("d")) else ""
 
     @property
@@ -86,7 +86,7 @@ class Verifier:
     ) -> None:
         """Check a signature. Without `raw` the body was not fetched, and only the header counts."""
         expiry, domain = signature.tag("x"), signature.domain
-        # Judged at arrival: a mail does not go bad while the gateway is down.
+        # Compare with the arrival, so that a mail does not expire while the gateway is down.
         if re.fullmatch(r"[0-9]{1,12}", expiry) and int(expiry) + CLOCK_SLACK < arrived_at:
             raise Refused("dkim-fail", f"The signature of {domain} had expired. Resend the mail.")
         key = await self._key(signature)
@@ -131,7 +131,7 @@ class Verifier:
 def _header_holds(signature: Signature, fields: Fields, key: bytes) -> bool:
     checker = dkim.DKIM()
     checker.headers = fields.pairs
-    # dkimpy would hold both times against our own clock, which may be wrong.
+    # dkimpy would compare both times with our own clock, which may be wrong.
     tags = {name: value for name, value in signature.tags.items() if name not in (b"t", b"x")}
     names = signature.tag("h").lower().encode("latin-1").split(b":")
     try:
@@ -187,7 +187,7 @@ def _pieces(raw: bytes, start: int, relaxed: bool) -> Iterator[bytes]:
 
 
 def _relabelled(signature: Signature, fields: Fields, raw: bytes) -> bool:
-    """Whether unsigned MIME fields could make other words the sender's.
+    """True if unsigned MIME fields do not fit the body, and so may have been changed.
 
     Gmail does not sign them. Whoever holds a copy of a mail could otherwise name a boundary or an
     encoding under which only some forwarded text of theirs remains.
@@ -195,7 +195,7 @@ def _relabelled(signature: Signature, fields: Fields, raw: bytes) -> bool:
     if any(len(fields.all(name)) > 1 for name in _CONTENT):
         return True
     labels = BytesHeaderParser().parsebytes(raw[: fields.body_start])
-    body = raw[fields.body_start : fields.body_start + _GLANCE].replace(b"\r\n", b"\n")
+    body = raw[fields.body_start : fields.body_start + _BODY_START].replace(b"\r\n", b"\n")
     if "content-transfer-encoding" not in signature.covered:
         encoding = "".join(fields.all("content-transfer-encoding")).lower()
         if encoding == "base64":

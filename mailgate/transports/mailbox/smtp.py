@@ -21,8 +21,8 @@ LINGER = 15.0  # seconds that a connection waits for the next mail
 USUAL_SIZE = 10_240_000  # Postfix's default limit, assumed until the server names its own
 _PIECE = 256 * 1024
 
-# Providers give these a 5xx code, though they pass with time or are about the account.
-_PASSING = re.compile(
+# Providers give these a 5xx code, though they end with time or concern the account.
+_TEMPORARY = re.compile(
     r"\b5\.(4\.5|2\.2|1\.8|1\.90|7\.8|7\.57|7\.23[23])\b|quota|rate.?limit|too many (mess|e?mail)"
     r"|(sending|daily|hourly|relay) limit|OutboundSpamException|try again later",
     re.I,
@@ -33,24 +33,25 @@ log = structlog.get_logger()
 
 
 def failure(code: int, text: str, *, of_sender: bool = False) -> Temporary | Permanent:
-    """What a refusal means. `of_sender`: it came at MAIL FROM, before the mail was seen."""
+    """Classify a refusal. `of_sender` means that it came at MAIL FROM, before the mail."""
     words = f"The SMTP server said: {code} {reply_line(text)}"
-    passing = of_sender or code in (530, 534, 535, 538) or _PASSING.search(text)
-    if code >= 500 and (_TOO_BIG.search(text) or not passing):
+    temporary = of_sender or code in (530, 534, 535, 538) or _TEMPORARY.search(text)
+    if code >= 500 and (_TOO_BIG.search(text) or not temporary):
         return Permanent(words)
     return Temporary(words)
 
 
 async def _data(client: aiosmtplib.SMTP, raw: bytes) -> None:
-    """DATA in pieces, because aiosmtplib's own holds the loop for 0.4 s on 25 MB."""
+    """Send DATA in pieces, because aiosmtplib's own blocks the loop for 0.4 s on 25 MB."""
     reply, start = await client.execute_command(b"DATA"), 0
     if reply.code != 354:
         raise failure(reply.code, reply.message)
     while start < len(raw) and client.protocol:
         end = raw.find(b"\n", start + _PIECE) + 1 or len(raw)
         # No bare CR or LF leaves, and a leading dot is doubled (RFC 5321 §2.3.8, §4.5.2).
-        lines = (b"." * line.startswith(b".") + line for line in raw[start:end].splitlines())
-        client.protocol.write(b"\r\n".join(lines) + b"\r\n")
+        lines = raw[start:end].splitlines()
+        stuffed = (b"." + line if line.startswith(b".") else line for line in lines)
+        client.protocol.write(b"\r\n".join(stuffed) + b"\r\n")
         start = end
         await asyncio.sleep(0)
     reply = await client.execute_command(b".", timeout=DATA_DEADLINE + len(raw) / SLOWEST_UPLOAD)
@@ -65,7 +66,7 @@ class SmtpClient:
         self._client: aiosmtplib.SMTP | None = None
         self._linger: asyncio.TimerHandle | None = None
         self._advertised: int | None = None
-        self._served: dict[str, set[str]] = {}  # by Message-ID, while other recipients wait
+        self._served: dict[str, set[str]] = {}  # by Message-ID: the recipients that a retry skips
 
     @property
     def max_size(self) -> int:
@@ -73,7 +74,7 @@ class SmtpClient:
         return min(MAX_SIZE, min(limits, default=USUAL_SIZE))
 
     async def send(self, outgoing: Outgoing) -> None:
-        """Raises Temporary or Permanent."""
+        """Send a mail, and keep the connection for the next. Raises Temporary or Permanent."""
         if self._linger:
             self._linger.cancel()
         try:
@@ -128,7 +129,7 @@ class SmtpClient:
             client.close()
 
     async def _begin(self, outgoing: Outgoing) -> aiosmtplib.SMTP:
-        """A connection on which MAIL FROM has been accepted."""
+        """Return a connection, old or new, on which MAIL FROM has been accepted."""
         if self._client and self._client.is_connected:
             with suppress(aiosmtplib.SMTPException, OSError):  # it may have gone stale
                 return await self._mail_from(self._client, outgoing.raw)

@@ -2,8 +2,8 @@
 
 IDLE is only a hint: the folder is searched before and after it, and at least once a minute, which
 also finds a connection that died in silence or during sleep. The cursor is stored with each mail,
-so any failure is met by connecting again. Mail that was there at set-up is never taken. After a
-UIDVALIDITY reset the last mail may be taken twice; the gateway knows duplicates.
+so after any failure it is enough to connect again. Mail from before set-up is never taken.
+After a UIDVALIDITY reset the last mail may be taken twice, and the gateway drops the duplicate.
 """
 
 import asyncio
@@ -18,11 +18,12 @@ from dataclasses import asdict, dataclass, replace
 
 import structlog
 
-from mailgate.mail.addressing import Addressing, canonical
+from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import MAX_SIZE, Head, Unreadable
 from mailgate.mail.parse.head import read_head
 from mailgate.transports.base import MAX_AGE, SENT, Arrival, Intake, Temporary
 from mailgate.transports.mailbox import imap
+from mailgate.transports.mailbox.addresses import aliases_in, own_sender
 from mailgate.transports.mailbox.fields import OLD, split
 from mailgate.transports.mailbox.login import Credentials, LoginFailed
 
@@ -32,9 +33,9 @@ RETRY = (0.25, 60.0)  # the first and the longest pause before connecting again
 RETRY_LOGIN = (15.0, 900.0)
 READ_ATTEMPTS = 3  # before a mail that the server will not send is passed over, for now
 CLOCK_SLACK = 600  # seconds by which mail may be stored out of order
-# Three clocks date a mail: the sender's, the provider's and ours. Near set-up they cannot tell old
-# mail from new, so the newest mails found then are known again by their header. Any other that
-# seems older than CLOCK_SLACK allows is handed in as old, so that it shows in the log.
+# The sender's clock, the provider's and ours may differ, so near set-up no date tells old mail from
+# new. We therefore keep a digest of the newest mails found at set-up: at most MAX_FOUND, from the
+# last LEEWAY seconds. Other mail that seems old is handed in as OLD, so that the log shows it.
 LEEWAY = 86400
 MAX_FOUND = 100
 
@@ -54,10 +55,10 @@ class Cursor:
     following: int = 1  # the next UID to take
     latest: float = 0  # when the newest mail taken arrived
     renumbered: int = 0  # UIDs below this were there when `validity` was first seen
-    owed: tuple[int, ...] = ()  # passed over, and tried again at each sweep
+    owed: tuple[int, ...] = ()  # UIDs that the server would not send; retried at each sweep
     found_last: float = 0  # when the last mail there at set-up arrived: the provider's clock
-    found: tuple[str, ...] = ()  # digests of the mails that were there at set-up,
-    leeway: float = 0  # as far back as this many seconds
+    found: tuple[str, ...] = ()  # digests of the newest mails that were there at set-up
+    leeway: float = 0  # how many seconds before set-up `found` reaches back
 
     @property
     def old_before(self) -> float:
@@ -73,9 +74,8 @@ class Cursor:
 
 
 def roles(addressing: Addressing) -> tuple[str, ...]:
-    """The folders to watch. Sent matters only to an account that writes to itself."""
-    to_itself = canonical(addressing.account) in map(canonical, addressing.senders)
-    return ("INBOX", SENT) if to_itself else ("INBOX",)
+    """Return the folders to watch. Sent matters only to an account that writes to itself."""
+    return ("INBOX", SENT) if own_sender(addressing) else ("INBOX",)
 
 
 class Watcher:
@@ -93,13 +93,13 @@ class Watcher:
         self._report, self._role = report, role
         self._failures: Counter[tuple[str, int]] = Counter()
         self._first = Cursor(time.time())
-        # Set once nothing that comes from now on can be taken for mail from before set-up.
+        # Set once the first cursor is stored, so that later mail cannot be mistaken for old.
         self.ready = asyncio.Event()
         if self._load(role):
             self.ready.set()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Watch until cancelled, and connect again after every failure."""
         pause = 0.0
         while True:
             began = time.monotonic()
@@ -116,7 +116,7 @@ class Watcher:
             await asyncio.sleep(pause)
 
     async def mark(self) -> None:
-        """Only note where the folder's old mail ends. Raises Temporary."""
+        """Store a cursor after the folder's present mail, and take none. Raises Temporary."""
         async with imap.connect(self._credentials) as connection:
             await self._open(connection, await self._name(connection), self._role)
 
@@ -141,6 +141,7 @@ class Watcher:
                 await self._take_new(connection, self._role)
 
     async def _sweep(self, connection: imap.Connection, name: str, *, owed: bool) -> None:
+        """Look into the folders that plus tags pick. With `owed`, retry unreadable mail too."""
         if owed:
             await self._take_owed(connection, self._role)
         if self._role != SENT and self._credentials.settings.preset.tag_folders:
@@ -149,9 +150,9 @@ class Watcher:
             if any(opened):
                 await self._open(connection, name, self._role)
                 await self._take_new(connection, self._role)
-        self._report(self._role, self._unread())
+        self._report(self._role, self._owed_trouble())
 
-    def _unread(self) -> str | None:
+    def _owed_trouble(self) -> str | None:
         if count := len(self._cursor(self._role).owed):
             return f"The IMAP server will not send {count} of the mails in {self._role}; retrying"
         return None
@@ -183,11 +184,11 @@ class Watcher:
         return True
 
     async def _open(self, connection: imap.Connection, name: str, folder: str) -> int:
-        """Open a folder, make its cursor fit, and return its UIDNEXT."""
+        """Open a folder and return its UIDNEXT. A new UIDVALIDITY resets the folder's cursor."""
         validity, following = await connection.examine(name)
         cursor = self._cursor(folder)
         if cursor.validity != validity:
-            prompt = not self.ready.is_set()  # a first start, at which all mail here is old
+            first_start = not self.ready.is_set()  # then all mail here is old
             if not cursor.validity:
                 last = await connection.listing(f"{max(following - 1, 1)}:*")
                 arrivals = (mail.arrived_at for mail in last if mail.uid < following)
@@ -195,11 +196,11 @@ class Watcher:
             cursor = replace(
                 cursor, validity=validity, following=following, renumbered=following, owed=()
             )
-            if prompt:
+            if first_start:
                 self._save(folder, cursor)
-                with suppress(imap.Declined):  # a mail is damaged: then the clocks must do
+                with suppress(imap.Declined):  # with a damaged mail, go by dates alone
                     cursor = await _with_found(connection, cursor)
-            else:  # `_place` sorts these
+            else:  # go back over recent mail; `_arrival_folder` skips what is not new
                 recent = await connection.since(max(cursor.old_before, cursor.latest))
                 cursor = replace(cursor, following=min([*recent, following]))
             self._save(folder, cursor)
@@ -243,7 +244,7 @@ class Watcher:
         """Hand over one mail with the cursor that follows it, or only move the cursor."""
         raw = None
         try:
-            if where := await self._place(connection, folder, tag, stored):
+            if where := await self._arrival_folder(connection, folder, tag, stored):
                 raw = await connection.read(stored.uid, header_only=stored.size > MAX_SIZE)
         except Temporary:
             self._failures[folder, stored.uid] += 1
@@ -257,10 +258,10 @@ class Watcher:
         arrival = Arrival("mailbox", raw, size, stored.arrived_at, folder=where, more=more)
         await self._intake.take(arrival, (self._key(folder), cursor.dump()))
 
-    async def _place(
+    async def _arrival_folder(
         self, connection: imap.Connection, folder: str, tag: str, stored: imap.ListedMail
     ) -> str | None:
-        """The `Arrival.folder` with which a mail is taken; None to pass it over."""
+        """Return the `Arrival.folder` for a mail, or None if the mail is to be skipped."""
         cursor = self._cursor(folder)
         renumbered = stored.uid < cursor.renumbered
         if renumbered and stored.arrived_at < max(cursor.old_before, int(cursor.latest)):
@@ -271,7 +272,7 @@ class Watcher:
         if renumbered or folder != "INBOX":
             header = await connection.read(stored.uid, header_only=True)
             head = await asyncio.to_thread(_head, header or b"")
-            # The other folders hold the user's own correspondence, which is none of our business.
+            # Other folders also hold the user's own mail, which we must not fetch or keep.
             if folder != "INBOX" and not self._for_agent(head, tag):
                 return None
             if renumbered:
@@ -282,9 +283,9 @@ class Watcher:
         return OLD if old else folder
 
     def _for_agent(self, head: Head, tag: str) -> bool:
-        aliases = [self._addressing.alias(one.address) for one in (*head.to, *head.cc)]
-        names = {_loose(alias.partition(".")[0]) for alias in aliases if alias is not None}
-        return _loose(tag) in names if tag else bool(names)
+        aliases = aliases_in(self._addressing, (*head.to, *head.cc))
+        names = {_without_separators(alias.partition(".")[0]) for alias in aliases}
+        return _without_separators(tag) in names if tag else bool(names)
 
     def _key(self, folder: str) -> str:
         settings = self._credentials.settings
@@ -295,7 +296,7 @@ class Watcher:
         return Cursor.load(text) if text else None
 
     def _cursor(self, folder: str) -> Cursor:
-        """A folder that is new to us is read from the set-up of the watched one."""
+        """Return a folder's cursor. A new folder has the set-up time of the watched one."""
         return self._load(folder) or Cursor((self._load(self._role) or self._first).set_up)
 
     def _save(self, folder: str, cursor: Cursor) -> None:
@@ -303,12 +304,12 @@ class Watcher:
 
 
 async def _with_found(connection: imap.Connection, cursor: Cursor) -> Cursor:
-    """A first cursor, with what tells the mail before it from later mail."""
+    """Add to a first cursor the digests of the newest mails that are already there."""
     uids = [uid for uid in await connection.since(cursor.set_up - LEEWAY) if uid < cursor.following]
     listing = await connection.listing(f"{min(uids)}:{max(uids)}") if uids else []
     listing.sort(key=lambda mail: mail.arrived_at)
     leeway = min([LEEWAY, *(cursor.set_up - mail.arrived_at - 1 for mail in listing[:-MAX_FOUND])])
-    labels = await connection.labels([mail.uid for mail in listing[-MAX_FOUND:]])
+    labels = await connection.ids_and_dates([mail.uid for mail in listing[-MAX_FOUND:]])
     return replace(cursor, found=tuple(_digest(_head(label)) for label in labels), leeway=leeway)
 
 
@@ -323,6 +324,6 @@ def _digest(head: Head) -> str:
     return hashlib.sha256(repr((head.message_id, head.date)).encode()).hexdigest()[:10]
 
 
-def _loose(name: str) -> str:
-    """Fastmail matches a tag to a folder whatever stands between the words."""
+def _without_separators(name: str) -> str:
+    """Drop spaces, dashes and underscores, as Fastmail does to match a tag to a folder."""
     return re.sub(r"[ _-]", "", name)
