@@ -100,7 +100,7 @@ def test_a_first_mail():
         ("RE: re[2]: AW: Topic", "Re: Topic"),
         ("Fwd: Regression", "Re: Fwd: Regression"),
         ("a\r\nBcc: x@example.net", "Re: a Bcc: x@example.net"),
-        ("=?utf-8?q?x?=", "Re: =?utf-8?q?x?="),
+        ("=?utf-8?q?x=0ABcc:_y?=", "Re: =?utf-8?q?x=0ABcc:_y?="),
         ("設計の 確認" * 30, "Re: " + "設計の 確認" * 30),
         ("two  spaces " * 20 + "x", "Re: " + "two  spaces " * 20 + "x"),
         ("", "Re:"),
@@ -110,10 +110,33 @@ def test_subject(given, sent):
     assert write(head={"subject": given}).mail["Subject"] == sent
 
 
-@pytest.mark.parametrize("name", ['a", <x@example.net>', "設計 担当", "opus.app", "back\\"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        'a", <x@example.net>',
+        "設計 担当",
+        "é, <x@y.z>",
+        "a.b",
+        "back\\",
+        "=?utf-8?q?x?=",
+        "a, b" * 40,
+    ],
+)
 def test_a_name_stays_a_name(name):
-    (to,) = write(head={"to": (Address("me@example.org", name),)}).mail["To"].addresses
-    assert (to.display_name, to.addr_spec) == (name, "me@example.org")
+    people = [(name, "me@example.org"), (name, "you@example.org")]
+    to = write(head={"to": tuple(Address(address, name) for name, address in people)}).mail["To"]
+    assert [(each.display_name, each.addr_spec) for each in to.addresses] == people
+
+
+def test_an_address_stays_one_address():
+    to = write(head={"to": (Address("a>, <x@example.net\r\nBcc: y@example.org"),)}).mail["To"]
+    assert [each.domain for each in to.addresses] == ["example.org"]
+
+
+def test_an_empty_mail_composes_and_shortens():
+    written = write("", head={"subject": "", "in_reply_to": None})
+    assert (written.mail["Subject"], written.plain) == ("", "\n")
+    assert "552" in Written(shorten(written.raw, "552")).plain
 
 
 def test_markdown_is_formatted():
@@ -324,6 +347,7 @@ def test_colour_gives_way_to_words():
         ("fix.patch", "fix.patch", "text/x-diff"),
         ("mail.eml", "mail.eml", "application/octet-stream"),
         ('設計 "a"\n.pdf', '設計 "a" .pdf', "application/pdf"),
+        ("a; b=c.txt", "a; b=c.txt", "text/plain"),
         ("", "attachment", "text/plain"),
     ],
 )

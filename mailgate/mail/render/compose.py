@@ -1,18 +1,19 @@
-"""A `Reply` as finished bytes: 7-bit, CRLF, no line over 998 (RFC 5322 §2.1.1).
+"""Turns a `Reply` into finished bytes: 7-bit, CRLF, no line over 998 (RFC 5322 §2.1.1).
 
-No text makes composing fail. Whatever is cut or left out, the mail itself says so. A huge answer
-or attachment takes time in proportion, so compose those off the event loop.
+No text makes composing fail. Whatever is cut or left out, the mail itself says so. Time grows with
+size, and the work holds the interpreter, so compose a large mail in another process.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from email import message_from_bytes
+from email.message import EmailMessage
+from math import ceil
 
 from mailgate.mail.model import Attachment, Reply
-from mailgate.mail.render.header import header
+from mailgate.mail.render.header import POLICY, new_message
 from mailgate.mail.render.layout import SIGNATURE, Layout
-from mailgate.mail.render.parts import acceptable, file_part, file_size, multipart, text_part
+from mailgate.mail.render.parts import PART_OVERHEAD, acceptable, attach, attached_size, set_text
 from mailgate.mail.sanitize import clipped, legible, one_line
 
 WHOLE = "whole-message.md"
@@ -20,7 +21,7 @@ SHORT = 10_000  # characters kept of a text that is too large to send
 MAX_LISTED = 10  # files named in a note
 MAX_REASON = 500
 
-_UNSEEN = " Do not approve what you have not read in full."
+_APPROVAL_WARNING = "Do not approve what you have not read in full."
 
 
 @dataclass(frozen=True)
@@ -31,36 +32,38 @@ class Composed:
 
 def compose(reply: Reply, *, max_size: int) -> Composed:
     """The mail, within `max_size` bytes if that leaves room for its header, links and footer."""
-    head = header(reply)
+    message = new_message(reply)
     layout = Layout(reply, max_size // 4)
     whole = layout.whole.encode()
-    # Beyond this share there is no room for the text twice, and the attached copy serves all.
+    # A text this large does not fit twice, so the plain part is cut and the whole is attached.
     limit = min(SHORT, max_size // 32 + 1) if len(whole) > max_size // 5 else None
     cut = layout.cut or (limit is not None and len(layout.whole) > limit)
     files = [Attachment(WHOLE, "", whole)] if cut else []
     files = [acceptable(file) for file in (*files, *reply.content.attachments)]
 
+    # The note on files that are left out takes room too, so repeat until the rest fit.
     room = max_size
     while True:
         kept, left = _fitting(files, room)
         notes = [_too_large(left, max_size)] if left else []
-        unseen = []
+        notes_if_cut = notes
         if cut:
             attached = bool(kept) and kept[0] is files[0]
-            unseen = [_too_long(attached) + _UNSEEN * (reply.content.kind == "approval")]
-        plain = layout.plain(notes if limit is None else unseen + notes, limit)
-        html = layout.html(unseen + notes if layout.cut else notes)
-        body = multipart("alternative", [text_part("plain", plain), text_part("html", html)])
+            notes_if_cut = [_too_long(attached, reply.content.kind), *notes]
+        plain = layout.plain(notes if limit is None else notes_if_cut, limit) or "\n"
+        set_text(message, plain, layout.html(notes_if_cut if layout.cut else notes))
+        without_files = message.as_bytes()
         if not kept:
-            return Composed(head + body, plain)
-        room = min(room, max_size - len(head) - len(multipart("mixed", [body])))
-        if sum(map(file_size, kept)) <= room:
-            return Composed(head + multipart("mixed", [body, *map(file_part, kept)]), plain)
+            return Composed(without_files, plain)
+        room = min(room, max_size - len(without_files) - PART_OVERHEAD)
+        if sum(map(attached_size, kept)) <= room:
+            attach(message, kept)
+            return Composed(message.as_bytes(), plain)
 
 
 def shorten(raw: bytes, reason: str, kept_at: str = "") -> Composed:
-    """A mail of ours that was refused for good, as short plain text with the same header."""
-    mail = message_from_bytes(raw)
+    """A short plain-text version, with the same header, of a mail that a server refused."""
+    mail = message_from_bytes(raw, EmailMessage, policy=POLICY)
     names, text = [], ""
     for part in mail.walk():
         if name := part.get_filename():
@@ -69,28 +72,30 @@ def shorten(raw: bytes, reason: str, kept_at: str = "") -> Composed:
             data = part.get_payload(decode=True)
             assert isinstance(data, bytes)
             text = legible(data.decode(errors="replace"))
-    text, signature, footer = text.rpartition(SIGNATURE) if SIGNATURE in text else (text, "", "")
-    if len(footer) > SHORT:  # the answer's own "-- " line
-        text, signature, footer = text + signature + footer, "", ""
+    footer = ""
+    start = text.rfind(SIGNATURE, -SHORT)  # one further up is a line of the answer itself
+    if start >= 0:
+        text, footer = text[:start], text[start:]
 
     notes = [f"The mail server refused this mail in full: {one_line(reason, MAX_REASON)}"]
     notes.append(f"Left out: {_listed(['the formatted version', *names])}.")
-    notes += [f"The whole mail is on the gateway's machine: {kept_at}"] * bool(kept_at)
+    if kept_at:
+        notes.append(f"The whole mail is on the gateway's machine: {one_line(kept_at)}")
     if len(text) > SHORT:
         notes.append(f"Only the first {SHORT:,} of {len(text):,} characters follow.")
-        notes[-1] += _UNSEEN * (mail["X-Mailgate-Kind"] == "approval")
+        if mail["X-Mailgate-Kind"] == "approval":
+            notes[-1] += f" {_APPROVAL_WARNING}"
         text = clipped(text, SHORT) + "\n"
-    plain = "".join(f"[{note}]\n" for note in notes) + f"\n{text}{signature}{footer}"
-    head = raw[: raw.find(b"\r\n\r\n") + 2]
-    head = re.sub(rb"(?im)^Content-.*\n(?:[ \t].*\n)*", b"", head)
-    return Composed(head + text_part("plain", plain), plain)
+    plain = "".join(f"[{note}]\n" for note in notes) + f"\n{text}{footer}"
+    set_text(mail, plain)
+    return Composed(mail.as_bytes(), plain)
 
 
 def _fitting(files: list[Attachment], room: int) -> tuple[list[Attachment], list[Attachment]]:
-    """Those that fit, taken in order, and the others."""
+    """The files that fit in so many bytes, taken in order, and the others."""
     kept, left = [], []
     for file in files:
-        if (size := file_size(file)) <= room:
+        if (size := attached_size(file)) <= room:
             kept.append(file)
             room -= size
         else:
@@ -98,9 +103,10 @@ def _fitting(files: list[Attachment], room: int) -> tuple[list[Attachment], list
     return kept, left
 
 
-def _too_long(attached: bool) -> str:
+def _too_long(attached: bool, kind: str) -> str:
     rest = f"The whole text is attached as {WHOLE}." if attached else "The rest could not be sent."
-    return f"Cut here: this is too long to show in a mail. {rest}"
+    note = f"Cut here: this is too long to show in a mail. {rest}"
+    return f"{note} {_APPROVAL_WARNING}" if kind == "approval" else note
 
 
 def _too_large(files: list[Attachment], max_size: int) -> str:
@@ -114,4 +120,4 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _size(size: int) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{-(-size // 1000)} KB"
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{ceil(size / 1000)} KB"

@@ -1,23 +1,26 @@
-"""MIME parts as 7-bit bytes with CRLF, and files named so that providers accept them.
+"""Adds text and files to a message, with file names and types that providers accept.
 
-A part is its own header fields, an empty line and its body. Files always go in base64: any other
-encoding lets line ends change on the way, and a patch would no longer apply.
+Files always go in base64: any other encoding lets line ends change on the way, and a patch would
+no longer apply.
 """
 
 import mimetypes
 import re
-from binascii import b2a_base64, b2a_qp
+from binascii import b2a_qp
+from collections.abc import Iterable
+from email.message import EmailMessage, MIMEPart
 from functools import cache
+from math import ceil
 from pathlib import PurePosixPath
 from secrets import token_hex
-from urllib.parse import quote
 
 from mailgate.mail.filenames import last_component
 from mailgate.mail.model import Attachment
-from mailgate.mail.render.header import field
-from mailgate.mail.sanitize import one_line, slices
+from mailgate.mail.render.header import POLICY, needs_encoding
+from mailgate.mail.sanitize import one_line
 
 MAX_FILE_NAME = 200  # bytes; file systems stop at 255
+PART_OVERHEAD = 200  # bytes, at most, of a part's boundary and field names
 
 # Gmail refuses the whole mail for one of these, and Outlook hides the file.
 _BLOCKED = re.compile(
@@ -31,24 +34,34 @@ _TYPE = re.compile(r"[a-z]{1,20}/[a-z0-9.+_-]{1,100}")
 _TEXT_TYPES = {".diff": "text/x-diff", ".patch": "text/x-diff", ".md": "text/markdown"}
 
 
-def text_part(subtype: str, text: str) -> bytes:
-    """Quoted-printable, unless base64 is clearly shorter, as it is for Japanese."""
-    data = text.encode()
-    # Each slice ends in a soft line break, which decodes to nothing (RFC 2045 §6.7).
-    body = b"=\r\n".join(b2a_qp(part).replace(b"\n", b"\r\n") for part in slices(data))
-    encoding = "quoted-printable"
-    if len(body) > _base64_size(len(data)) + 200:
-        encoding, body = "base64", _base64(data.replace(b"\n", b"\r\n"))
-    head = f"Content-Type: text/{subtype}; charset=utf-8\r\nContent-Transfer-Encoding: {encoding}"
-    return f"{head}\r\n\r\n".encode() + body
+def set_text(message: EmailMessage, plain: str, html: str | None = None) -> None:
+    """Replace the message's content by this text, with its HTML version if there is one."""
+    message.clear_content()
+    message.set_content(plain, cte=_encoding_for(plain))
+    if html is not None:
+        message.make_alternative(_boundary())
+        part = MIMEPart(POLICY)
+        part.set_content(html, subtype="html", cte=_encoding_for(html))
+        message.attach(part)
 
 
-def multipart(subtype: str, parts: list[bytes]) -> bytes:
-    boundary = f"=_{token_hex(8)}"  # "=_" occurs in neither of our encodings
-    pieces = [f'Content-Type: multipart/{subtype}; boundary="{boundary}"\r\n'.encode()]
-    for part in parts:
-        pieces += [f"\r\n--{boundary}\r\n".encode(), part]
-    return b"".join([*pieces, f"\r\n--{boundary}--\r\n".encode()])
+def attach(message: EmailMessage, files: Iterable[Attachment]) -> None:
+    """Add files from `acceptable` below the message's text."""
+    message.make_mixed(_boundary())
+    for file in files:
+        maintype, _, subtype = file.content_type.partition("/")
+        part = MIMEPart(POLICY)
+        part.set_content(file.data, maintype, subtype)
+        is_plain = not needs_encoding(file.name) and '"' not in file.name
+        name = file.name if is_plain else ("utf-8", "", file.name)  # RFC 2231 §4
+        part.add_header("Content-Disposition", "attachment", filename=name)
+        message.attach(part)
+
+
+def attached_size(file: Attachment) -> int:
+    """The most bytes that `attach` adds to a mail for this file."""
+    header = PART_OVERHEAD + len(file.content_type) + 3 * len(file.name.encode())
+    return header + _base64_size(len(file.data))
 
 
 def acceptable(file: Attachment) -> Attachment:
@@ -70,31 +83,9 @@ def acceptable(file: Attachment) -> Attachment:
     return Attachment(name, kind, file.data)
 
 
-def file_part(file: Attachment) -> bytes:
-    """The part for an `acceptable` file."""
-    return _file_head(file) + _base64(file.data)
-
-
-def file_size(file: Attachment) -> int:
-    """What `file_part` and its boundary add to a mail."""
-    return len(_file_head(file)) + _base64_size(len(file.data)) + 24
-
-
-def _file_head(file: Attachment) -> bytes:
-    if file.name.isascii() and '"' not in file.name and "=?" not in file.name:
-        name = f'filename="{file.name}"'
-    else:
-        name = f"filename*=utf-8''{quote(file.name, safe='')}"  # RFC 2231 §4
-    return (
-        field("Content-Type", [file.content_type])
-        + field("Content-Disposition", ["attachment;", name])
-        + b"Content-Transfer-Encoding: base64\r\n\r\n"
-    )
-
-
 @cache
 def _types() -> dict[str, str]:
-    """By suffix, from Python's own table. The system's take source code, such as .ts, for media."""
+    """Python's own content types by suffix. The system's table calls some code media, as .ts."""
     return mimetypes.MimeTypes().types_map[True] | _TEXT_TYPES
 
 
@@ -105,14 +96,18 @@ def _is_text(data: bytes) -> bool:
         return False
 
 
-def _base64(data: bytes) -> bytes:
-    return b"".join(
-        b"".join(b2a_base64(part[i : i + 57]) for i in range(0, len(part), 57)).replace(
-            b"\n", b"\r\n"
-        )
-        for part in slices(data)
-    )
+def _encoding_for(text: str) -> str:
+    """Quoted-printable, unless base64 is clearly shorter, as it is for Japanese."""
+    data = text.encode()
+    quoted = b2a_qp(data)
+    quoted_size = len(quoted) + quoted.count(b"\n")  # with CRLF line ends
+    return "base64" if quoted_size > _base64_size(len(data)) + 200 else "quoted-printable"
 
 
 def _base64_size(size: int) -> int:
-    return -(-size // 3) * 4 + -(-size // 57) * 2
+    return 4 * ceil(size / 3) + 2 * ceil(size / 57)  # 57 bytes to a line
+
+
+def _boundary() -> str:
+    """A boundary that needs no search of the text: "=_" occurs in neither of our encodings."""
+    return f"=_{token_hex(8)}"
