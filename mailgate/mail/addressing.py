@@ -1,4 +1,4 @@
-"""How agents' names become addresses, and back.
+"""Maps agents' names to addresses, and back.
 
 An alias is `NAME` or `NAME.PROJECT`. It is the whole local part where we own the domain, and the
 plus tag (RFC 5233) otherwise. A sender's secret, or else a mail's token, follows after two dashes.
@@ -29,9 +29,9 @@ class Addressing:
     own_domain: bool = False  # agents are NAME@, not account+NAME@
     alias_in_from: bool = False  # the server lets an alias stand in From
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # by sender
-    # Secrets that count no more since a leak, each with the senders whose it was.
+    # Secrets that were revoked after a leak, each with the senders who had it.
     retired: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
-    replaced: tuple[str, ...] = ()  # the senders whose secret replaces the configured one
+    replaced: tuple[str, ...] = ()  # the senders who were given a new secret after a leak
 
     def person(self, address: str) -> str | None:
         """The allowed sender that this address stands for, as configured."""
@@ -40,7 +40,7 @@ class Addressing:
         return next((s for s in self.senders if canonical(s) == canonical(address)), None)
 
     def alias(self, address: str) -> str | None:
-        """The alias in one of our addresses; empty for the bare account, None for another's."""
+        """The alias in an address. Empty for the bare account, None if the address is not ours."""
         tag = self._tag(address)
         return None if tag is None else tag.partition("--")[0]
 
@@ -50,7 +50,7 @@ class Addressing:
         return secret is not None and compare_digest(given.encode(), secret.encode())
 
     def suffix(self, address: str) -> str:
-        """What follows the alias in one of our addresses."""
+        """The secret or token after the alias in one of our addresses; empty if there is none."""
         return (self._tag(address) or "").partition("--")[2]
 
     def address(self, alias: str, reader: str | None = None, token: str = "") -> str:
@@ -72,6 +72,7 @@ class Addressing:
         return text
 
     def _tag(self, address: str) -> str | None:
+        """The alias with its suffix. None if the address is not ours."""
         address = address.lower()
         local, _, domain = address.rpartition("@")
         base, _, tag = local.partition("+")

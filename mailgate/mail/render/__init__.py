@@ -1,1 +1,1 @@
-"""From a `Reply` to the bytes of a mail."""
+"""Turns a `Reply` into the bytes of a mail."""

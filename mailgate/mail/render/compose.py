@@ -63,7 +63,8 @@ def compose(reply: Reply, *, max_size: int) -> Composed:
 
 def shorten(raw: bytes, reason: str, kept_at: str = "") -> Composed:
     """A short plain-text version, with the same header, of a mail that a server refused."""
-    mail = message_from_bytes(raw, EmailMessage, policy=POLICY)
+    mail = message_from_bytes(raw, policy=POLICY)
+    assert isinstance(mail, EmailMessage)
     names, text = [], ""
     for part in mail.walk():
         if name := part.get_filename():

@@ -1,11 +1,11 @@
-"""Code and diffs as coloured HTML. Without its tags, the result is exactly the text given.
+"""Renders code and diffs as coloured HTML. Without its tags, the result is the text given.
 
 Text and background colours are set together, so a client that knows no dark mode shows a light
 panel. `STYLES` recolours it for those that do.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from html import escape
 from itertools import groupby
@@ -44,7 +44,8 @@ _TOKENS = {
 
 
 def _css(colour: str, background: str, priority: str = "") -> str:
-    return f"color:{colour}{priority}" + (background and f";background:{background}{priority}")
+    css = f"color:{colour}{priority}"
+    return f"{css};background:{background}{priority}" if background else css
 
 
 def _dark(priority: str) -> str:
@@ -54,15 +55,15 @@ def _dark(priority: str) -> str:
     )
 
 
-# Thunderbird ignores the query. In the dark it removes the inline colours instead, which uncovers
-# the first rules; it spares those that name a background.
+# The dark rules are given twice. Thunderbird ignores the media query; its dark theme removes the
+# inline colours, so the first set applies. It keeps only rules that name a background.
 STYLES = f"{_dark('')}\n@media (prefers-color-scheme:dark){{{_dark('!important')}}}"
 
 escaped = partial(escape, quote=False)
 
 
 def panel(text: str, language: str, *, colour: bool) -> str:
-    """Long lines wrap, so that nothing hides beyond the edge of a phone."""
+    """A block of code as HTML. Long lines wrap, so that nothing hides past the edge of a phone."""
     language = language.lower()
     if language in ("diff", "patch", "udiff") or text.startswith("diff --git "):
         inner = "".join(_pre(escaped(run), name) for name, run in _runs(_diff(text)))
@@ -76,25 +77,30 @@ def panel(text: str, language: str, *, colour: bool) -> str:
 
 
 def _coloured(name: str, style: str = "") -> str:
-    css = ";".join(filter(None, (name and _css(*_COLOURS[name][:2]), style)))
-    return (name and f'class="mg-{name}" ') + f'style="{css}"'
+    """The attributes for an element of this colour class, if any, with a further style."""
+    if not name:
+        return f'style="{style}"'
+    css = f"{_css(*_COLOURS[name][:2])};{style}".removesuffix(";")
+    return f'class="mg-{name}" style="{css}"'
 
 
 def _pre(html: str, name: str = "") -> str:
     style = "margin:0;padding:0 12px;font:inherit;white-space:pre-wrap"
-    guard = _EMPTY * html.startswith("\n")  # HTML drops a line end that directly follows <pre>
-    return f"<pre {_coloured(name, style)}>{guard}{html}</pre>"
+    if html.startswith("\n"):  # HTML drops a line end that directly follows <pre>
+        html = _EMPTY + html
+    return f"<pre {_coloured(name, style)}>{html}</pre>"
 
 
-def _runs(pieces: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+def _runs(pieces: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Join neighbouring pieces of text that have the same colour class."""
     for name, run in groupby(pieces, key=lambda piece: piece[0]):
         yield name, "".join(piece[1] for piece in run)
 
 
 def _spans(runs: Iterator[tuple[str, str]]) -> str:
-    """Written so that the code survives being quoted or forwarded in Thunderbird.
+    """Coloured spans, with white space placed so that it survives quoting in Thunderbird.
 
-    Its plain text keeps white space only outside a span, and before one only if it stands alone.
+    Its conversion to plain text drops white space inside a span, and between text and a span.
     """
     html = "".join(
         _WORDS.sub(rf"<span {_coloured(name)}>\g<0></span>", escaped(run)) if name else escaped(run)
@@ -115,7 +121,7 @@ def _lexable(text: str) -> bool:
     return len(text) <= MAX_LEXED and max(map(len, text.split("\n"))) <= MAX_LEXED_LINE
 
 
-def _code(text: str, language: str) -> Iterator[tuple[str, str]]:
+def _code(text: str, language: str) -> list[tuple[str, str]]:
     from pygments.lexers import get_lexer_by_name
 
     pieces = []
@@ -124,13 +130,13 @@ def _code(text: str, language: str) -> Iterator[tuple[str, str]]:
         pieces = [(_class(str(token)), value) for token, value in lexer.get_tokens(text)]
         if pieces and not text.endswith("\n"):
             pieces[-1] = pieces[-1][0], pieces[-1][1].removesuffix("\n")
-    # A few lexers drop or add characters.
-    return iter(pieces if "".join(value for _, value in pieces) == text else [("", text)])
+    is_exact = "".join(value for _, value in pieces) == text  # a few lexers alter the text
+    return pieces if is_exact else [("", text)]
 
 
 @cache
 def _languages() -> frozenset[str]:
-    """Asking Pygments for an unknown one would search every installed package for plug-ins."""
+    """The languages that Pygments knows. Asking for any other starts a slow plug-in search."""
     from pygments.lexers import get_all_lexers
 
     return frozenset(alias for lexer in get_all_lexers(plugins=False) for alias in lexer[1])

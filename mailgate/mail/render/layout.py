@@ -1,4 +1,4 @@
-"""What a mail says, laid out twice: as plain text, and as HTML that Gmail does not clip.
+"""Lays out a mail's content twice: as plain text, and as HTML that Gmail does not clip.
 
 Both have the same order: the answer, verbatim blocks, our notes on what is missing, ready-made
 replies, and the footer.
@@ -40,11 +40,11 @@ _OTHER_BUTTON = f'class="mg-panel" style="{_BUTTON}border:{RULE};color:#1f2328;b
 
 
 class Layout:
-    """One reply, rendered once. Notes come last, as they depend on the size of the rest."""
+    """A rendered reply. Notes are added afterwards, as they depend on the size of the rest."""
 
     def __init__(self, reply: Reply, room: int) -> None:
         """`room` is the most bytes that the HTML may take."""
-        content = _fit_to_show(reply.content)
+        content = _sanitized(reply.content)
         footer = clipped("\n".join(content.footer), MAX_FOOTER)
         links = [(one_line(link.label, MAX_LABEL), _mailto(reply, link)) for link in content.links]
         self.whole = _paragraphs(content.body, *map(_fenced, content.blocks))
@@ -53,9 +53,9 @@ class Layout:
         self._html_end = _buttons(links) + _footer(footer) + _END
         room = min(room, MAX_HTML) - len(_START) - len(self._html_end.encode())
         page = _page(content, room, lean=False) if len(self.whole) < room else None
-        if page is None or page.cut:  # the words matter more than their looks
+        if page is None or page.cut:  # give up styling before giving up text
             page = _page(content, room, lean=True)
-        self.cut = page.cut
+        self.cut = page.cut  # the HTML does not hold the whole text
         self._html_start = _START + page.html()
 
     def plain(self, notes: Sequence[str], limit: int | None) -> str:
@@ -68,15 +68,16 @@ class Layout:
         return self._html_start + boxes + self._html_end
 
 
-def _fit_to_show(content: Content) -> Content:
-    exact = revealed if content.kind == "approval" else legible
+def _sanitized(content: Content) -> Content:
+    """The content made safe to show. An approval also shows its invisible characters."""
+    clean = revealed if content.kind == "approval" else legible
     blocks = (
-        Verbatim(one_line(exact(b.title), MAX_LABEL), exact(b.text), one_line(b.language, 30))
+        Verbatim(one_line(clean(b.title), MAX_LABEL), clean(b.text), one_line(b.language, 30))
         for b in content.blocks
     )
     body = content.body.replace("\r\n", "\n")
     footer = tuple(map(legible, content.footer))
-    return replace(content, body=exact(body), blocks=tuple(blocks), footer=footer)
+    return replace(content, body=clean(body), blocks=tuple(blocks), footer=footer)
 
 
 def _paragraphs(*texts: str) -> str:
@@ -84,14 +85,14 @@ def _paragraphs(*texts: str) -> str:
 
 
 def _fenced(block: Verbatim) -> str:
-    """In a fence that the text cannot close, so that no part of it passes for our words."""
+    """The block in a code fence that its text cannot close, so none of it passes for our words."""
     fence = "`" * (max(map(len, re.findall("```+", block.text)), default=2) + 1)
     title = f"{block.title}\n" if block.title else ""
     return f"{title}{fence}{block.language}\n{_paragraphs(block.text)}{fence}"
 
 
 def _mailto(reply: Reply, link: Link) -> str:
-    """RFC 6068. Gmail ignores In-Reply-To, so the body must be able to stand alone."""
+    """A link that opens a ready reply (RFC 6068). Gmail ignores its In-Reply-To."""
     fields = {
         "body": legible(link.body).replace("\n", "\r\n"),
         "subject": clipped(subject(reply, answering=True), MAX_LABEL),
@@ -119,11 +120,11 @@ def _buttons(links: list[tuple[str, str]]) -> str:
         f'<a href="{escape(url)}" {_OTHER_BUTTON if index else _FIRST_BUTTON}>{escaped(label)}</a>'
         for index, (label, url) in enumerate(links)
     )
-    return buttons and f'<p style="margin:18px 0 10px">{buttons}</p>\n'
+    return f'<p style="margin:18px 0 10px">{buttons}</p>\n' if links else ""
 
 
 def _footer(text: str) -> str:
-    """Thunderbird leaves an element of this class out when it quotes."""
+    """The footer as HTML, marked as a signature so that Thunderbird does not quote it."""
     lines = escaped(text).replace("\n", "<br>\n")
     style = f"margin:18px 0 0;padding:8px 0 0;border-top:{RULE};{MUTED}"
-    return lines and f'<div class="moz-signature" style="{style}">{lines}</div>\n'
+    return f'<div class="moz-signature" style="{style}">{lines}</div>\n' if text else ""

@@ -1,7 +1,7 @@
-"""Markdown as models write it, parsed into tokens that hold every word of it.
+"""Parses Markdown as models write it, into tokens that keep every word.
 
 It is CommonMark with GitHub's tables and strike-through, except where those would drop or garble
-what was plainly meant. Importing this loads the parser, which an idle gateway does not need.
+what was plainly meant.
 """
 
 import re
@@ -18,7 +18,7 @@ from markdown_it.token import Token
 
 MAX_NESTING = 24  # a list takes two levels
 
-_CODE_SPAN = r"\\.|(?<!`)(`{1,8})(?!`).+?(?<!`)\1(?!`)"  # or an escape, which opens none
+_CODE_SPAN = r"\\.|(?<!`)(`{1,8})(?!`).+?(?<!`)\1(?!`)"  # escapes match too, to be skipped
 _CODE = re.compile(_CODE_SPAN)
 _BREAK = re.compile(rf"{_CODE_SPAN}|(<br ?/?>)", re.IGNORECASE)
 _DUNDER = re.compile(r"__\w{1,80}__", re.ASCII)
@@ -29,8 +29,8 @@ _NO_OPENER = re.compile(r"(?:[^\W_]|[)\]])\*+.|.\*[./,)]|[/.=#]_+.", re.ASCII)  
 
 
 def parse(source: str) -> list[Token]:
-    """`source` has LF line ends. `meta` marks an item as a "task", and a list as a "sublist"."""
-    tokens = _PARSER.parse(source, {"masked": _CODE.sub(partial(_pipes, " "), source)})
+    """The tokens of a text with LF line ends. `meta` marks "task" items and "sublist" lists."""
+    tokens = _PARSER.parse(source, {"masked": _replace_pipes_in_code(source, " ")})
     if any(token.level >= MAX_NESTING - 1 for token in tokens):  # the parser skips what is deeper
         return [Token("code_block", "code", 0, content=source)]
     _keep_numbers(tokens)
@@ -40,18 +40,21 @@ def parse(source: str) -> list[Token]:
 
 
 def is_wide(character: str) -> bool:
-    """Chinese, Japanese and Korean characters are, and emoji."""
+    """True for double-width characters: Chinese, Japanese, Korean and emoji."""
     return east_asian_width(character) in ("W", "F")
 
 
-def _pipes(instead: str, code: re.Match[str]) -> str:
-    return re.sub(r"(?<!\\)\|", lambda _: instead, code[0])
+def _replace_pipes_in_code(text: str, instead: str) -> str:
+    return _CODE.sub(lambda code: re.sub(r"(?<!\\)\|", lambda _: instead, code[0]), text)
 
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A pipe in code parts no cells. A table with cells to spare even so is shown as typed."""
+    """The parser's table rule, except that a pipe in code does not separate cells.
+
+    A table that still has too many cells in a row is shown as typed, as the rule would drop them.
+    """
     first, source, indent = len(state.tokens), state.src, state.blkIndent
-    if silent:  # asked whether a paragraph ends here: that of a list's item does too
+    if silent:  # the parser asks if a table interrupts a paragraph; let it, in a list item too
         state.blkIndent = min(indent, state.sCount[start])
     if not (found := table(state, start, end, silent)):
         state.src = state.env["masked"]  # as long as the source, so that positions hold
@@ -65,31 +68,35 @@ def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _fill_cells(state: StateBlock, tokens: list[Token]) -> bool:
-    """False if a row has more cells than the table has columns."""
+    """Set each cell's text from the source. False if a row has more cells than columns."""
     columns = sum(token.type == "th_open" for token in tokens)
     cells: list[str] = []
     for token in tokens:
         if token.type == "tr_open" and token.map:
             row = getLine(state, token.map[0])
             if len(cells := _cells(row)) > columns:
-                cells = _cells(_CODE.sub(partial(_pipes, "\\|"), row))
+                cells = _cells(_replace_pipes_in_code(row, "\\|"))
             if any(cells[columns:]):
                 return False
             cells.reverse()
         elif token.type == "inline":
             cell = cells.pop() if cells else ""
             broken = _BREAK.sub(lambda found: "\n" if found[2] else found[0], cell)
-            token.content = broken.strip() or cell  # a <br> by itself is being talked about
+            token.content = broken.strip() or cell  # a lone <br> is meant as text
     return True
 
 
 def _cells(row: str) -> list[str]:
     cells = escapedSplit(row.strip())
-    return [cell.strip() for cell in cells[not cells[0] : len(cells) - (not cells[-1])]]
+    if not cells[0]:  # the row begins with a pipe
+        cells = cells[1:]
+    if cells and not cells[-1]:
+        cells = cells[:-1]
+    return [cell.strip() for cell in cells]
 
 
 def _marks(rule: Callable[[StateInline, bool], bool], state: StateInline, silent: bool) -> bool:
-    """The parser's rule for a run of *, _ or ~, with our view of what the run opens and closes."""
+    """Apply the parser's rule to a run of *, _ or ~, and correct what it may open or close."""
     start, first = state.pos, len(state.delimiters)
     if not silent and (name := _DUNDER.match(state.src, start, state.posMax)):
         state.push("text", "", 0).content = name[0]
@@ -111,7 +118,7 @@ def _marks(rule: Callable[[StateInline, bool], bool], state: StateInline, silent
 
 
 def _keep_numbers(tokens: list[Token]) -> None:
-    """Answers to points 2 and 5 are not points 2 and 3. Items that repeat a number count on."""
+    """Keep the numbers of a list that skips some. Items that repeat a number are counted up."""
     last: dict[int, int] = {}  # by level
     for token in tokens:
         if token.type == "ordered_list_open":
@@ -138,7 +145,7 @@ def _is_bullet(token: Token) -> bool:
 
 
 def _find_sublists(tokens: list[Token], lines: list[str]) -> None:
-    """Bullets two spaces in are meant to be under the number above, though CommonMark wants 3."""
+    """Mark bullets indented by two spaces below a numbered item. CommonMark nests only at three."""
     for above, token in pairwise(tokens):
         if (above.type, token.type) == ("ordered_list_close", "bullet_list_open") and token.map:
             token.meta["sublist"] = not token.level and lines[token.map[0]].startswith(" ")
@@ -151,7 +158,7 @@ def _parser() -> MarkdownIt:
     parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
     parser.inline.ruler.at("emphasis", partial(_marks, emphasis.tokenize))
     parser.inline.ruler.at("strikethrough", partial(_marks, strikethrough.tokenize))
-    parser.parse("ready", {"masked": "ready"})  # builds its rule tables before two threads race to
+    parser.parse("ready", {"masked": "ready"})  # build the rule tables before threads can race
     return parser
 
 

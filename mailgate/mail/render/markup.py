@@ -1,4 +1,4 @@
-"""Untrusted Markdown as HTML for mail clients, within a number of bytes.
+"""Renders untrusted Markdown as HTML for mail clients, within a size limit.
 
 Styles are inline. Raw HTML is text, nothing is loaded, and a link shows where it leads. Running
 text has no colour of its own and tints are translucent, so both suit a light or a dark window.
@@ -8,13 +8,12 @@ import re
 from collections.abc import Sequence
 from html import escape
 from itertools import pairwise
-from typing import TYPE_CHECKING
+
+from markdown_it.token import Token
 
 from mailgate.mail.render.highlight import MAX_LEXED, MONOSPACE, escaped, panel
+from mailgate.mail.render.markdown import is_wide, parse
 from mailgate.mail.sanitize import legible
-
-if TYPE_CHECKING:
-    from markdown_it.token import Token
 
 RULE = "1px solid #d0d7de;border-color:rgba(128,128,128,.35)"
 MUTED = "font-size:13px;opacity:.75"
@@ -45,10 +44,10 @@ _COLUMN = 8  # em; text is squeezed no narrower, and two such columns fit a phon
 
 
 class Page:
-    """HTML in the making. Once something does not fit, `cut` is set and the rest is ignored."""
+    """Builds HTML. Once something does not fit, `cut` is set and the rest is ignored."""
 
     def __init__(self, room: int, *, lean: bool) -> None:
-        """A `lean` page holds more words, by sparing the styles that repeat most."""
+        """`room` is in bytes. A `lean` page omits the most repeated styles, to hold more text."""
         self.cut = False
         self._lean = lean
         self._room = room
@@ -60,7 +59,7 @@ class Page:
         return "".join(self._html + self._closers[::-1])
 
     def add(self, html: str) -> None:
-        """All of it or nothing."""
+        """Append this HTML if all of it fits."""
         self._room -= len(html.encode())
         self.cut |= self._room < 0
         if not self.cut:
@@ -77,7 +76,7 @@ class Page:
             self._html.append(self._closers.pop())
 
     def code(self, text: str, language: str) -> None:
-        """As much as fits."""
+        """Append as much of a code block as fits."""
         shown = text[: max(0, self._room)]
         self._to_lex -= len(shown) if language else 0
         while shown and not self.cut:
@@ -90,16 +89,14 @@ class Page:
         self.cut |= shown != text
 
     def markdown(self, text: str) -> None:
-        """As much as fits. What could never fit is not even parsed."""
-        from mailgate.mail.render.markdown import parse
-
+        """Append as much of a Markdown text as fits. What could never fit is not parsed."""
         source = text[: max(0, self._room)]
         tokens = parse(source)
         _shape_columns(tokens)
         self._tokens(tokens)
         self.cut |= source != text
 
-    def _tokens(self, tokens: Sequence["Token"]) -> None:
+    def _tokens(self, tokens: Sequence[Token]) -> None:
         targets: list[str] = []  # of the links that we are in
         for index, token in enumerate(tokens):
             if self.cut:
@@ -123,7 +120,9 @@ class Page:
                     self.add(f'<hr style="margin:18px 0;border:0;border-top:{RULE}">\n')
                 case "image":
                     self._text(f"[Image: {token.content}]" if token.content else "[Image]", False)
-                    self.add(_shown(str(token.attrs["src"]), link=not targets) + _title(token))
+                    self.add(
+                        _target_note(str(token.attrs["src"]), link=not targets) + _title(token)
+                    )
                 case "link_open":
                     targets.append(str(token.attrs["href"]))
                     self._open_link(targets[-1], _title(token), tokens[index + 1 : index + 3])
@@ -143,10 +142,12 @@ class Page:
             self.add(f'<div style="{MUTED}">{escaped(info)}</div>')
         self.code(text, language)
 
-    def _open_link(self, target: str, title: str, inside: Sequence["Token"]) -> None:
-        honest = inside[-1].type == "link_close" and inside[0].type == "text"
-        honest &= inside[0].content == target.removeprefix("mailto:")
-        after = ("" if honest else _shown(target, link=False)) + title
+    def _open_link(self, target: str, title: str, inside: Sequence[Token]) -> None:
+        """Open a link. Its target is shown after it, unless its text already is the target."""
+        is_text = inside[-1].type == "link_close" and inside[0].type == "text"
+        after = title
+        if not (is_text and inside[0].content == target.removeprefix("mailto:")):
+            after = _target_note(target, link=False) + title
         if _TARGET.fullmatch(target):
             self.open(f'<a dir="auto" href="{escape(target)}">', f"</a>{after}")
         else:
@@ -155,32 +156,35 @@ class Page:
     def _text(self, text: str, link: bool) -> None:
         text = legible(text)  # decoding an autolink can make any character
         for index, piece in enumerate(_BARE_URL.split(text) if link else [text]):
-            if index % 2:
-                self.add(_address(piece))
-            else:
+            if index % 2:  # `split` puts the URLs at the odd places
+                self.add(_link(piece))
+            else:  # in short pieces, so that a long paragraph is cut and not left out whole
                 for start in range(0, len(piece), 200):
                     self.add(escaped(piece[start : start + 200]))
 
 
-def _shape_columns(tokens: Sequence["Token"]) -> None:
-    """Left alone, a narrow window gives prose one word a line, and a long path all the room."""
-    from mailgate.mail.render.markdown import is_wide
+def _shape_columns(tokens: Sequence[Token]) -> None:
+    """Give table columns a minimum width, and let very long words break.
 
+    Otherwise a narrow window gives prose one word a line, and a long path all the room.
+    """
     heads: list[Token] = []
     column = 0
     for cell, content in pairwise(tokens):
         if cell.type == "table_open":
             heads, column = [], 0
         elif cell.type in ("th_open", "td_open"):
-            heads += [cell] * (cell.type == "th_open")
+            if cell.type == "th_open":
+                heads.append(cell)
             head = heads[column % len(heads)]
-            width = sum(1 + is_wide(c) for c in content.content[: 2 * _COLUMN]) // 2
+            width = sum(2 if is_wide(c) else 1 for c in content.content[: 2 * _COLUMN]) // 2
             head.meta["width"] = max(head.meta.get("width", 0), min(width, _COLUMN))
             cell.meta["breaks"] = bool(_LONG_WORD.search(content.content))
             column += 1
 
 
-def _element(token: "Token", lean: bool) -> tuple[str, str]:
+def _element(token: Token, lean: bool) -> tuple[str, str]:
+    """The start tag and the end tag for an opening token."""
     tag = token.tag
     style = "" if lean and tag in ("p", "td") else _STYLES.get(tag, "")
     style += f"min-width:{token.meta['width']}em;" if token.meta.get("width") else ""
@@ -197,22 +201,23 @@ def _element(token: "Token", lean: bool) -> tuple[str, str]:
         attributes += f' {number}="{token.attrs[number]}"'
     if token.block and not token.level:
         attributes += ' dir="auto"'
-    start, end = f"<{tag}{attributes}>", f"</{tag}>" + "\n" * token.block
+    start = f"<{tag}{attributes}>"
+    end = f"</{tag}>\n" if token.block else f"</{tag}>"
     if tag == "table":  # a wide one scrolls by itself, and does not shrink the whole mail
         return f'<div style="margin:0 0 14px;overflow-x:auto">{start}', f"{end}</div>"
     return start, end
 
 
-def _address(url: str) -> str:
+def _link(url: str) -> str:
     return f'<a href="{escape(url)}">{escaped(url)}</a>' if _TARGET.fullmatch(url) else escaped(url)
 
 
-def _title(token: "Token") -> str:
+def _title(token: Token) -> str:
     title = legible(str(token.attrs.get("title", "")))
-    return title and f' <span style="{MUTED}">{escaped(title)}</span>'
+    return f' <span style="{MUTED}">{escaped(title)}</span>' if title else ""
 
 
-def _shown(target: str, *, link: bool) -> str:
-    """A link's whole target, since its path and query can carry data out."""
-    text = _address(target) if link else escaped(target)
+def _target_note(target: str, *, link: bool) -> str:
+    """A link's target as a note. It is shown whole, as its path and query can leak data."""
+    text = _link(target) if link else escaped(target)
     return f' <span dir="ltr" style="{MUTED}">({text})</span>' if target else ""

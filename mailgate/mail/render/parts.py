@@ -8,7 +8,7 @@ import mimetypes
 import re
 from binascii import b2a_qp
 from collections.abc import Iterable
-from email.message import EmailMessage, MIMEPart
+from email.message import EmailMessage
 from functools import cache
 from math import ceil
 from pathlib import PurePosixPath
@@ -16,7 +16,7 @@ from secrets import token_hex
 
 from mailgate.mail.filenames import last_component
 from mailgate.mail.model import Attachment
-from mailgate.mail.render.header import POLICY, needs_encoding
+from mailgate.mail.render.header import needs_encoding
 from mailgate.mail.sanitize import one_line
 
 MAX_FILE_NAME = 200  # bytes; file systems stop at 255
@@ -40,9 +40,7 @@ def set_text(message: EmailMessage, plain: str, html: str | None = None) -> None
     message.set_content(plain, cte=_encoding_for(plain))
     if html is not None:
         message.make_alternative(_boundary())
-        part = MIMEPart(POLICY)
-        part.set_content(html, subtype="html", cte=_encoding_for(html))
-        message.attach(part)
+        message.add_alternative(html, subtype="html", cte=_encoding_for(html))
 
 
 def attach(message: EmailMessage, files: Iterable[Attachment]) -> None:
@@ -50,12 +48,9 @@ def attach(message: EmailMessage, files: Iterable[Attachment]) -> None:
     message.make_mixed(_boundary())
     for file in files:
         maintype, _, subtype = file.content_type.partition("/")
-        part = MIMEPart(POLICY)
-        part.set_content(file.data, maintype, subtype)
         is_plain = not needs_encoding(file.name) and '"' not in file.name
         name = file.name if is_plain else ("utf-8", "", file.name)  # RFC 2231 §4
-        part.add_header("Content-Disposition", "attachment", filename=name)
-        message.attach(part)
+        message.add_attachment(file.data, maintype, subtype, filename=name)
 
 
 def attached_size(file: Attachment) -> int:

@@ -1,4 +1,4 @@
-"""An agent's card for the address book, in vCard 3.0 (RFC 2426), which imports most widely."""
+"""Writes an agent's address-book card in vCard 3.0 (RFC 2426), which most clients import."""
 
 import re
 
