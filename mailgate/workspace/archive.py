@@ -1,4 +1,4 @@
-"""Where snapshots are kept: one SQLite file in the gateway's home, which agents cannot reach.
+"""Stores snapshots in one SQLite file in the gateway's home, which agents cannot reach.
 
 Content is stored in chunks under their SHA-256, so a file that several snapshots hold is stored
 once. The file is apart from the gateway's database because writing it can take minutes. All calls
@@ -19,7 +19,7 @@ from mailgate.store.database import StoreError
 
 CHUNK = 1024 * 1024
 BATCH = 16 * CHUNK  # bytes in one transaction, so that other turns get to write in between
-SPARE = 1024**3  # bytes of the disk that snapshots leave free, or a twentieth of a small one
+RESERVED = 1024**3  # bytes of the disk that snapshots leave free, or a twentieth of a small one
 
 _SCHEMA = """
     PRAGMA auto_vacuum = FULL;
@@ -56,7 +56,7 @@ class RevisionRow:
 
 
 class Archive:
-    """One connection, for one thread of execution. Made by `opened`."""
+    """One connection to the archive, made by `opened`. It is not thread-safe."""
 
     def __init__(self, directory: Path, connection: sqlite3.Connection) -> None:
         self._directory = directory
@@ -92,7 +92,7 @@ class Archive:
     def room(self) -> int:
         """How many more bytes may be stored."""
         disk = shutil.disk_usage(self._directory)
-        return disk.free - min(SPARE, disk.total // 20) - self._unwritten_size
+        return disk.free - min(RESERVED, disk.total // 20) - self._unwritten_size
 
     def last_scan(self, root: Path) -> str | None:
         rows = self._db.execute("SELECT seen FROM scans WHERE root = ?", [root.as_uri()]).fetchall()
@@ -146,9 +146,9 @@ class Archive:
 
 @contextmanager
 def opened(directory: Path, *, alone: bool = False) -> Iterator[Archive]:
-    """The archive in this directory. `alone` waits until nobody else uses it, and keeps them out.
+    """The archive in this directory. `alone` takes an exclusive lock on it.
 
-    Removing chunks needs that: a snapshot under way relies on chunks that no row names yet.
+    Removing chunks needs that: a snapshot under way relies on chunks that no row refers to yet.
     """
     path = directory / "archive.db"
     directory.mkdir(mode=0o700, exist_ok=True)

@@ -1,14 +1,13 @@
-"""What a revision changed, put into words and a patch for the sender. Blocks.
+"""Reports what a revision changed, as a summary and a patch for the sender. Blocks.
 
-Every file is either in the patch or named beside it. What git ignores, a copy of that, and a
-file whose name marks it as a secret are only ever named, to keep their content out of the mail.
+Every file is either in the patch or named beside it. Files that git ignores, copies of those, and
+files whose names suggest a secret are only named, to keep their content out of the mail.
 """
 
 import os
 import re
 import stat
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,22 +54,26 @@ class Changes:
 
 
 def changes_of(revision: Revision, added: str = "Added") -> Changes:
-    """`added` is the word for a file that was not there before."""
+    """The report on a finished revision. `added` is the label for a file that is new."""
     return _Report(revision, added).changes()
 
 
 def named(paths: Sequence[str]) -> str:
     """Paths in one line. Many paths are summed up by directory, and cut off if need be."""
     place_of = _outermost if len(paths) > MAX_NAMED else _git_directory
-    alone = {place_of(path): path for path in paths}
-    places = Counter(map(place_of, paths)).items()
-    paths = [f"{place} ({count:,} files)" if count > 1 else alone[place] for place, count in places]
-    more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
-    return os.fsencode(", ".join(paths[:MAX_NAMED]) + more).decode(errors="replace")
+    groups: dict[str, list[str]] = {}
+    for path in paths:
+        groups.setdefault(place_of(path), []).append(path)
+    names = [
+        f"{place} ({len(group):,} files)" if len(group) > 1 else group[0]
+        for place, group in groups.items()
+    ]
+    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+    return os.fsencode(", ".join(names[:MAX_NAMED]) + more).decode(errors="replace")
 
 
 def _git_directory(path: str) -> str:
-    """The `.git` that a path is in, whose files mean nothing to a reader; or else the path."""
+    """The `.git` directory that holds a path, or else the path itself."""
     return "".join(path.partition(".git/")[:2])
 
 
@@ -93,6 +96,7 @@ def ref_name(change: RefChange, top: Path, own_git: Path | None) -> str:
 
 
 def short(value: str) -> str:
+    """A ref's value for display: a branch's name, or an abbreviated commit id."""
     return value.removeprefix(f"{SYMBOLIC}refs/heads/") if SYMBOLIC in value else value[:10]
 
 
@@ -155,7 +159,7 @@ class _Report:
         return self._nested[directory]
 
     def _not_ignored(self, files: list[Difference]) -> list[Difference]:
-        """Judged by the rules at the start, so that changing them shows and hides no old file."""
+        """The files that git does not ignore. Old files are judged by the rules at the start."""
         scope, ignored = self._scope, set(self._scope.ignored)
 
         def was_ignored(name: str) -> bool:
@@ -170,7 +174,7 @@ class _Report:
         return files
 
     def _diff(self, files: list[Difference]) -> tuple[str, bytes]:
-        """Made in an empty repository, where no setting or attribute of an agent's applies."""
+        """The diffstat and the patch, made in an empty repository that no agent has configured."""
         stream = [
             *_commit("before", self._before, {self._name(each.path): each.old for each in files}),
             *_commit("after", self._after, {self._name(each.path): each.new for each in files}),
@@ -217,10 +221,8 @@ class _Report:
         if rest := effects.refs[MAX_NAMED:]:
             yield f"Changed {len(rest):,} more refs: {named([change.name for change in rest])}"
         for _, old, new in effects.stashes:
-            before, after = (
-                stash_entries(self._before.read(old)),
-                stash_entries(self._after.read(new)),
-            )
+            before = stash_entries(self._before.read(old))
+            after = stash_entries(self._after.read(new))
             for verb, one, other in (("Dropped from", before, after), ("Pushed to", after, before)):
                 lines = (line for key, line in one.items() if key not in other)
                 if titles := [os.fsdecode(line).partition("\t")[2].strip() for line in lines]:

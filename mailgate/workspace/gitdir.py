@@ -1,7 +1,7 @@
-"""What a revision did inside git directories, in git's own terms (gitrepository-layout(5)).
+"""Sorts a revision's differences into files, refs, indexes and so on (gitrepository-layout(5)).
 
-Git keeps the same state in changing files: it packs refs, and rewrites the index at any `git
-status`. So refs and the index are compared by their meaning, and objects only ever by their loss.
+Git's files change even when its state does not: it packs refs, and rewrites the index at any `git
+status`. So refs and the index are compared by their meaning, and objects count only when lost.
 Refs are read from the snapshots, since git cannot read a repository whose objects are gone.
 """
 
@@ -21,7 +21,7 @@ from mailgate.workspace.snapshot import Difference, Snapshot, is_file
 SYMBOLIC = "ref: "
 STASH = "refs/stash"
 
-# Git's notes to itself, which it makes again or can do without.
+# Git's temporary files, which it makes again or can do without.
 _SCRATCH = re.compile(
     r"(ORIG|FETCH)_HEAD|\w+_EDITMSG|AUTO_MERGE|gc\.\w+|.*\.lock|info/refs|rr-cache/.*"
     r"|config\.worktree"
@@ -44,7 +44,7 @@ class RefChange(NamedTuple):
 class Effects:
     """A revision's differences, sorted by how they are named and undone."""
 
-    files: list[Difference] = field(default_factory=list)  # taken as they are
+    files: list[Difference] = field(default_factory=list)  # compared byte for byte
     lost_objects: list[Difference] = field(default_factory=list)
     lost_logs: list[Difference] = field(default_factory=list)  # reflogs that have lost entries
     indexes: list[Difference] = field(default_factory=list)
@@ -150,7 +150,7 @@ class _Sorter:
                 self._effects.refs.append(change)
 
     def _is_ours(self, change: RefChange) -> bool:
-        """Whether this checkout changed a ref. The repository's other checkouts go on meanwhile."""
+        """Whether this checkout changed a ref, and not another that was in use at the same time."""
         directory, own = change.directory, self._scope.own_git
         if directory / change.name in self._doubtful:
             return False
@@ -178,7 +178,7 @@ def stash_entries(log: bytes) -> dict[bytes, bytes]:
 
 @contextmanager
 def with_index(directory: Path, content: bytes) -> Iterator[tuple[Git, Path]]:
-    """Git on a copy of an index of this git directory, and the copy's path."""
+    """Git for this git directory with `content` as a temporary index, and that index's path."""
     with tempfile.TemporaryDirectory() as scratch:
         index = Path(scratch, "index")
         if content:
@@ -187,7 +187,7 @@ def with_index(directory: Path, content: bytes) -> Iterator[tuple[Git, Path]]:
 
 
 def index_entries(directory: Path, content: bytes) -> dict[str, list[str]]:
-    """By file name: its mode, id and stage; several in a conflict. Raises GitError."""
+    """Each file's "mode id stage" lines in an index; several in a conflict. Raises GitError."""
     entries: dict[str, list[str]] = {}
     with with_index(directory, content) as (git, _):
         for line in git.names("ls-files", "-z", "--stage"):

@@ -1,4 +1,4 @@
-"""Lending one file to an agent that may not see the directory around it. Blocks.
+"""Lends one file to an agent that may not see the directory around it. Blocks.
 
 The agent works on a copy. Sandboxes cannot open a single file well, because editors save by
 making a new file beside it.
@@ -24,7 +24,7 @@ class Loan:
         return self.desk / self.original.name
 
     @property
-    def _lent(self) -> Path:
+    def _base(self) -> Path:
         """The content that the original and the copy last had in common."""
         return self.desk.with_name("lent")
 
@@ -32,42 +32,43 @@ class Loan:
         """Bring the copy up to date with the original. Raises OSError."""
         if self.original.exists():
             content = read_exactly(self.original, MAX_MERGED)
-            lent, copied = _read(self._lent), _read(self.copy)
-            being_edited = None not in (lent, copied) and lent != copied  # by another agent
-            if not being_edited and (content, content) != (lent, copied):
-                self._share(content)
+            base, copied = _read(self._base), _read(self.copy)
+            being_edited = None not in (base, copied) and base != copied  # by another agent
+            if not being_edited and (content, content) != (base, copied):
+                self._update_copy(content)
 
     def take_back(self) -> str:
-        """Carry the copy's changes over to the original. If that fails, says why."""
-        lent, changed = _read(self._lent), _read(self.copy)
-        if lent is None or changed == lent:
+        """Merge the copy's changes into the original. Returns why that failed, if it did."""
+        base, changed = _read(self._base), _read(self.copy)
+        if base is None or changed == base:
             return ""
         if changed is None:
-            self._lent.unlink()
+            self._base.unlink()
             return f"The agent removed its copy. {self.original} is as it was."
         if (current := _read(self.original)) is None:
             return f"Only the agent's copy has changed: {self.original} is no longer there."
-        merged = changed if current == lent else merge_text(current, lent, changed)
+        merged = changed if current == base else merge_text(current, base, changed)
         if merged is None:
-            self._lent.unlink()
+            self._base.unlink()
             return f"{self.original} was not changed: you have edited the same lines meanwhile."
         try:
             _replace(self.original, merged)
-            self._share(merged)
+            self._update_copy(merged)
         except OSError as error:
             return f"{self.original} could not be changed: {error.strerror}."
         return ""
 
     def others(self) -> str:
-        """A note on files that the agent has made beside its copy, if it has."""
+        """A note for the sender if the agent has made other files beside its copy; else empty."""
         if not self.desk.is_dir() or all(path == self.copy for path in self.desk.iterdir()):
             return ""
         return f"Only {self.original.name} reaches your directory. Other files are in {self.desk}."
 
-    def _share(self, content: bytes) -> None:
+    def _update_copy(self, content: bytes) -> None:
+        """Give the agent this content, and record it as the base of the next merge."""
         self.desk.mkdir(parents=True, exist_ok=True)
         _replace(self.copy, content)
-        _replace(self._lent, content)
+        _replace(self._base, content)
 
 
 def _read(path: Path) -> bytes | None:

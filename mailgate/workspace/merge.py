@@ -1,4 +1,4 @@
-"""Landing a thread's work on its target branch, whole or not at all. Blocks; raises GitError.
+"""Lands a thread's work on its target branch, whole or not at all. Blocks; raises GitError.
 
 The merge is worked out first and written to a journal. Then the target's checkout is updated, and
 then its ref, which is the moment at which the work has landed. After a crash, `recover` reads the
@@ -15,7 +15,14 @@ from pathlib import Path
 
 from mailgate.agents.git import PLAIN_DIFF, SECONDS, Git, GitError
 from mailgate.config.disk import write_private
-from mailgate.workspace.worktree import Worktree, contains, current_branch, has_branch, is_halfway
+from mailgate.workspace.restore import is_direct
+from mailgate.workspace.worktree import (
+    Worktree,
+    contains,
+    current_branch,
+    has_branch,
+    operation_in_progress,
+)
 
 LOCK_SECONDS = 3  # how long a git that has outlived the gateway is given to finish
 
@@ -32,8 +39,8 @@ class _Merge:
     base: str  # the target's commit before
     merged: str  # and after
     head: str  # the worktree's commit before
-    tree: str  # its work
-    left_out: dict[str, str]
+    tree: str  # the tree of the worktree's files
+    left_out: dict[str, str]  # as in `Work`
 
     @property
     def source(self) -> Worktree:
@@ -41,9 +48,9 @@ class _Merge:
 
 
 def merge(source: Worktree, subject: str, journal: Path) -> str:
-    """Land the work and list it; empty if there is none. Changes nothing when it refuses.
+    """Land the work and return its diffstat; empty if there is none. A refusal changes nothing.
 
-    The journal stays. With it, a second call gives the same list and lands nothing.
+    The journal is kept, so a second call with it returns the same text and lands nothing.
     """
     if journal.exists() and (landed := recover(journal)):
         return landed
@@ -65,7 +72,7 @@ def merge(source: Worktree, subject: str, journal: Path) -> str:
 
 
 def recover(journal: Path) -> str:
-    """Settle a merge that was cut off. Lists what it landed; empty if it was rolled back."""
+    """Finish an interrupted merge and return its diffstat, or roll it back and return nothing."""
     begun = _Merge(**json.loads(journal.read_text()))
     source, since = begun.source, journal.stat().st_mtime
     locks = [source.common() / f"refs/heads/{name}.lock" for name in (begun.target, begun.branch)]
@@ -89,12 +96,12 @@ def _plan(source: Worktree, subject: str) -> _Merge | None:
             f"The thread began from {target}, which no longer exists. "
             f"Make that branch again, or merge {source.branch} in a terminal."
         )
-    if current_branch(own) != source.branch or is_halfway(own):
+    if current_branch(own) != source.branch or operation_in_progress(own):
         raise GitError("The agent is in the middle of a merge or rebase. Ask it to finish that.")
     checkout = _checkout_of(main, target)
     # A rebase detaches HEAD, and would overwrite the branch when it ends.
     for git in filter(None, (checkout, None if current_branch(main) else main)):
-        if is_halfway(git):
+        if operation_in_progress(git):
             raise GitError(f"{git.top} is in the middle of a merge or rebase. Finish that first.")
 
     base = main.commit(f"refs/heads/{target}")
@@ -133,7 +140,7 @@ def _plan(source: Worktree, subject: str) -> _Merge | None:
 
 
 def _finish(done: _Merge) -> str:
-    """Bring the worktree up to the merge, and list what has landed."""
+    """Update the worktree to the merge commit, and return the merge's diffstat."""
     with suppress(GitError):  # it has landed, whether or not the worktree can follow
         own = done.source.own()
         if own.commit("HEAD") == done.head != done.merged:
@@ -154,39 +161,40 @@ def _roll_back(begun: _Merge) -> None:
     changed = checkout.differences(begun.base, begun.merged)
     committed = checkout.differences(begun.base, "HEAD")
     with tempfile.TemporaryDirectory() as scratch:
-        looking = checkout.with_env(GIT_INDEX_FILE=Path(scratch, "index"))
+        on_scratch = checkout.with_env(GIT_INDEX_FILE=Path(scratch, "index"))
         files = [name for name in changed if _is_file(checkout.top / name)]
-        looking.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=_listed(files))
-        entries = (line.partition("\t") for line in looking.names("ls-files", "-z", "--stage"))
+        on_scratch.run(
+            "update-index", "--add", "--replace", "-z", "--stdin", stdin=_nul_separated(files)
+        )
+        entries = (line.partition("\t") for line in on_scratch.names("ls-files", "-z", "--stage"))
         on_disk = {name: state.removesuffix(" 0") for state, _, name in entries}
     ours = {
         name: old
         for name, (old, new) in changed.items()
-        if name not in committed and (on_disk.get(name) in (new, None) or _is_cut(checkout, name))
+        if name not in committed and (on_disk.get(name) in (new, None) or _is_empty(checkout, name))
     }
     added = {name for name, old in ours.items() if old.startswith("000000")}
     staged = checkout.names("diff-index", "--cached", "-z", "--name-only", "HEAD")
     if unstage := [f"{changed[name][0]}\t{name}" for name in staged if name in ours]:
-        checkout.run("update-index", "-z", "--index-info", stdin=_listed(unstage))
+        checkout.run("update-index", "-z", "--index-info", stdin=_nul_separated(unstage))
     for name in added & on_disk.keys():
         (checkout.top / name).unlink()
         with suppress(OSError):  # only those that are empty now
             os.removedirs((checkout.top / name).parent)
     if earlier := [name for name in ours if name not in added]:
-        checkout.run("checkout-index", "--force", "-z", "--stdin", stdin=_listed(earlier))
+        checkout.run("checkout-index", "--force", "-z", "--stdin", stdin=_nul_separated(earlier))
 
 
 def _is_file(path: Path) -> bool:
-    direct = os.path.realpath(path.parent) == str(path.parent)
-    return direct and (path.is_symlink() or path.is_file())
+    return is_direct(path) and (path.is_symlink() or path.is_file())
 
 
-def _is_cut(checkout: Git, name: str) -> bool:
-    """Whether git made this file, and was killed before it wrote to it."""
+def _is_empty(checkout: Git, name: str) -> bool:
+    """Whether a file is empty, as it is if git was killed before it wrote to it."""
     return (checkout.top / name).lstat().st_size == 0
 
 
-def _listed(names: list[str]) -> bytes:
+def _nul_separated(names: list[str]) -> bytes:
     return b"".join(os.fsencode(name) + b"\0" for name in names)
 
 
@@ -233,7 +241,7 @@ def _uncommitted(checkout: Git) -> str:
 
 
 def _check_overwrites(checkout: Git, base: str, merged: str) -> None:
-    """Git itself would overwrite an ignored file, such as `.env`, without a word."""
+    """Refuse to overwrite untracked files. Git would silently do so if they are ignored."""
     added = checkout.names("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", base, merged)
     if present := [name for name in added if os.path.lexists(checkout.top / name)]:
         raise GitError(f"It would overwrite uncommitted files: {', '.join(present[:20])}.")

@@ -1,4 +1,4 @@
-"""Writing a snapshot's entries back to the disk. Blocks, and raises OSError.
+"""Writes a snapshot's entries back to the disk. Blocks, and raises OSError.
 
 Each file is replaced in one step, so doing it all again after a crash is safe. No symbolic link is
 followed, since an agent may have put one where a directory was.
@@ -22,7 +22,7 @@ def restore(archive: Archive, steps: Mapping[Path, Entry | None]) -> None:
         _clear(path, steps[path])
     wanted = [(path, entry) for path in sorted(steps) if (entry := steps[path])]
     for path, entry in wanted:
-        if not _is_direct(path):
+        if not is_direct(path):
             raise OSError(errno.ELOOP, "A symbolic link is in the way", str(path))
         path.parent.mkdir(parents=True, exist_ok=True)
         if entry.is_directory:
@@ -35,13 +35,14 @@ def restore(archive: Archive, steps: Mapping[Path, Entry | None]) -> None:
             path.chmod(stat.S_IMODE(entry.mode))
 
 
-def _is_direct(path: Path) -> bool:
+def is_direct(path: Path) -> bool:
+    """Whether no directory above this path is a symbolic link."""
     return os.path.realpath(path.parent) == str(path.parent)
 
 
 def _clear(path: Path, wanted: Entry | None) -> None:
-    """Remove what is there, unless it can be replaced in place. A directory in use stays."""
-    if not (_is_direct(path) and os.path.lexists(path)):
+    """Remove what is there, unless it can be replaced in place or is a non-empty directory."""
+    if not (is_direct(path) and os.path.lexists(path)):
         return
     is_directory = stat.S_ISDIR(path.lstat().st_mode)
     if wanted and wanted.is_directory == is_directory:

@@ -24,7 +24,7 @@ class Scope:
     """What a revision covers."""
 
     directory: Path  # the one that its diff is of
-    roots: tuple[Path, ...]  # that and the others that could be written to; none holds another
+    roots: tuple[Path, ...]  # all writable directories, that one included; none holds another
     hidden: tuple[Path, ...]
     # A git directory outside `directory`, as a worktree has. Others write to it at the same time.
     shared: Path | None
@@ -42,7 +42,7 @@ class Scope:
         hidden: Iterable[Path],
         git: Git | None = None,
     ) -> "Scope":
-        """`git` is the repository around the directory, where that is known without asking it."""
+        """The scope of work in a directory. `git` is its repository, if the caller knows that."""
         git = git or repository_of(directory)
         shared = None
         if git:
@@ -76,7 +76,7 @@ class Revision:
 
 
 def repository_of(directory: Path) -> Git | None:
-    """The repository around a directory, unless that ignores it, as one of dot-files may."""
+    """The repository around a directory, unless it ignores it, as a dotfiles repository may."""
     git = Git.around(directory)
     if git and directory != git.top:
         with suppress(GitError):
@@ -156,7 +156,7 @@ def _loaded(archive: Archive, row: RevisionRow) -> Revision:
 
 
 def sweep(archive: Archive, before: float) -> None:
-    """Forget the revisions that began before a time, and the content that only they held."""
+    """Delete the revisions that began before a time, and the content that only they held."""
     archive.drop_revisions(before)
     rows = archive.revisions()
     stored = (text for row in rows for text in (row.before, row.after) if text)

@@ -1,4 +1,4 @@
-"""Taking a snapshot of one directory: everything in it, ignored files and `.git` included.
+"""Takes a snapshot of one directory: everything in it, ignored files and `.git` included.
 
 A file is read only if its size, times or inode differ from the last snapshot's. No symbolic link
 is followed. What is past a limit or cannot be read is listed as not covered. Blocks.
@@ -39,20 +39,8 @@ _CACHE_NAMES = frozenset(
 _CACHE_MARK = "CACHEDIR.TAG"  # bford.info/cachedir
 # A virtual environment (PEP 405). People also make one in a directory that holds their own files.
 _VENV_MARK = "pyvenv.cfg"
-_VENV_PARTS = frozenset(
-    (
-        _VENV_MARK,
-        _CACHE_MARK,
-        ".gitignore",
-        ".lock",
-        "bin",
-        "etc",
-        "include",
-        "lib",
-        "lib64",
-        "share",
-    )
-)
+_VENV_DIRECTORIES = ("bin", "etc", "include", "lib", "lib64", "share")
+_VENV_PARTS = frozenset((_VENV_MARK, _CACHE_MARK, ".gitignore", ".lock", *_VENV_DIRECTORIES))
 
 _PLACEHOLDER = stat.S_IFREG | 0o444
 _SECOND = 10**9
@@ -152,7 +140,7 @@ class Scanner:
         directory.covered = True
 
     def _is_cache(self, path: str) -> bool:
-        # A directory that was covered stays so, or an agent could exempt it by leaving a mark.
+        # Once covered, always covered: or an agent could exempt a directory by marking it a cache.
         if path in self._last or "/.git/" in path:
             return False
         parent, name = os.path.split(path)
@@ -209,7 +197,7 @@ class Scanner:
         return Entry(mode, size, chunks, stamp)
 
     def _is_settled(self, changed: int) -> bool:
-        """Whether another write would give a file another time. File times advance in ticks."""
+        """Whether a further write is sure to alter this change time. File times move in ticks."""
         tick = _SECOND // 50 if changed % _SECOND else 2 * _SECOND
         return changed < self._began - tick
 
@@ -226,7 +214,7 @@ class Scanner:
             return store_file(self._archive, os.fsencode(os.readlink(path))).chunks
         chunks = []
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            # No further than it was long, since a log may grow as fast as it is read.
+            # Read only up to the listed size, since a log may grow as fast as it is read.
             for start in range(0, size, CHUNK):
                 self._check_cancelled()
                 chunks.append(self._archive.put(file.read(min(CHUNK, size - start))))

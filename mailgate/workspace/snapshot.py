@@ -50,7 +50,7 @@ class Difference(NamedTuple):
 
 
 def same(one: Entry | None, other: Entry | None) -> bool:
-    """Whether two entries have the same mode and content. What directories hold does not count."""
+    """Whether two entries have the same mode and content. Directories are compared by mode."""
     if one is None or other is None:
         return one is other
     if one.mode != other.mode:
@@ -83,7 +83,7 @@ def load_listing(archive: Archive, digest: str) -> dict[str, Entry]:
 
 class Snapshot:
     def __init__(self, archive: Archive, roots: Mapping[Path, Entry]) -> None:
-        """`roots` are the directories that were looked at and existed. None holds another."""
+        """`roots` are the scanned directories that existed. None holds another."""
         self.archive = archive
         self.roots = roots
         self._listings: dict[str, dict[str, Entry]] = {}

@@ -1,4 +1,4 @@
-"""Working out what takes revisions back, without changing anything yet. Blocks.
+"""Plans how to undo revisions, without changing anything yet. Blocks.
 
 Each revision is reversed as `git revert` would, newest first, so what has been edited since is
 kept where it does not touch the same lines.
@@ -31,12 +31,12 @@ MAX_MERGED = 8 * 1024 * 1024  # bytes; a larger file is not merged line by line
 
 
 class Plan:
-    """`steps` has what each path is to become: an entry, or None to remove it."""
+    """The plan for an undo. `steps` maps each path to its new entry, or to None to remove it."""
 
     def __init__(
         self, now: Snapshot, revisions: Sequence[Revision], *, force: bool, keep_branch: bool
     ) -> None:
-        """With `force`, later edits to files give way. With `keep_branch`, HEAD does not move."""
+        """With `force`, later edits are overwritten. With `keep_branch`, HEAD does not move."""
         self._now = now
         self._force = force
         self._keep_branch = keep_branch
@@ -46,7 +46,9 @@ class Plan:
         self.kept_refs: list[RefChange] = []  # moved on since
         effects = [effects_of(revision) for revision in revisions]
         self.doubtful = [] if force else [d.path for each in effects for d in each.doubtful]
-        files = (d for each in effects for d in (*each.files, *(each.doubtful if force else ())))
+        files = []
+        for each in effects:
+            files += each.files + each.doubtful if force else each.files
         for difference in reversed(_net(files)):
             self._reverse_file(difference)
         for effect, revision in reversed(list(zip(effects, revisions, strict=True))):
@@ -125,7 +127,7 @@ class Plan:
         return None if merged is None else store_file(self._now.archive, merged, mode)
 
     def _reverse_checkouts(self, effects: Effects, revision: Revision) -> None:
-        """Take back refs and indexes. A ref that has moved on holds newer commits, and stays."""
+        """Restore refs and indexes. A ref that has moved since holds newer commits, and stays."""
         directories = {change.directory for change in effects.refs}
         refs = {directory: Refs(self._read, directory) for directory in directories}
         now = {change: refs[change.directory].get(change.name) for change in effects.refs}
@@ -197,7 +199,7 @@ class Plan:
                 self._write(path, file.read_bytes())
 
     def _check_directories(self) -> None:
-        """A file cannot come back where a directory now holds others, nor below a file."""
+        """Note a conflict where a step would replace a non-empty directory, or go below a file."""
         for path, new in self.steps.items():
             if new is None:
                 continue

@@ -16,10 +16,10 @@ _OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", 
 
 
 class Work(NamedTuple):
-    """What a worktree has to offer its target."""
+    """The content that a worktree would merge into its target."""
 
     tree: str
-    parent: str  # the commit that it goes on
+    parent: str  # the commit that the tree is to be committed on
     left_out: dict[str, str]  # the files that `setup` made: mode and id, by name
 
     def is_committed(self, git: Git) -> bool:
@@ -38,7 +38,7 @@ class Worktree:
         return self.path / self.project.relative_to(self.main().top)
 
     @property
-    def _prepared(self) -> Path:
+    def _setup_file(self) -> Path:
         """Lists what the project's `setup` changed. It exists once that has run."""
         return self.path.parent / "set-up"
 
@@ -53,15 +53,16 @@ class Worktree:
 
     @property
     def is_set_up(self) -> bool:
-        return self._prepared.exists()
+        return self._setup_file.exists()
 
     def note_set_up(self, *, ran: bool) -> None:
-        """What `setup` has made is not the thread's work: no diff has shown it."""
+        """Record which files `setup` made. No diff has shown those, so a merge leaves them out."""
         made = {}
         if ran:
             with suppress(GitError):  # too much to record, so a merge will refuse it too
-                made = (own := self.own()).differences("HEAD", own.snapshot())
-        write_private(self._prepared, json.dumps({name: new for name, (_, new) in made.items()}))
+                own = self.own()
+                made = own.differences("HEAD", own.snapshot())
+        write_private(self._setup_file, json.dumps({name: new for name, (_, new) in made.items()}))
 
     def branches(self) -> Path | None:
         """The directory that holds the threads' branches; None where refs are not files."""
@@ -80,7 +81,7 @@ class Worktree:
         return began or current_branch(main)
 
     def _in_reflog(self) -> str:
-        """For a worktree without a `target` file: the branch that the project has left since."""
+        """The target if there is no `target` file: the project's branch at the checkout."""
         log = self.main().directory / "logs" / "HEAD"
         if not (log.exists() and self.checked_out.exists()):
             return ""
@@ -139,10 +140,10 @@ class Worktree:
     def discard(self) -> None:
         """Remove the files and git's record of them. The branch stays."""
         self.checked_out.unlink(missing_ok=True)
-        self._prepared.unlink(missing_ok=True)
+        self._setup_file.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
-        if record := self._record():
-            shutil.rmtree(record)
+        if directory := self._git_directory():
+            shutil.rmtree(directory)
 
     def main(self) -> Git:
         """Git in the owner's checkout."""
@@ -152,17 +153,18 @@ class Worktree:
 
     def own(self) -> Git:
         """Git in the worktree."""
-        if record := self._record():
-            return Git(self.path, record.resolve())
+        if directory := self._git_directory():
+            return Git(self.path, directory.resolve())
         raise GitError(f"{self.project} no longer knows the worktree {self.path}.")
 
-    def _record(self) -> Path | None:
-        """Found from the project's side, since the worktree's `.git` is within an agent's reach."""
+    def _git_directory(self) -> Path | None:
+        """The worktree's git directory. Found from the project, as agents can edit its `.git`."""
         ours = self.path / ".git"
         for link in self.common().glob("worktrees/*/gitdir"):
             named = (link.parent / link.read_text().strip()).resolve()
             if named.parts[-3:] == ours.parts[-3:] and not named.exists():  # the home has moved
-                link.write_bytes(os.fsencode(named := ours) + b"\n")
+                link.write_bytes(os.fsencode(ours) + b"\n")
+                named = ours
             if named == ours:
                 return link.parent
         return None
@@ -173,10 +175,10 @@ class Worktree:
         return main.top / main.text("rev-parse", "--git-common-dir")
 
     def work(self, target: str) -> Work:
-        """What the worktree holds for the commit `target`, less what is as `setup` left it."""
+        """The work to merge into the commit `target`, without files that only `setup` changed."""
         own = self.own()
         head, tree = own.commit("HEAD"), own.snapshot()
-        prepared = json.loads(self._prepared.read_text()) if self.is_set_up else {}
+        prepared = json.loads(self._setup_file.read_text()) if self.is_set_up else {}
         if not prepared:
             return Work(tree, head, {})
 
@@ -200,7 +202,7 @@ def has_branch(git: Git, name: str) -> bool:
     return bool(git.text("rev-parse", "-q", "--verify", f"refs/heads/{name}", fine=(0, 1)))
 
 
-def is_halfway(git: Git) -> bool:
+def operation_in_progress(git: Git) -> bool:
     """Whether a merge, a rebase or the like has begun in a working tree and not ended."""
     begun = any((git.directory / name).exists() for name in _OPERATIONS)
     return begun or bool(git.run("ls-files", "--unmerged"))
