@@ -1,4 +1,4 @@
-"""Talking to a person during set-up. Without a terminal, a question is an error naming its flag."""
+"""Prompts and output for set-up. Without a terminal, a prompt fails and names its flag."""
 
 import getpass
 import sys
@@ -11,8 +11,8 @@ from mailgate.cli.common import fail, note
 from mailgate.mail.sanitize import legible
 
 
-def present() -> bool:
-    """Whether there is somebody to ask."""
+def is_interactive() -> bool:
+    """Whether standard input is a terminal, so that there is somebody to ask."""
     return bool(sys.stdin) and sys.stdin.isatty()
 
 
@@ -26,22 +26,23 @@ def say(text: str, indent: str = "") -> None:
 
 
 def ask(question: str, flag: str, clean: Callable[[str], str] = str, default: str = "") -> str:
-    """Ask until `clean` raises no ValueError."""
-    if not present():
+    """Ask until `clean` accepts the answer. `flag` is the option that would give it instead."""
+    if not is_interactive():
         if not default:
             fail(f"there is no terminal to ask at: give {flag}", 2)
         return clean(default)
+    prompt = f"{question} [{default}]: " if default else f"{question}: "
     while True:
-        print(f"{question}{default and f' [{default}]'}: ", end="", flush=True)
+        print(prompt, end="", flush=True)
         try:
-            if answer := _typed(input).strip() or default:
+            if answer := _read_input(input).strip() or default:
                 return clean(answer)
         except ValueError as error:
             note(str(error))
 
 
 def agrees(question: str, *, default: bool) -> bool:
-    if not present():
+    if not is_interactive():
         return default
 
     def clean(answer: str) -> str:
@@ -53,12 +54,12 @@ def agrees(question: str, *, default: bool) -> bool:
 
 
 def ask_password() -> str:
-    while not (password := _typed(lambda: getpass.getpass("Password (not shown): "))):
+    while not (password := _read_input(lambda: getpass.getpass("Password (not shown): "))):
         pass
     return password
 
 
-def _typed(read: Callable[[], str]) -> str:
+def _read_input(read: Callable[[], str]) -> str:
     try:
         return read()
     except KeyboardInterrupt:
@@ -71,7 +72,7 @@ def _typed(read: Callable[[], str]) -> str:
 
 @contextmanager
 def busy(doing: str) -> Iterator[None]:
-    """Show at a terminal what is taking time."""
+    """Show a spinner with this text, at a terminal, while the block runs."""
     from rich.console import Console
     from rich.text import Text
 

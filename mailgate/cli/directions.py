@@ -25,7 +25,7 @@ def accounts(home: Home, settings: Settings) -> list[str]:
     """How to reach the agents from a mail client."""
     lines = []
     if local := settings.local:
-        # Not into a service's log or a file: only a person at a terminal is shown it.
+        # The password is shown only at a terminal, to keep it out of logs and files.
         password = f"run: cat {shlex.quote(str(home.password))}"
         if local.password_env or local.password_file or local.password_command:
             password = "the one that your config names"
@@ -52,14 +52,14 @@ def places(settings: Settings) -> list[str]:
     """Where each agent works, and which may change things there."""
     found: dict[str, list[str]] = {}
     for name, agent in settings.agents.items():
-        level = f" ({agent.access} access)" * agent.writes
-        found.setdefault(str(agent.workdir or "an empty directory"), []).append(name + level)
+        label = f"{name} ({agent.access} access)" if agent.writes else name
+        found.setdefault(str(agent.workdir or "an empty directory"), []).append(label)
     lines = [f"Working in {place}: {', '.join(agents)}" for place, agents in found.items()]
     return [*lines, f"For another directory: {program()} projects add NAME PATH"]
 
 
 def missing_programs(settings: Settings) -> list[str]:
-    """A warning for each. One with a relative path is looked for in each turn's directory."""
+    """A warning for each missing agent program. Relative paths vary by turn and are skipped."""
     users: dict[tuple[str, str | None], list[str]] = {}
     for name, agent in settings.agents.items():
         wanted = os.path.expanduser((agent.command or (agent.backend,))[0])

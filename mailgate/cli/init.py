@@ -102,18 +102,20 @@ def init(
         "oauth_authority": oauth_authority,
     }
     given = {key: value for key, value in flags.items() if value}
-    if password_stdin + sum(key in given for key in init_account.LOGINS) > 1:
+    logins = given.keys() & init_account.LOGINS
+    if len(logins) > 1 or (logins and password_stdin):
         fail("give one way to log in", 2)
-    owner = owner and init_account.from_flag("owner", owner, init_account.mail_address)
+    if owner:
+        owner = init_account.from_flag("owner", owner, init_account.mail_address)
     try:
-        with init_account.drafting(Home.find()) as draft:
-            if pair is False and not (owner or draft.senders):
+        with init_account.setting_up(Home.find()) as setup:
+            if pair is False and not (owner or setup.senders):
                 fail("--no-pair needs --owner", 2)
-            if secret and not (owner or pair is not False):
+            if secret and pair is False and not owner:
                 fail("--secret needs --owner, or pairing", 2)
-            draft.find_servers(given)
-            draft.log_in(password_stdin=password_stdin)
-            person = init_owner.admit(draft, owner, pair=pair, secret=secret, seconds=wait)
-            init_owner.finish(draft, person, owner)
+            setup.find_servers(given)
+            setup.log_in(password_stdin=password_stdin)
+            person = init_owner.admit(setup, owner, pair=pair, secret=secret, seconds=wait)
+            init_owner.finish(setup, person, owner)
     except Temporary as error:
         fail(f"{str(error).rstrip('.')}. Nothing was changed.")

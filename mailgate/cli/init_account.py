@@ -1,6 +1,6 @@
 """The first half of `mailgate init`: the account's servers and a login that works.
 
-Until `Draft.save`, the config is untouched and new secrets wait in a directory of their own.
+Until `MailboxSetup.save`, the config is untouched and new secrets stay in a staging directory.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ import tomli_w
 from pydantic import TypeAdapter, ValidationError
 
 from mailgate.cli.common import fail, note
-from mailgate.cli.dialogue import ask, ask_password, busy, present, say
+from mailgate.cli.dialogue import ask, ask_password, busy, is_interactive, say
 from mailgate.cli.editing import absolute, changing, checked
 from mailgate.config.base import ConfigError, EmailAddress, fold
 from mailgate.config.defaults import first_config
@@ -31,21 +31,22 @@ from mailgate.config.providers import PRESETS
 from mailgate.transports.mailbox import checks, oauth
 from mailgate.transports.mailbox.login import LoginFailed
 
-LOGINS = ("password_env", "password_file", "password_command", "token_command", "oauth_client_id")
+OAUTH_LOGINS = ("token_command", "oauth_client_id")
+LOGINS = ("password_env", "password_file", "password_command", *OAUTH_LOGINS)
 PASSWORD_FILE = "mailbox-password"
 ATTEMPTS = 3  # more wrong passwords in a row can lock an account
 
-_OF_THE_DOMAIN = ("provider", "imap", "smtp", "ca_file", "aliases", "alias_in_from")
+_DOMAIN_KEYS = ("provider", "imap", "smtp", "ca_file", "aliases", "alias_in_from")
 _STARTTLS_PORTS = ("25", "143", "587", "1025", "1143", "2525")
 _WELCOME = (
     "Your agents need a mailbox. A new account just for them is best: mailgate then sees none of "
     "your other mail, and yours is easier to prove.\n"
 )
-_NOBODY = [{"address": "nobody@example.org"}]  # stands in until the owner is known
+_PLACEHOLDER_SENDERS = [{"address": "nobody@example.org"}]  # stands in until the owner is known
 
 
 def mail_address(text: str) -> str:
-    """Also takes `Name <address>`, as a mail client copies it."""
+    """A checked address, also from `Name <address>`. Raises ValueError."""
     try:
         return TypeAdapter(EmailAddress).validate_python(parseaddr(text)[1])
     except ValidationError:
@@ -80,6 +81,7 @@ def _file(text: str) -> str:
 
 
 def from_flag(key: str, value: str, clean: Callable[[str], Any]) -> Any:
+    """A flag's value after `clean`. Exits with a usage error if that refuses it."""
     try:
         return clean(value)
     except ValueError as error:
@@ -87,56 +89,58 @@ def from_flag(key: str, value: str, clean: Callable[[str], Any]) -> Any:
 
 
 @contextmanager
-def drafting(home: Home) -> Iterator["Draft"]:
+def setting_up(home: Home) -> Iterator["MailboxSetup"]:
     home.create()
     with tempfile.TemporaryDirectory(prefix=".init-", dir=home.path) as directory:
-        yield Draft(home, Path(directory))
+        yield MailboxSetup(home, Path(directory))
 
 
-class Draft:
-    """The `[mailbox]` table in the making. Raises ConfigError if the rest is not valid."""
+class MailboxSetup:
+    """The `[mailbox]` table that `init` builds. Raises ConfigError if the rest is not valid."""
 
-    def __init__(self, home: Home, waiting: Path) -> None:
-        self.home, self._waiting = home, waiting
+    def __init__(self, home: Home, staging: Path) -> None:
+        self.home, self._staging = home, staging
         self._first = first_config(Path.cwd(), local=False)
         self._text = read_text(home.config) if home.config.exists() else self._first
         data = data_of(self._text, home.config)
         self.before: dict[str, Any] = data.pop("mailbox", {})
         senders = self.before.get("senders", []) if isinstance(self.before, dict) else None
         if not (isinstance(senders, list) and all(isinstance(each, dict) for each in senders)):
-            checked(self._text, home)  # which says what is wrong
+            checked(self._text, home)  # raises, saying what is wrong
         checked(tomli_w.dumps({"local": {}} | data), home)
         self.table = deepcopy(self.before)
         self.senders: list[dict[str, Any]] = self.table.pop("senders", [])
 
     @property
     def settings(self) -> Mailbox:
-        """The table as it stands, with a new password read from where it waits."""
-        table = self.table | {"senders": self.senders or _NOBODY}
-        if (self._waiting / PASSWORD_FILE).exists():
-            table["password_file"] = str(self._waiting / PASSWORD_FILE)
+        """The table as it stands, using the staged password if there is one."""
+        table = self.table | {"senders": self.senders or _PLACEHOLDER_SENDERS}
+        if (self._staging / PASSWORD_FILE).exists():
+            table["password_file"] = str(self._staging / PASSWORD_FILE)
         mailbox = checked(tomli_w.dumps({"mailbox": table}), self.home).mailbox
         assert mailbox
         return mailbox
 
     @property
     def tokens(self) -> Home:
-        """Where the newest sign-in to Microsoft is."""
-        return new if oauth.cache_file(new := Home(self._waiting)).exists() else self.home
+        """The directory with the newest Microsoft sign-in: the staging directory or the home."""
+        staged = Home(self._staging)
+        return staged if oauth.cache_file(staged).exists() else self.home
 
     @property
     def new_secrets(self) -> bool:
-        return any(self._waiting.iterdir())
+        return any(self._staging.iterdir())
 
     @property
     def new_login(self) -> bool:
-        return (self._waiting / PASSWORD_FILE).exists() or self.tokens != self.home
+        return (self._staging / PASSWORD_FILE).exists() or self.tokens != self.home
 
     def keep(self, name: str, secret: str) -> None:
-        """Have `save` put a secret into the home, under this name."""
-        write_private(self._waiting / name, secret + "\n")
+        """Stage a secret, which `save` moves into the home under this name."""
+        write_private(self._staging / name, secret + "\n")
 
     def save(self) -> None:
+        """Write the table to the config, and move the staged secrets into the home."""
         mailbox = self.table | {"senders": self.senders}
         with changing(self.home, self._first) as data:
             if data.get("mailbox", {}) != self.before:
@@ -146,10 +150,11 @@ class Draft:
             data["mailbox"] = mailbox
             text = read_text(self.home.config) if self.home.config.exists() else self._first
             checked(rewritten(text, data, self.home.config), self.home)  # before a secret moves
-            for file in list(self._waiting.iterdir()):
+            for file in list(self._staging.iterdir()):
                 file.replace(self.home.path / file.name)
 
     def find_servers(self, flags: dict[str, Any]) -> None:
+        """Settle the address and its servers: from flags, the old table, a look-up or by asking."""
         cleaners = {"address": _account, "provider": _provider, "ca_file": _file}
         for key, clean in (cleaners | {"imap": _url("imap"), "smtp": _url("smtp")}).items():
             if key in flags:
@@ -158,22 +163,22 @@ class Draft:
             from_flag("dns_server", flags["dns_server"], name_server_at)
         old = str(fold(self.table.get("address", "")))
         if "address" not in flags:
-            if present() and not old:
+            if is_interactive() and not old:
                 say(_WELCOME)
             flags["address"] = ask("The agents' mail address", "--address", _account, old)
         address = flags["address"]
         if old and address != old:  # one account's password must not go to another's server
             self._drop(*LOGINS, "oauth_authority", "user", "smtp_user")
             if address.partition("@")[2] != old.partition("@")[2]:
-                self._drop(*_OF_THE_DOMAIN)
+                self._drop(*_DOMAIN_KEYS)
         if any(key in flags for key in LOGINS):
             self._drop(*LOGINS)
         self.table = {"address": address} | self.table | flags
         if not self.table.keys() & {"provider", "imap", "smtp"}:
             self.table |= self._discover(address) | self.table
         preset = PRESETS.get(str(fold(self.table.get("provider"))), PRESETS["generic"])
-        for service in ("imap", "smtp") if not preset.imap else ():
-            if service not in self.table:
+        for service in ("imap", "smtp"):
+            if not preset.imap and service not in self.table:
                 question = f"Its {service.upper()} server, as HOST or HOST:PORT"
                 self.table[service] = ask(
                     question, "--imap and --smtp, or --provider", _url(service)
@@ -185,8 +190,8 @@ class Draft:
     def _discover(self, address: str) -> dict[str, str]:
         from mailgate.transports.mailbox.discovery import discover
 
-        # The table needs servers to be valid, so any preset's stand in.
-        table = self.table | {"provider": "microsoft365", "senders": _NOBODY}
+        # A table without servers is not valid, so borrow those of some provider.
+        table = self.table | {"provider": "microsoft365", "senders": _PLACEHOLDER_SENDERS}
         known = checked(tomli_w.dumps({"mailbox": table}), self.home).mailbox
         assert known
         with busy("Looking up its servers"):
@@ -202,24 +207,24 @@ class Draft:
     def log_in(self, *, password_stdin: bool) -> None:
         """Get a login, and try it on both servers. Raises Temporary or ConfigError."""
         settings = self.settings
-        lacking = not any(key in self.table for key in LOGINS)
-        if lacking and not password_stdin:
+        has_no_login = not any(key in self.table for key in LOGINS)
+        if has_no_login and not password_stdin:
             say(f"\n{settings.preset.login_help}")
         if settings.provider == "proton" and not settings.ca_file:
             self.table["ca_file"] = ask("The exported cert.pem", "--ca-file", _file)
-        if lacking and settings.preset.authority and not password_stdin:
+        if has_no_login and settings.preset.authority and not password_stdin:
             self.table["oauth_client_id"] = ask("The application's id", "--oauth-client-id")
-        elif lacking or password_stdin:
+        elif has_no_login or password_stdin:
             self._take_password(stdin=password_stdin)
         if "oauth_client_id" in self.table:
             self._sign_in()
-        for left in reversed(range(ATTEMPTS)):
+        for attempt in range(1, ATTEMPTS + 1):
             try:
                 with busy("Logging in"):
                     asyncio.run(self._try_logins())
                 break
             except LoginFailed as error:
-                if not (left and present()) or self.table.keys() & set(LOGINS[3:]):
+                if attempt == ATTEMPTS or not is_interactive() or self.table.keys() & OAUTH_LOGINS:
                     raise
                 say(str(error))
                 usual = self.settings.imap_login
@@ -229,7 +234,7 @@ class Draft:
         say("Logged in to IMAP and SMTP.")
 
     def _take_password(self, *, stdin: bool) -> None:
-        if present():
+        if is_interactive():
             password = ask_password()
         elif stdin:
             password = sys.stdin.buffer.readline(4096).decode("utf-8-sig", "replace").rstrip("\r\n")
@@ -251,7 +256,7 @@ class Draft:
                 say(f"\n{instruction}\nSign in as {self.table['address']}.")
                 stack.enter_context(busy("Waiting for you to sign in"))
 
-            return oauth.sign_in(self.settings, Home(self._waiting), show)
+            return oauth.sign_in(self.settings, Home(self._staging), show)
 
     async def _try_logins(self) -> None:
         await checks.try_imap(self.settings, self.tokens)

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from mailgate.cli import directions, welcome
 from mailgate.cli.common import fail, note
-from mailgate.cli.dialogue import agrees, busy, present, say
-from mailgate.cli.init_account import Draft
+from mailgate.cli.dialogue import agrees, busy, is_interactive, say
+from mailgate.cli.init_account import MailboxSetup
 from mailgate.config.base import ConfigError, fold
 from mailgate.config.file import load
 from mailgate.config.home import Home
@@ -41,29 +41,34 @@ _HINT = (
 
 
 def admit(
-    draft: Draft, owner: str | None, *, pair: bool | None, secret: bool, seconds: float | None
+    setup: MailboxSetup,
+    owner: str | None,
+    *,
+    pair: bool | None,
+    secret: bool,
+    seconds: float | None,
 ) -> str | None:
     """Add or update a sender, and give the address. None if the senders stay as they are."""
     if pair is None:
-        pair = not (_entry(draft, owner) if owner else draft.senders) or (secret and not owner)
+        pair = not (_entry(setup, owner) if owner else setup.senders) or (secret and not owner)
         if not (pair or owner):
-            say(f"\nAllowed to write: {', '.join(s.address for s in draft.settings.senders)}")
+            say(f"\nAllowed to write: {', '.join(s.address for s in setup.settings.senders)}")
             pair = agrees("Pair another address, or one of these again?", default=False)
-    paired = _pair(draft, owner, seconds) if pair else None
+    paired = _pair(setup, owner, seconds) if pair else None
     if not (address := owner or (paired and paired.address)):
         return None
     if not owner and not agrees(f"The code came from {address}. Is that you?", default=True):
         fail("nothing was changed. Run `mailgate init` again, and write from your own address.")
-    if not (entry := _entry(draft, address)):
-        draft.senders.append(entry := {"address": address})
+    if not (entry := _entry(setup, address)):
+        setup.senders.append(entry := {"address": address})
     elif not (paired or secret):
         return None
     has_secret = "secret_env" in entry or "secret_file" in entry
-    itself = canonical(address) == canonical(draft.settings.address)
-    unsigned = None if paired else _known_unsigned(address, draft.settings)
+    itself = canonical(address) == canonical(setup.settings.address)
+    unsigned = None if paired else _known_unsigned(address, setup.settings)
     if secret or (paired.proof == "secret" if paired else itself or unsigned):
         if secret or not has_secret:
-            _issue_secret(draft, entry)
+            _issue_secret(setup, entry)
         entry["proof"] = "secret"
         why = ""
         if paired and paired.why:
@@ -106,28 +111,28 @@ def _known_unsigned(address: str, mailbox: Mailbox) -> str | None:
     return None
 
 
-def _issue_secret(draft: Draft, entry: dict[str, Any]) -> None:
+def _issue_secret(setup: MailboxSetup, entry: dict[str, Any]) -> None:
     """A file of ours is written over. The user's own file or variable is only let go of."""
     name = str(entry.get("secret_file"))
     if not re.fullmatch(rf"{SECRET_FILE}\w+", name):
         name = SECRET_FILE + random_word(4)
     entry.pop("secret_env", None)
     entry["secret_file"] = name
-    draft.keep(name, random_word(SECRET_LENGTH))
+    setup.keep(name, random_word(SECRET_LENGTH))
 
 
-def _entry(draft: Draft, address: str) -> dict[str, Any] | None:
-    same = (s for s in draft.senders if canonical(str(s.get("address"))) == canonical(address))
+def _entry(setup: MailboxSetup, address: str) -> dict[str, Any] | None:
+    same = (s for s in setup.senders if canonical(str(s.get("address"))) == canonical(address))
     return next(same, None)
 
 
-def _pair(draft: Draft, owner: str | None, seconds: float | None) -> Paired:
-    pairing = Pairing(draft.settings, owner)
-    if seconds is None and not present():
+def _pair(setup: MailboxSetup, owner: str | None, seconds: float | None) -> Paired:
+    pairing = Pairing(setup.settings, owner)
+    if seconds is None and not is_interactive():
         seconds = UNATTENDED_SECONDS
 
     async def wait() -> Paired:
-        async with checks.watch(draft.settings, draft.tokens) as arrivals, asyncio.timeout(seconds):
+        async with checks.watch(setup.settings, setup.tokens) as arrivals, asyncio.timeout(seconds):
             say(f"\nNow send a new mail from {owner or 'your own address'}:\n")
             print(f"  To:      {pairing.address}\n  Subject: {pairing.code}\n")
             print(f"  mailto:{quote(pairing.address, '@')}?subject={pairing.code}\n")
@@ -150,17 +155,17 @@ def _pair(draft: Draft, owner: str | None, seconds: float | None) -> Paired:
         fail(f"pairing did not finish in {seconds:g} seconds. Nothing was changed.")
 
 
-def finish(draft: Draft, person: str | None, owner: str | None) -> None:
+def finish(setup: MailboxSetup, person: str | None, owner: str | None) -> None:
     """Write everything, and say what comes next. `person` is new or changed; `owner` was named."""
-    home, mailbox = draft.home, draft.settings
+    home, mailbox = setup.home, setup.settings
     with busy("Noting where the old mail ends"):
-        cursors = asyncio.run(checks.baseline(mailbox, draft.tokens))
-    changed = draft.new_secrets or draft.before != draft.table | {"senders": draft.senders}
-    new_login = draft.new_login
-    draft.save()
+        cursors = asyncio.run(checks.baseline(mailbox, setup.tokens))
+    changed = setup.new_secrets or setup.before != setup.table | {"senders": setup.senders}
+    new_login = setup.new_login
+    setup.save()
     store, running = Store(home.path), home.serving()
     with store.transaction():
-        if fold(draft.before.get("address")) != mailbox.address and not running:
+        if fold(setup.before.get("address")) != mailbox.address and not running:
             for name in store.notes.under(stale := f"cursor:imap {mailbox.address} "):
                 store.notes.put(stale + name, None)  # mail since an earlier set-up is old mail
         for name, value in cursors.items():
@@ -190,7 +195,7 @@ def finish(draft: Draft, person: str | None, owner: str | None) -> None:
         say(f"\nThe running gateway uses this from now on, without a restart.{then}")
     # A secret is shown only to a person. The welcome and `agents --vcard` also have it.
     secret = reader.secret_env or reader.secret_file
-    configured = reader.secret() if present() and reader.secret_file else None
+    configured = reader.secret() if is_interactive() and reader.secret_file else None
     shown = {reader.address: current_secret(configured or "SECRET", read_leaks(home))}
     book = replace(addressing(mailbox, secrets=False), secrets=shown if secret else {})
     first, help_ = (

@@ -11,13 +11,14 @@ RESTART_SECONDS = 10
 
 
 def _quoted(word: str) -> str:
-    """As systemd.syntax(7) has it, with `%` kept from starting a specifier."""
+    """Quote a word for a unit file (systemd.syntax(7)), and escape its `%` signs."""
     word = re.sub(r'[\\"]', r"\\\g<0>", word).replace("%", "%%")
     return '"' + re.sub(r"[\x00-\x1f]", lambda c: f"\\x{ord(c[0]):02x}", word) + '"'
 
 
 def systemd_unit(command: Sequence[str], env: Mapping[str, str]) -> str:
-    literal = ":" * any("$" in word for word in command)  # no variables are put in
+    if any("$" in word for word in command):  # this prefix stops systemd expanding variables
+        command = [f":{command[0]}", *command[1:]]
     variables = "\n".join(f"Environment={_quoted(f'{name}={env[name]}')}" for name in env)
     return f"""\
 # A systemd user unit, as `mailgate service install` writes it.
@@ -27,7 +28,7 @@ Description=mailgate: write to coding agents from any mail client
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart={" ".join(map(_quoted, [literal + command[0], *command[1:]]))}
+ExecStart={" ".join(map(_quoted, command))}
 {variables}
 Restart=on-failure
 RestartSec={RESTART_SECONDS}

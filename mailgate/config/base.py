@@ -14,7 +14,7 @@ NO_DOT = "a name cannot hold a dot, which parts agent from project in an address
 
 
 class ConfigError(Exception):
-    """Something that the user must mend. The text names the cause and the fix."""
+    """A fault in the set-up that the user must fix. The text names the cause and the fix."""
 
 
 class Table(BaseModel):
@@ -39,7 +39,7 @@ def _path(value: Path, info: ValidationInfo) -> Path:
 
 
 def _name(value: str) -> str:
-    # A dot parts agent from project and two dashes lead a secret, so neither may be in a name.
+    # In an address, a dot comes before the project and two dashes before a secret.
     if not re.fullmatch(r"[a-z0-9]+([-_][a-z0-9]+)*", value) or len(value) > 30:
         rule = "a name has up to 30 letters and digits, with single - or _ between"
         raise ValueError(f"{NO_DOT} ({rule})" if "." in value else rule)
@@ -58,7 +58,7 @@ def _host_pattern(value: str) -> str:
 
 
 def fold(value: Any) -> Any:
-    """Make a word mean the same however it was capitalised or spaced."""
+    """A string in lower case and without surrounding space. Any other value is unchanged."""
     return value.strip().lower() if isinstance(value, str) else value
 
 

@@ -40,7 +40,7 @@ def repository(start: Path) -> Path | None:
 
 
 def first_config(started_in: Path, *, local: bool = True) -> str:
-    """The default agents, working in the repository that the user is in, if any."""
+    """The text of a config with the default agents, working in the user's repository if any."""
     workdir = repository(started_in.resolve())
     where = {"workdir": str(workdir)} if workdir else {}
     tables: dict[str, Any] = {"max_turns": 4}
@@ -48,8 +48,8 @@ def first_config(started_in: Path, *, local: bool = True) -> str:
         tables["local"] = Local().model_dump(exclude_none=True)
     tables["agents"] = {name: {"access": "read", **a, **where} for name, a in _AGENTS.items()}
     if workdir and (workdir / "mailgate" / "config" / "defaults.py").exists():
-        # Only the running gateway's code is read-only to it. A gateway that was installed from
-        # this checkout runs a copy, and would take in the agent's changes with its next upgrade.
+        # This is mailgate's own source. Keep the editing agent out of it: a gateway installed
+        # from here would run the agent's changes after its next upgrade.
         del tables["agents"]["coder"]["workdir"]
     tables["groups"] = {"all": ["opus", "sonnet", "haiku"]}
     heading = "# mailgate's settings. Changes to agents, projects and groups need no restart.\n\n"

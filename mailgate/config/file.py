@@ -1,4 +1,4 @@
-"""Reading `config.toml`, with errors that name the file, the key and the fix."""
+"""Reads `config.toml`, with errors that name the file, the key and the fix."""
 
 import tomllib
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ def parse(text: str, path: Path) -> Settings:
     except ValidationError as error:
         raise ConfigError("\n".join(f"{path}: {_explain(e)}" for e in error.errors())) from None
     except ValueError as error:
-        known = {key for key, _ in _homes(Settings, "")}
+        known = {key for key, _ in _key_locations(Settings, "")}
         raise ConfigError(f"{path}: {syntax.explain(text, error, known)}") from None
 
 
@@ -72,15 +72,15 @@ def _explain(error: ErrorDetails) -> str:
     fix = _FIXES.get(kind) or error["msg"].removeprefix("Value error, ")
     is_table = isinstance(error["input"], dict)
     if kind == "extra_forbidden":
-        fix = _unknown(place, is_table)
+        fix = _explain_unknown(place, is_table)
     elif kind.endswith("_type") and len(place) > 1 and place[-2] in (*_NAMED, "groups", "env"):
-        # Any word may be a key there, so a stray one shows only by its value.
+        # Any key is allowed in these tables, so a misplaced one fails only by its type.
         dotted = is_table and place[-2] == "groups"
         fix = NO_DOT if dotted else _misplaced(str(place[-1])) or fix
     return f"{key}: {fix}" if key else fix
 
 
-def _unknown(place: list[int | str], is_table: bool) -> str:
+def _explain_unknown(place: list[int | str], is_table: bool) -> str:
     word, valid = str(place[-1]).lower(), _keys(place[:-1])
     if word not in valid and (fix := _misplaced(word)):
         return fix
@@ -93,18 +93,21 @@ def _unknown(place: list[int | str], is_table: bool) -> str:
 
 
 def _misplaced(word: str) -> str:
-    """Where a key of this name belongs, if anywhere."""
-    homes = [home for key, home in _homes(Settings, "") if key == word]
-    return f"this key is in the wrong place; it belongs {' or '.join(homes)}" if homes else ""
+    """A hint on where a key of this name belongs; empty if no table has one."""
+    where = " or ".join(phrase for key, phrase in _key_locations(Settings, "") if key == word)
+    return f"this key is in the wrong place; it belongs {where}" if where else ""
 
 
-def _homes(table: type[Table], path: str) -> Iterator[tuple[str, str]]:
-    """Each key in and below this table, with the words for where it is written."""
+def _key_locations(table: type[Table], path: str) -> Iterator[tuple[str, str]]:
+    """Each key in and below this table, with a phrase that says where in the file it goes."""
     for key, field in table.model_fields.items():
-        below = f"{path}.{key}".lstrip(".") + ".NAME" * (key in _NAMED)
+        below = f"{path}.{key}".lstrip(".")
+        if key in _NAMED:
+            below += ".NAME"
         if (inner := _tables(field.annotation)) or key == "groups":
             yield key, f"in a heading of its own: {_heading(below)}"
-            yield from _homes(inner[0], below) if inner else ()
+            if inner:
+                yield from _key_locations(inner[0], below)
         else:
             yield key, f"under {_heading(path)}" if path else "above the first table"
 

@@ -60,7 +60,7 @@ def name_server_at(text: str) -> tuple[str, int]:
 
 
 def untagged(address: str) -> str:
-    """The agents' names go where a plus tag would be, so the account can have none."""
+    """The address, or ValueError if it has a plus tag: that place is for the agents' names."""
     local, _, domain = address.rpartition("@")
     if "+" in local:
         raise ValueError(
@@ -71,7 +71,7 @@ def untagged(address: str) -> str:
 
 
 def _provider_at(imap: str, address: str) -> str:
-    """The provider whose IMAP host this is. Bridge is on loopback, where anything may be."""
+    """The provider with this IMAP host. Never Proton: any server may be on its host, loopback."""
     try:
         host = server_at("imap", imap.strip()).host
     except ValueError:
@@ -86,7 +86,7 @@ class Sender(Table):
     address: EmailAddress
     secret_env: str | None = None
     secret_file: FilePath | None = None
-    signer: Annotated[str | None, BeforeValidator(fold)] = None  # may sign for this sender too
+    signer: Annotated[str | None, BeforeValidator(fold)] = None  # another DKIM domain to accept
     proof: Annotated[ProofName | None, BeforeValidator(fold)] = None  # what passed at pairing
 
     @field_validator("signer")
@@ -100,12 +100,14 @@ class Sender(Table):
         """The secret in this sender's addresses, in lower case because servers fold it."""
         key = "mailbox.senders.secret"
         secret = read_secret(key, env=self.secret_env, file=self.secret_file)
-        if secret is not None and not re.fullmatch(r"[\w-]{8,}", secret := secret.strip(), re.A):
+        if secret is None:
+            return None
+        if not re.fullmatch(r"[\w-]{8,}", secret.strip(), re.ASCII):
             raise ConfigError(
                 f"{key} of {self.address} goes into an address: "
                 "use at least 8 characters, all of them letters, digits, - or _"
             )
-        return secret and secret.lower()
+        return secret.strip().lower()
 
 
 class Mailbox(Login):

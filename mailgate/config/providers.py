@@ -1,4 +1,4 @@
-"""What is known of each provider: its servers, its login and its habits.
+"""What is known of each provider: its servers, its login and its quirks.
 
 These come from providers' help pages and users' reports. None was tried on a live account.
 """
@@ -21,10 +21,10 @@ class Preset:
     max_size: int | None = None  # on the wire; its servers may advertise more than they deliver
     short_login: bool = False  # IMAP wants the local part alone
     alias_in_from: bool = False  # it drops Reply-To, and keeps a plus tag in From
-    saves_sent: bool = False  # it files what SMTP takes in Sent
-    tag_folders: bool = False  # a plus tag can pick the folder of that name
+    saves_sent: bool = False  # it copies mail sent by SMTP into Sent
+    tag_folders: bool = False  # it may file mail in the folder named by the plus tag
     verdict_ids: tuple[str, ...] = ()  # its authserv-ids, if it alters signed mail in storage
-    reorders: bool = False  # the place of a header field says nothing about who wrote it
+    reorders: bool = False  # it reorders header fields, so position proves nothing
 
 
 _MICROSOFT_HELP = (

@@ -1,4 +1,4 @@
-"""Passwords and other secrets: where they come from."""
+"""Reads passwords and other secrets from a variable, a file or a command."""
 
 import os
 import re
@@ -18,19 +18,19 @@ def read_secret(
 ) -> str | None:
     """Fetch a secret from whichever source is set. `key` is for errors: `mailbox.password`."""
     if env:
-        value, lack = os.environ.get(env, ""), f"{key}_env: set the variable {env}"
+        value, if_empty = os.environ.get(env, ""), f"{key}_env: set the variable {env}"
     elif file:
         try:
-            value, lack = file.read_text("utf-8-sig"), f"{key}_file: {file} is empty"
+            value, if_empty = file.read_text("utf-8-sig"), f"{key}_file: {file} is empty"
         except (OSError, UnicodeError) as error:
             raise ConfigError(f"{key}_file: cannot read {file}: {error}") from None
     elif command:
-        value, lack = _run(f"{key}_command", command), f"{key}_command printed nothing"
+        value, if_empty = _run(f"{key}_command", command), f"{key}_command printed nothing"
     else:
         return None
     # Password managers print notes below the first line.
     if not (lines := value.splitlines()) or not lines[0]:
-        raise ConfigError(lack)
+        raise ConfigError(if_empty)
     return lines[0]
 
 
@@ -52,7 +52,7 @@ def _run(key: str, command: str) -> str:
 
 
 def files_named_in(command: str | None) -> list[Path]:
-    """Where a command such as `cat ~/.mail-password` keeps its secret. Programs are left out."""
+    """The files, other than programs, that a command such as `cat ~/.mail-password` names."""
     words = re.findall(r"""(?:~|\$HOME)?/[^\s"'|;&<>()]+""", command or "")
     paths = [Path(os.path.expanduser(word.replace("$HOME", "~"))).resolve() for word in words]
     return [path for path in paths if path.is_file() and not os.access(path, os.X_OK)]

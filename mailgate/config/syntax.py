@@ -1,4 +1,4 @@
-"""Why a text is not TOML, said with the key and the fix. No value is repeated: it may be secret."""
+"""Explains a TOML syntax error, naming the key and the fix but no value: it may be secret."""
 
 import re
 import tomllib
@@ -16,7 +16,7 @@ _CURLY = re.compile("[“”„‘’«»「」＂]")
 _QUOTE = 'put text in quotes: {key} = "...". A number has no unit; true and false are lower case'
 _CLOSE = 'close the quotes on this line, or put text of several lines between """ and """'
 _BACKSLASH = "put text that holds a backslash in single quotes: {key} = '...'"
-# By how tomllib's message begins.
+# Keyed by the start of tomllib's message.
 _FIXES = {
     "Invalid value": _QUOTE,
     "Expected newline": _QUOTE,
@@ -52,11 +52,15 @@ def explain(text: str, error: ValueError, known: Container[str]) -> str:
     elif fix == _QUOTE and not place:
         fix = "put text in quotes, and each entry or heading on a line of its own"
     fix = fix.format(key=place[-1] if place else "KEY") or cause
-    return f"{'.'.join(place)}: " * bool(place) + f"line {number} is not valid TOML; {fix}"
+    message = f"line {number} is not valid TOML; {fix}"
+    return f"{'.'.join(place)}: {message}" if place else message
 
 
 def _key(lines: list[str], known: Container[str]) -> list[str]:
-    """The tables and the key of the entry that the last line is part of, if it is part of one."""
+    """The tables and the key of the entry that the last line belongs to; empty if there is none.
+
+    The tables are found by parsing the lines above with a probe key in the entry's place.
+    """
     starts = (n for n in reversed(range(len(lines))) if n == len(lines) - 1 or "=" in lines[n])
     for start in islice(starts, MAX_TRIES):
         try:
@@ -65,14 +69,20 @@ def _key(lines: list[str], known: Container[str]) -> list[str]:
             continue
         entry = _ENTRY.match(lines[start])
         # A word with no value after it may be a pasted password.
-        return [*_probed(above)[:-1], entry[1]] if entry and (entry[2] or entry[1] in known) else []
+        return (
+            [*_path_to_probe(above)[:-1], entry[1]]
+            if entry and (entry[2] or entry[1] in known)
+            else []
+        )
     return []
 
 
-def _probed(table: Any) -> list[str]:
-    """The way to the probe, and so to the table that was open where it was put."""
+def _path_to_probe(table: Any) -> list[str]:
+    """The keys that lead to the probe, ending with the probe itself."""
     table = table[-1] if isinstance(table, list) and table else table
-    for key, value in table.items() if isinstance(table, dict) else ():
-        if (way := _probed(value)) or key == _PROBE:
-            return [key, *way]
+    if not isinstance(table, dict):
+        return []
+    for key, value in table.items():
+        if (path := _path_to_probe(value)) or key == _PROBE:
+            return [key, *path]
     return []

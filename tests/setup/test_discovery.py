@@ -10,7 +10,7 @@ import dns.message
 import dns.rrset
 import pytest
 
-from mailgate.cli.init_account import drafting
+from mailgate.cli.init_account import setting_up
 from mailgate.config.home import Home
 from mailgate.transports.mailbox import discovery
 from tests.rig.signing import write_certificates
@@ -122,10 +122,10 @@ def test_nothing_unsafe_or_endless_is_taken(world, monkeypatch):
 
 def test_init_uses_what_is_found_and_a_flag_outranks_it(world, tmp_path):
     world.pages = {"/own/example.com": XML}
-    with drafting(Home(tmp_path / "home")) as draft:
-        draft.find_servers(world.flags | {"address": ADDRESS, "user": "login"})
-        assert (draft.settings.imap, draft.settings.imap_login) == (FOUND["imap"], "login")
+    with setting_up(Home(tmp_path / "home")) as setup:
+        setup.find_servers(world.flags | {"address": ADDRESS, "user": "login"})
+        assert (setup.settings.imap, setup.settings.imap_login) == (FOUND["imap"], "login")
     world.mx = ["0 example-com.mail.protection.outlook.com."]
-    with drafting(Home(tmp_path / "home")) as draft:
-        draft.find_servers(world.flags | {"address": ADDRESS})
-        assert draft.settings.provider == "microsoft365"
+    with setting_up(Home(tmp_path / "home")) as setup:
+        setup.find_servers(world.flags | {"address": ADDRESS})
+        assert setup.settings.provider == "microsoft365"
