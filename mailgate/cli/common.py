@@ -11,7 +11,7 @@ from mailgate.config.home import Home
 from mailgate.config.leaks import read_leaks
 from mailgate.config.settings import Settings
 from mailgate.mail.addressing import Addressing
-from mailgate.mail.sanitize import legible
+from mailgate.mail.sanitize import sanitize
 from mailgate.store.store import Store
 from mailgate.transports.local import addresses as local
 from mailgate.transports.mailbox import addresses as mailbox
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 def note(text: str) -> None:
     """Say something to the person, apart from the command's output."""
-    print(legible(text), file=sys.stderr)
+    print(sanitize(text), file=sys.stderr)
 
 
 def fail(text: str, status: int = 1) -> NoReturn:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from shutil import get_terminal_size
 
 from mailgate.cli.common import fail, note
-from mailgate.mail.sanitize import legible
+from mailgate.mail.sanitize import sanitize
 
 
 def is_interactive() -> bool:
@@ -22,7 +22,7 @@ def say(text: str, indent: str = "") -> None:
     wrapper = textwrap.TextWrapper(
         width, "", indent, break_long_words=False, break_on_hyphens=False
     )
-    print("\n".join(map(wrapper.fill, legible(text).split("\n"))))
+    print("\n".join(map(wrapper.fill, sanitize(text).split("\n"))))
 
 
 def ask(question: str, flag: str, clean: Callable[[str], str] = str, default: str = "") -> str:

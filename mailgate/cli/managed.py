@@ -16,7 +16,7 @@ from mailgate.cli.common import fail, note, wait_for
 from mailgate.config.home import Home
 from mailgate.gateway.batches import waiting
 from mailgate.gateway.live import longer, signal_text
-from mailgate.mail.sanitize import legible
+from mailgate.mail.sanitize import sanitize
 from mailgate.store.store import Store
 
 
@@ -56,7 +56,7 @@ async def attend(home: Home, store: Store, name: str, command: list[str]) -> Non
     signalled: set[tuple[int, int]] = set()
 
     def show(text: str) -> None:
-        print(legible(text), end="", flush=True)
+        print(sanitize(text), end="", flush=True)
 
     def unsignalled() -> set[tuple[int, int]]:
         return {(item.id, item.generation) for item in waiting(store, name)} - signalled

@@ -14,7 +14,7 @@ from mailgate.cli.common import addressing_of, fail, note, wait_for
 from mailgate.config.file import load
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
-from mailgate.mail.sanitize import legible, one_line
+from mailgate.mail.sanitize import one_line, sanitize
 from mailgate.store.store import Store
 from mailgate.store.threads import Message
 
@@ -139,7 +139,7 @@ def _print_answers(home: Home, store: Store, number: int) -> int:
 
 
 def _print(reply: Message) -> None:
-    text, dashes, footer = legible(reply.body).rpartition("\n-- \n")
+    text, dashes, footer = sanitize(reply.body).rpartition("\n-- \n")
     if reply.kind == "failure":
         note(text or footer)
     else:

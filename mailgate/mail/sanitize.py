@@ -14,7 +14,7 @@ _BLANK = re.compile(
 )
 
 
-def legible(text: str) -> str:
+def sanitize(text: str) -> str:
     """The text with LF line ends, and each control character replaced by a symbol such as ␛."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     return _UNSHOWABLE.sub(_symbol, text)
@@ -33,7 +33,7 @@ def json_escaped(text: str) -> str:
 
 def one_line(text: str, limit: int = MAX_LINE) -> str:
     """The text as one line of at most `limit` characters, for a header field or a label."""
-    line = _DIRECTION.sub("", legible(text[: limit + 1]))
+    line = _DIRECTION.sub("", sanitize(text[: limit + 1]))
     return clipped(re.sub("[\t\n\f\u2028\u2029]+", " ", line), limit).strip(" ")
 
 

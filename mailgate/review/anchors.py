@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mailgate.mail.parse.elements import Block, blocks
-from mailgate.mail.sanitize import clipped, legible
+from mailgate.mail.sanitize import clipped, sanitize
 from mailgate.review.comments import Comment
 from mailgate.review.passages import CONTEXT, Span, describe, find_again, find_quote
 
@@ -55,7 +55,7 @@ def resolve(anchor: Anchor, document: str, *, html: bool) -> Anchor:
     """The anchor with its `state` in this version, plus `line` and `end_line` if it is attached."""
     anchor = {key: value for key, value in anchor.items() if key not in ("line", "end_line")}
     if anchor["kind"] == "file":
-        last = legible(document).removesuffix("\n").count("\n") + 1
+        last = sanitize(document).removesuffix("\n").count("\n") + 1
         return anchor | {"state": "attached", "line": 1, "end_line": last}
     if anchor["kind"] == "unplaced":
         return anchor | {"state": "orphaned"}
@@ -105,7 +105,7 @@ def in_diff(diff: str, comment: Comment) -> tuple[str, Anchor] | None:
 
 def _visible(document: str, html: bool) -> tuple[str, list[Block]]:
     if not html:
-        return legible(document).removeprefix("\ufeff"), []
+        return sanitize(document).removeprefix("\ufeff"), []
     elements = blocks(document)
     return "\n\n".join(block.text for block in elements), elements
 

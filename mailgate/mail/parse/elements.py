@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from lxml import etree
 
-from mailgate.mail.sanitize import clipped, legible
+from mailgate.mail.sanitize import clipped, sanitize
 
 MAX_DEPTH = 200  # deeper elements get the selector of their ancestor
 MAX_LABEL = 60
@@ -45,7 +45,7 @@ class _Element:
 
 
 def blocks(html: str) -> list[Block]:
-    source = _END_OF_PAGE.sub("", legible(html).removeprefix("\ufeff")).encode()
+    source = _END_OF_PAGE.sub("", sanitize(html).removeprefix("\ufeff")).encode()
     root = etree.fromstring(source, etree.HTMLParser(encoding="utf-8", huge_tree=True))
     if root is None:
         return []
@@ -105,7 +105,7 @@ class _Reader:
 
     def end_block(self) -> None:
         if self._lines:
-            text = legible("".join(self._pieces)).strip("\n").rstrip()
+            text = sanitize("".join(self._pieces)).strip("\n").rstrip()
             if not self._open[-1].preformatted:
                 text = "\n".join(" ".join(line.split()) for line in text.split("\n")).strip()
             owner = next(each for each in reversed(self._open) if each.tag in _BLOCKS)

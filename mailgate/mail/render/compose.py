@@ -14,7 +14,7 @@ from mailgate.mail.model import Attachment, Reply
 from mailgate.mail.render.header import POLICY, new_message
 from mailgate.mail.render.layout import SIGNATURE, Layout
 from mailgate.mail.render.parts import PART_OVERHEAD, acceptable, attach, attached_size, set_text
-from mailgate.mail.sanitize import clipped, legible, one_line
+from mailgate.mail.sanitize import clipped, one_line, sanitize
 
 WHOLE = "whole-message.md"
 SHORT = 10_000  # characters kept of a text that is too large to send
@@ -72,7 +72,7 @@ def shorten(raw: bytes, reason: str, kept_at: str = "") -> Composed:
         elif part.get_content_type() == "text/plain":
             data = part.get_payload(decode=True)
             assert isinstance(data, bytes)
-            text = legible(data.decode(errors="replace"))
+            text = sanitize(data.decode(errors="replace"))
     footer = ""
     start = text.rfind(SIGNATURE, -SHORT)  # one further up is a line of the answer itself
     if start >= 0:

@@ -13,8 +13,8 @@ from urllib.parse import quote
 from mailgate.mail.model import Content, Link, Reply, Verbatim
 from mailgate.mail.render.header import addr_spec, subject
 from mailgate.mail.render.highlight import STYLES, escaped
-from mailgate.mail.render.markup import MUTED, RULE, Page
-from mailgate.mail.sanitize import clipped, legible, one_line, revealed
+from mailgate.mail.render.page import MUTED, RULE, Page
+from mailgate.mail.sanitize import clipped, one_line, revealed, sanitize
 
 MAX_HTML = 62_000  # bytes; at most 85 KB once encoded, and Gmail clips near 102 KB
 MAX_FOOTER = 4000  # characters
@@ -70,13 +70,13 @@ class Layout:
 
 def _sanitized(content: Content) -> Content:
     """The content made safe to show. An approval also shows its invisible characters."""
-    clean = revealed if content.kind == "approval" else legible
+    clean = revealed if content.kind == "approval" else sanitize
     blocks = (
         Verbatim(one_line(clean(b.title), MAX_LABEL), clean(b.text), one_line(b.language, 30))
         for b in content.blocks
     )
     body = content.body.replace("\r\n", "\n")
-    footer = tuple(map(legible, content.footer))
+    footer = tuple(map(sanitize, content.footer))
     return replace(content, body=clean(body), blocks=tuple(blocks), footer=footer)
 
 
@@ -94,9 +94,9 @@ def _fenced(block: Verbatim) -> str:
 def _mailto(reply: Reply, link: Link) -> str:
     """A link that opens a ready reply (RFC 6068). Gmail ignores its In-Reply-To."""
     fields = {
-        "body": legible(link.body).replace("\n", "\r\n"),
+        "body": sanitize(link.body).replace("\n", "\r\n"),
         "subject": clipped(subject(reply, answering=True), MAX_LABEL),
-        "In-Reply-To": legible(reply.message_id),
+        "In-Reply-To": sanitize(reply.message_id),
     }
     address = quote(addr_spec((reply.reply_to or reply.sender).address), safe="@")
     return f"mailto:{address}?" + "&".join(f"{k}={quote(v, safe='')}" for k, v in fields.items())

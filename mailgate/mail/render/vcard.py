@@ -2,7 +2,7 @@
 
 import re
 
-from mailgate.mail.sanitize import legible
+from mailgate.mail.sanitize import sanitize
 
 WIDTH = 75  # bytes in a line (RFC 2425 §5.8.1)
 
@@ -17,7 +17,7 @@ def vcard(name: str, address: str, note: str) -> bytes:
 
 
 def _value(text: str) -> str:
-    return re.sub(r"[\\,;]", r"\\\g<0>", legible(text)).replace("\n", r"\n")
+    return re.sub(r"[\\,;]", r"\\\g<0>", sanitize(text)).replace("\n", r"\n")
 
 
 def _folded(line: str) -> bytes:

@@ -13,7 +13,7 @@ from markdown_it.token import Token
 
 from mailgate.mail.render.highlight import MAX_LEXED, MONOSPACE, escaped, panel
 from mailgate.mail.render.markdown import is_wide, parse
-from mailgate.mail.sanitize import legible
+from mailgate.mail.sanitize import sanitize
 
 RULE = "1px solid #d0d7de;border-color:rgba(128,128,128,.35)"
 MUTED = "font-size:13px;opacity:.75"
@@ -154,7 +154,7 @@ class Page:
             self.open("", after)
 
     def _text(self, text: str, link: bool) -> None:
-        text = legible(text)  # decoding an autolink can make any character
+        text = sanitize(text)  # decoding an autolink can make any character
         for index, piece in enumerate(_BARE_URL.split(text) if link else [text]):
             if index % 2:  # `split` puts the URLs at the odd places
                 self.add(_link(piece))
@@ -213,7 +213,7 @@ def _link(url: str) -> str:
 
 
 def _title(token: Token) -> str:
-    title = legible(str(token.attrs.get("title", "")))
+    title = sanitize(str(token.attrs.get("title", "")))
     return f' <span style="{MUTED}">{escaped(title)}</span>' if title else ""
 
 
