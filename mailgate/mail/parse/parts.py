@@ -14,7 +14,6 @@ from typing import Any, cast
 from mailgate.mail.model import Unreadable
 from mailgate.mail.parse.charsets import decode_field
 from mailgate.mail.parse.fields import Fields, decode_words, first, keyword
-from mailgate.mail.sanitize import slices
 
 MAX_DEPTH = 40
 MAX_PARTS = 2000
@@ -24,6 +23,7 @@ MAX_FIELD = 4096  # bytes that are read of a MIME field; its parameters take qua
 TOO_DEEP = f"the mail's parts are nested more than {MAX_DEPTH} deep"
 TOO_MANY = f"the mail has more than {MAX_PARTS} parts"
 
+_FEED_SIZE = 256 * 1024  # bytes; the parser splits all that it is fed into lines at once
 _MIME_FIELDS = ("content-type", "content-disposition", "content-transfer-encoding")
 
 
@@ -110,6 +110,6 @@ def parse(fields: Fields, body: bytes) -> Part:
     for name in _MIME_FIELDS:
         parser.feed(b"%b: %b\n" % (name.encode(), first(fields, name).replace(b"\r", b" ")))
     parser.feed(b"\n")
-    for piece in slices(body):
-        parser.feed(piece)
+    for start in range(0, len(body), _FEED_SIZE):
+        parser.feed(body[start : start + _FEED_SIZE])
     return parser.close()
