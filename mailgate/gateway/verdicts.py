@@ -113,8 +113,8 @@ class Verdicts:
         held += "\n".join(line for mail in habits.openings for line in mail.lines[:MAX_BANNER])
         known = _letters(held) + _letters(_without_links(held))
         while index < len(lines):
-            if cue := lines.cue(index):
-                index = max(cue.end, index + 1)
+            if marker := lines.marker_at(index):
+                index = max(marker.end, index + 1)
                 continue
             line = lines.bare[index]
             if words.typed_lines(line) and _letters(_without_links(line)) not in known:

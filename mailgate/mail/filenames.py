@@ -14,7 +14,7 @@ _INSTRUCTIONS = re.compile(
 
 
 def safe_name(name: str) -> str:
-    """The name with only letters, digits, spaces and harmless signs. Never empty, not unique."""
+    """Reduce a name to letters, digits, spaces and safe punctuation. Never empty; not unique."""
     leaf = last_component(name)
     leaf = unicodedata.normalize("NFC", leaf if len(leaf) < 2000 else leaf[:1000] + leaf[-50:])
     leaf = " ".join("".join(map(_harmless, leaf)).split()).rstrip(". ")
@@ -30,7 +30,7 @@ def safe_name(name: str) -> str:
 
 
 def last_component(path: str) -> str:
-    """A file's name without its directories, be they Windows' or anyone else's."""
+    """Return a file name without its directories. Both / and \\ separate them."""
     return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
@@ -38,6 +38,6 @@ def _harmless(character: str) -> str:
     category = unicodedata.category(character)
     if character.isspace():
         return " "
-    if category == "Cf":  # invisible, such as the marks that turn text around
+    if category == "Cf":  # invisible, such as right-to-left overrides
         return ""
     return character if category[0] in "LMN" or character in "._-+,=()" else "_"

@@ -1,4 +1,4 @@
-"""What a mail is once read, and what a reply is before it is written."""
+"""Data classes for a parsed mail and for a reply that is yet to be composed."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,11 +10,11 @@ Kind = Literal["answer", "working", "approval", "failure", "notice"]
 
 
 class Unreadable(Exception):
-    """The bytes are no mail, or pass a limit. The text names the cause."""
+    """The input is not a mail, or exceeds a limit. The message says which."""
 
 
 class ReactionMark(Enum):
-    """What shows that a mail may be an emoji reaction."""
+    """A sign that a mail may be an emoji reaction."""
 
     STANDARD_PART = auto()  # Content-Disposition: reaction (RFC 9078)
     GMAIL_PART = auto()
@@ -53,7 +53,7 @@ class Head:
     references: tuple[str, ...] = ()
     thread_index: str | None = None  # Outlook's, in base64
     automatic: str | None = None  # why this looks machine-made (RFC 3834), in a few words
-    repeated: tuple[str, ...] = ()  # fields that may occur once and do not (RFC 5322 §3.6)
+    repeated: tuple[str, ...] = ()  # fields that occur more than once but must not (RFC 5322 §3.6)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Content:
-    """What one of our mails says, whoever receives it."""
+    """The content of an outgoing mail, which is the same for all its recipients."""
 
     kind: Kind
     body: str  # Markdown
@@ -102,7 +102,7 @@ class Content:
 
 @dataclass(frozen=True)
 class Reply:
-    """One reader's copy of a mail that we write."""
+    """One recipient's copy of an outgoing mail."""
 
     content: Content
     sender: Address

@@ -1,13 +1,14 @@
 """The words that mail clients put around quotes and forwards, in their languages.
 
-None of them decides anything alone: `cues` looks for them in the shape that a client writes.
+These are regular expressions. A word alone proves nothing: `quotes.markers` and `signature` match
+them only as part of a whole line in the format that a client writes.
 """
 
 import re
 
 
 def _any(words: str) -> str:
-    """A pattern for any of these space-separated ones. An underscore stands for a space."""
+    """Join space-separated patterns as alternatives. An underscore stands for a space."""
     choices = "|".join(sorted(words.split(), key=len, reverse=True))
     return f"({choices})".replace("_", " ").replace("(", "(?:").replace("(?:?", "(?")
 
@@ -92,7 +93,7 @@ FILLER = _any(
     "mulai awal yang bắt_đầu đã được بداية ที่ された 下面是被 的 开始 開始 된 시작"
 )
 
-# How the lines that follow a finished mail begin: sign-offs, and what clients and firms append.
+# Signatures: sign-offs, the lines that clients append, and legal disclaimers.
 SIGN_OFF = _any(
     r"(best_|kind_|warm_)?regards best(_wishes)? cheers sincerely cordialement saludos "
     r"(viele|beste|mit_freundlichen)_grüßen?"

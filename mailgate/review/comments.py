@@ -113,7 +113,7 @@ def _without_attribution(lines: list[str]) -> list[str]:
     lines = _trimmed(lines)
     above_quote = Lines([*lines, "> quote"])  # some attributions count only above a quote
     for start in range(max(0, len(lines) - MAX_ATTRIBUTION), len(lines)):
-        if (cue := above_quote.cue(start)) and cue.end == len(lines):
+        if (marker := above_quote.marker_at(start)) and marker.end == len(lines):
             return lines[:start]
     return lines
 

@@ -11,9 +11,9 @@ from mailgate.mail.model import MAX_SIZE, Mail, Unreadable
 from mailgate.mail.parse.head import head_of, open_mail, with_line_feeds
 from mailgate.mail.parse.mime import Contents
 from mailgate.mail.parse.parts import parse
-from mailgate.mail.quotes.split import Purpose, join, passes_mail_on, split
+from mailgate.mail.quotes.split import Purpose, join, looks_forwarded, split
 
-# The first prefix counts, after any tags that lists and firms put before it.
+# Only the first prefix counts. Tags such as "[External]" may come before it.
 _PREFIX = re.compile(
     rf"(?:\[[^\]:]*\]\s*)*\[?"
     rf"(?:({phrases.REPLY_PREFIX})|{phrases.FORWARD_PREFIX}|({phrases.SHORT_FORWARD_PREFIX}))"
@@ -35,9 +35,9 @@ def read_mail(raw: bytes) -> Mail:
     attached = bool(contents.mails)
     declared = _declared(head.subject, body, attached)
     if "x-forwarded-message-id" in fields:
-        declared = "forward"
+        declared = Purpose.FORWARD
     threaded = bool(head.in_reply_to or head.references)
-    purpose: Purpose = declared or ("reply" if threaded else "new")
+    purpose = declared or (Purpose.REPLY if threaded else Purpose.NEW)
     text, inline, quoted = split(body, purpose, attached)
     unlabelled = bool(inline or (attached and not threaded))
     return Mail(
@@ -46,7 +46,7 @@ def read_mail(raw: bytes) -> Mail:
         text=text,
         forwarded="\n\n".join(filter(None, [inline, *contents.mails])),
         quoted=quoted,
-        is_forward=declared == "forward" if declared else unlabelled,
+        is_forward=declared is Purpose.FORWARD if declared else unlabelled,
         attachments=tuple(contents.files),
         problems=tuple(dict.fromkeys(contents.problems)),
         reaction_marks=frozenset(contents.reaction_marks),
@@ -54,12 +54,12 @@ def read_mail(raw: bytes) -> Mail:
 
 
 def _declared(subject: str, body: str, attached: bool) -> Purpose | None:
-    """What the subject says that the mail is."""
+    """Return the purpose that a subject prefix such as "Re:" or "Fwd:" declares."""
     prefix = _PREFIX.match(subject[:200])
     if not prefix:
-        return "forward" if subject.lower().endswith("(fwd)") else None
+        return Purpose.FORWARD if subject.lower().endswith("(fwd)") else None
     short = (prefix[2] or "").lower()
     # "VS:" is a forward in Danish and Norwegian, but a reply in Finnish.
     if prefix[1] or (short == "vs" and _FINNISH.search(body)):
-        return "reply"
-    return "forward" if not short or attached or passes_mail_on(body) else None
+        return Purpose.REPLY
+    return Purpose.FORWARD if not short or attached or looks_forwarded(body) else None

@@ -1,1 +1,1 @@
-"""Telling a sender's own words from the mail that they quote or forward."""
+"""Separates a sender's own words from the mail that they quote or forward."""

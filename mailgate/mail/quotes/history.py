@@ -1,7 +1,7 @@
-"""Compares a mail's trailing history with what its thread already holds, mail by mail.
+"""Finds the mails in a reply's quoted history that the agent has not seen, or that were edited.
 
-A mail of the history is held if its wording is that of a held text, or of a rendering of one. Any
-doubt counts against it: the agent then reads a mail twice, and no correction is lost.
+A text is "held" if the thread already has it. A quoted mail is left out only if it matches a held
+text or a rendering of one. In doubt it is kept: a repeat is better than a missed edit.
 """
 
 import re
@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from mailgate.mail import phrases
 from mailgate.mail.quotes.markers import Lines
-from mailgate.mail.quotes.matching import Source, Wording
+from mailgate.mail.quotes.matching import MailText, Source
 from mailgate.mail.quotes.split import join
 
-MAX_PASSES = 50  # over the texts, when searching; what is not found by then counts as not held
+MAX_PASSES = 50  # limits the search to this many readings of the texts; the rest is kept
 
-# What rendering does not show. The groups are what it does.
+# Markdown that disappears in rendering. The groups capture the parts that stay visible.
 _UNSHOWN = re.compile(
     r"<(https?://[^\s<>]*+|[\w.+-]++@[\w.-]++)>"  # an autolink's brackets
     r"|(\]\([^\s()]++)(?= \"[^\"\n]*+\"(\))) \"([^\"\n]*+)\"\)"  # the quotes of a link's title
@@ -46,38 +46,38 @@ class _Section(NamedTuple):
 
 
 def unheld(quoted: str, held: Iterable[str]) -> str:
-    """The mails of the history that the thread lacks, or in which something was changed.
+    """Return the quoted mails that match none of the `held` texts.
 
-    History opens with an unmarked attribution or header, and there a cut is a change. Any other
-    quote stood around inline answers, where it is usual to trim.
+    If the quote starts with an unquoted marker, it is the client's full history, and a cut counts
+    as an edit. Any other quote surrounded inline answers, where trimming is normal.
     """
     if not quoted.strip():
         return ""
     sections = (each for text in held for form in _forms(text) for each in _sections(form))
     texts = dict.fromkeys((tuple(each.text), each.introduced) for each in sections)
-    known = [Wording(text, Source.HELD_QUOTE if inner else Source.HELD) for text, inner in texts]
+    known = [MailText(text, Source.HELD_QUOTE if inner else Source.HELD) for text, inner in texts]
     by_letters = {text.letters: [text] for text in known}
     budget = MAX_PASSES * (len(quoted) + sum(text.size for text in known))
     needed: list[str] = []
     mails = [each for each in _sections(quoted) if any(line.strip() for line in each.given)]
     whole = bool(mails) and mails[0].introduced and not mails[0].given[0].lstrip().startswith(">")
     for section in mails:
-        wording = Wording(section.text, Source.QUOTE)
-        blank = wording.is_blank()
+        mail_text = MailText(section.text, Source.QUOTE)
+        blank = mail_text.is_blank()
         # Fields with no text below them may be the sender's own example.
         found = blank and not section.has_fields
-        for text in () if blank else chain(by_letters.get(wording.letters, ()), reversed(known)):
+        for text in () if blank else chain(by_letters.get(mail_text.letters, ()), reversed(known)):
             if found or budget < 0:
                 break
             budget -= text.size + 100
-            found = wording.is_unedited(text, whole=whole)
+            found = mail_text.is_unedited(text, whole=whole)
         if not found:
             needed += section.given
     return join(needed)
 
 
 def fingerprint(body: str) -> str:
-    """A hash of a body that rewrapping and re-encoding do not change."""
+    """Hash a body so that wrapping and encoding do not matter. Stored, so it must not change."""
     letters = "".join(unicodedata.normalize("NFKC", body).split()).replace(">", "")
     return sha256(letters.encode(errors="replace")).hexdigest()
 
@@ -98,7 +98,7 @@ def _forms(markdown: str) -> Iterable[str]:
 
 
 def _renumbered(lines: list[str]) -> Iterator[str]:
-    """Items that repeat a number count on."""
+    """Number list items as Markdown renders them: "1. 1. 1." becomes "1. 2. 3."."""
     last: dict[str, tuple[str, int]] = {}  # for each indentation, the number written and shown
     for line in lines:
         if item := _ITEM.match(line):
@@ -114,11 +114,11 @@ def _sections(text: str) -> Iterator[_Section]:
     lines = Lines(text.splitlines())
     section, index = _Section([], [], has_fields=False, introduced=False), 0
     while index < len(lines):
-        cue = lines.cue(index)
-        if cue and (cue.firm or any(lines.quoted[cue.end : cue.end + 2])):
+        marker = lines.marker_at(index)
+        if marker and (marker.certain or any(lines.quoted[marker.end : marker.end + 2])):
             yield section
-            section = _Section(list(lines.given[index : cue.end]), [], cue.fields)
-            index = cue.end
+            section = _Section(list(lines.given[index : marker.end]), [], marker.fields)
+            index = marker.end
             continue
         section.given.append(lines.given[index])
         placeholder = lines.quoted[index] and _FILE.fullmatch(lines.bare[index])

@@ -1,8 +1,8 @@
-"""Tells whether a quote keeps the indentation and spacing of the text that it quotes.
+"""Checks whether a quote keeps the indentation and spacing of the text that it quotes.
 
 Clients move whole blocks, expand tabs, and gain or lose one leading space when they undo
-space-stuffing (RFC 3676 §4.4). None of that moves one line of a block against another, as an edit
-does. Lists are indented anew in rendering, so of their items only the nesting is compared.
+space-stuffing (RFC 3676 §4.4). Only an edit moves one line of a block relative to another.
+Rendering re-indents lists, so only their nesting is compared.
 """
 
 import re
@@ -35,7 +35,7 @@ class Line(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Lines whose indentation means something in relation to each other."""
+    """Lines whose indentation is compared with each other: a paragraph, a list or fenced code."""
 
     rows: list[int]
     fence: Line | None = None  # the one that opens it, if it is fenced code
@@ -43,7 +43,7 @@ class Block(NamedTuple):
 
 
 def blocks(lines: Sequence[Line], *, rendered: bool) -> Iterator[Block]:
-    """The fenced code, lists and paragraphs of a Markdown text.
+    """Split a Markdown text into fenced code, lists and paragraphs.
 
     A `rendered` text has lost its fences, so that any of it may be code. It is one block.
     """
@@ -73,9 +73,10 @@ def blocks(lines: Sequence[Line], *, rendered: bool) -> Iterator[Block]:
 
 
 def is_kept(block: Block, held: Sequence[Line], quoted: Mapping[int, Line], margin: Line) -> bool:
-    """`quoted` has, by row of `held`, the quote's line that starts with the same letter.
+    """Whether a block of `held` has the same layout in the quote.
 
-    Its text includes the lines into which it was wrapped. `margin` is the least indented line.
+    `quoted` maps a row of `held` to its line in the quote, including any wrapped continuation.
+    `margin` is the quote's least indented line.
     """
     pairs = [(held[row], quoted[row]) for row in block.rows if row in quoted]
     if block.is_list:
@@ -98,7 +99,7 @@ def _moved_together(pairs: list[tuple[Line, Line]], tab_size: int) -> bool:
 
 
 def _same_nesting(pairs: list[tuple[Line, Line]]) -> bool:
-    """Items whose bullets the client has replaced are left out: it may have flattened them too."""
+    """Whether list items kept their levels. A client that replaces bullets may flatten them."""
     items = [
         (old, new)
         for old, new in pairs

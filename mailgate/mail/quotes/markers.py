@@ -1,17 +1,18 @@
-"""Recognises the lines with which a mail client introduces someone else's mail.
+"""Finds quote markers: the lines with which a mail client introduces someone else's mail.
 
-There are three shapes: an attribution ("On DATE, NAME wrote:"), a banner ("Forwarded message") and
-a block of header fields. A line that a person might have typed is no cue. Every test looks at a
-bounded number of bounded lines, so a scan of a text is linear.
+There are three kinds: an attribution ("On DATE, NAME wrote:"), a banner ("Forwarded message") and
+a block of header fields. A line that a person might have typed is not a marker. Each check reads a
+limited number of lines of limited length, so scanning a text takes linear time.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
 
 from mailgate.mail import phrases
 
-_LONGEST = 400  # characters of a line that are looked at
+_LONGEST = 400  # characters of a line that are checked
 
 _QUOTE_MARKS = re.compile(r"(?: ?>)[> ]*+")
 _GROUPWISE = re.compile(r">>> .{0,200}\d:\d\d.{0,100} >>> *")
@@ -36,11 +37,11 @@ _DATE_FIRST = re.compile(r"(?:[^\W\d][^\s\d]*+ ){0,3}\d")
 _WROTE = re.compile(rf"{phrases.WROTE}(?: ?\(\w{{1,2}}\)|/\w+)?$", re.I)
 _WROTE_FIRST = re.compile(rf"\b{phrases.WROTE_FIRST}\b", re.I)
 _LAST_ADDRESS = re.compile(r"@[\w.-]+ ?[>\])]+$")
-# A person's name, or one word such as an agent's "opus.app", with what belongs to the verb.
+# A person's name or one word such as "opus.app", and the auxiliary of "a écrit" or "ha scritto".
 _NAME = re.compile(
     r"(?:(?:[^\W\da-z][\w.'-]*+|\S+ via) ){1,5}(?:a |ha )?|\w[\w.-]*+ (?:a |ha )?|.{1,40}さんは"
 )
-# Attributions without a verb, which end in what only a client would write.
+# Attributions without a verb, each in the exact format of one client.
 _WHO = r"(?:[^\s<]++ ){0,4}<[^\s<>@]++@[^\s<>]++>"
 _VERBLESS = re.compile(
     rf"{phrases.QUOTING} (?:{_WHO}:|(?:[^\s(]++ ){{1,4}}\(\d{{4}}-[\d: -]{{11,}}\))"  # Horde, alot
@@ -49,7 +50,7 @@ _VERBLESS = re.compile(
     r"|(?:\w++\.? )?\d.{0,20}\d{4},? \d\d?:\d\d \w++ \S+@[\w.-]++:"  # Tuta
     r"|נכתב על ידי .{1,80}\d:\d\d:"  # Thunderbird in Hebrew
 )
-# Attributions in any language: an address with a date and time, or these, a comma and a few words.
+# Attributions in unknown languages have a date and time, and either an address or ", NAME VERB".
 _BRACKETED = re.compile(r"< ?[^\s<>@]++@[^\s<>]++ ?[<>]")
 _CLOCK = re.compile(r"\d[:.h]\d\d(?!\d)")
 _TIME_THEN_NAME = re.compile(r"\d:\d\d(?: \S{1,12})?[,،](?: \S++){2,5}$")
@@ -62,21 +63,36 @@ _BANNER_WORDS = re.compile(
 _FORWARDED_BY = re.compile(r"forwarded (by|message from) ", re.I)
 
 
+class _Attribution(IntEnum):
+    """How sure it is that a line is an attribution."""
+
+    NO = 0
+    POSSIBLE = 1  # only if a quote follows
+    CERTAIN = 2
+
+
+class _Banner(Enum):
+    """What a banner calls the mail below it."""
+
+    FORWARDED = auto()
+    ORIGINAL = auto()
+
+
 @dataclass(frozen=True)
-class Cue:
-    """Lines that introduce another mail, up to `end`."""
+class QuoteMarker:
+    """The lines that introduce another mail. `end` is the index of the line after them."""
 
     end: int
     fields: bool = False  # it ends with header fields
     titled: bool = True  # it starts with an attribution, a banner or a rule
     forward: bool = False  # it says that the mail is forwarded
-    firm: bool = True  # it marks a mail even if nothing after it is quoted
+    certain: bool = True  # it marks a mail even if nothing after it is quoted
     complete: bool = False  # its fields give sender, date, recipient and subject, and an address
     guessed: bool = False  # it has the shape of an attribution, but no known words
 
 
 class Lines:
-    """A text's lines, as given and without their quote marks."""
+    """A text's lines: as `given`, whether each is `quoted`, and `bare` of `>` and outer spaces."""
 
     def __init__(self, lines: Sequence[str]) -> None:
         self.given = lines
@@ -91,12 +107,15 @@ class Lines:
     def __len__(self) -> int:
         return len(self.given)
 
-    def next_filled(self, start: int) -> int:
-        """The first line from here on that has text, or the number of lines."""
+    def next_nonblank(self, start: int) -> int:
+        """Return the index of the first line with text from `start` on, or the number of lines."""
         return next((i for i in range(start, len(self)) if self.bare[i]), len(self))
 
-    def cue(self, start: int, expected: bool = False) -> Cue | None:
-        """The cue that starts at this line. If one is `expected`, shape alone is enough."""
+    def marker_at(self, start: int, expected: bool = False) -> QuoteMarker | None:
+        """Return the marker that starts at this line.
+
+        If one is `expected`, as in a forward, header fields count even with unknown labels.
+        """
         line = self.bare[start][:_LONGEST]
         if not line:
             return None
@@ -105,34 +124,34 @@ class Lines:
         dashed = _DASHED.match(line.lstrip("* "))
         says = _banner(dashed[1] if dashed else line.strip("*"), bool(dashed))
         if says or _RULE.fullmatch(line) or _DASHED.fullmatch(line):
-            forward = says == "forwarded"
-            if block := self._fields(self.next_filled(start + 1), by_shape=True):
+            forward = says is _Banner.FORWARDED
+            if block := self._fields(self.next_nonblank(start + 1), by_shape=True):
                 return replace(block, forward=forward)
-            if says == "original" and (attribution := self._attribution(start + 1)):
-                return Cue(attribution.end)  # Proton Mail writes both
+            if says is _Banner.ORIGINAL and (attribution := self._attribution(start + 1)):
+                return QuoteMarker(attribution.end)  # Proton Mail writes both
             if says and (dashed or forward):
-                return Cue(start + 1, forward=forward, firm=bool(dashed))
-        cue = self._attribution(start)
-        if cue and not cue.guessed:
-            return self._fields(self.next_filled(cue.end)) or cue
-        return cue
+                return QuoteMarker(start + 1, forward=forward, certain=bool(dashed))
+        marker = self._attribution(start)
+        if marker and not marker.guessed:
+            return self._fields(self.next_nonblank(marker.end)) or marker
+        return marker
 
-    def _attribution(self, start: int) -> Cue | None:
-        """Clients wrap an attribution over as many as three lines."""
-        joined, cue = "", None
+    def _attribution(self, start: int) -> QuoteMarker | None:
+        """Return the attribution that starts here. Clients wrap one over up to three lines."""
+        joined, marker = "", None
         for end in range(start, min(start + 3, len(self))):
             line = self.bare[end]
-            if not line or len(line) > _LONGEST or self.quoted[end] > self.quoted[start]:
+            if not line or len(line) > _LONGEST or (self.quoted[end] and not self.quoted[start]):
                 break
             if joined and not _wrapped(self.bare[start], self.bare[end - 1], line):
                 break
             joined = f"{joined} {line}".strip()
             if strength := _attribution(joined):
-                cue = Cue(end + 1, firm=strength > 1)
-            elif not cue and _like_attribution(joined) and self._above_quote(end):
+                marker = QuoteMarker(end + 1, certain=strength is _Attribution.CERTAIN)
+            elif not marker and _like_attribution(joined) and self._above_quote(end):
                 alone = end > start and (_like_attribution(line) or _attribution(line))
-                cue = None if alone else Cue(end + 1, firm=False, guessed=True)
-        return cue
+                marker = None if alone else QuoteMarker(end + 1, certain=False, guessed=True)
+        return marker
 
     def _above_quote(self, index: int) -> bool:
         """Whether a deeper quote starts within three lines."""
@@ -140,8 +159,8 @@ class Lines:
         upper, lower = (_QUOTE_MARKS.match(self.given[i]) for i in (index, below))
         return bool(lower and lower[0].count(">") > (upper[0].count(">") if upper else 0))
 
-    def _fields(self, start: int, by_shape: bool = False) -> Cue | None:
-        """The block of header fields that starts here."""
+    def _fields(self, start: int, by_shape: bool = False) -> QuoteMarker | None:
+        """Return the block of header fields that starts here. `by_shape` allows unknown labels."""
         values: dict[str, str] = {}
         end, kind, gap, broken, sent, foreign = 0, "", 0, False, False, False
         for index in range(start, min(start + 30, len(self))):
@@ -166,24 +185,24 @@ class Lines:
             elif gap > 1 or "from" not in values or {"date", "subject"} <= values.keys():
                 break
             else:
-                # A line that is no field may have been typed, so the cue ends above it.
+                # A line that is no field may have been typed, so the marker ends above it.
                 gap, broken = gap + 1, broken or bool(line)
                 continue
             end, gap = end if broken else index + 1, 0
         if foreign and not by_shape and len(values) < 4:
             return None
-        # A pasted patch opens like a mail, but is for nobody.
+        # A pasted patch starts with header fields too, but has no recipient.
         patch = values.get("subject", "").lstrip().startswith("[PATCH") and "to" not in values
         if (patch or (start and _PATCH.fullmatch(self.bare[start - 1]))) and not by_shape:
             return None
         if not _is_header(values, by_shape, sent):
             return None
         complete = foreign or {"from", "date", "to", "subject"} <= values.keys()
-        return Cue(end, fields=True, complete=complete and _addressed(values))
+        return QuoteMarker(end, fields=True, complete=complete and _addressed(values))
 
 
-def unglue(line: str) -> list[str]:
-    """Part the sender's words from a cue that the client put on the same line."""
+def split_off_marker(line: str) -> list[str]:
+    """Split a line in two if the client put a marker directly after the sender's words."""
     if line.startswith((">", " >")):
         return [line]
     if "---" in line:
@@ -197,14 +216,14 @@ def unglue(line: str) -> list[str]:
         if (
             glue
             and not _OPENING.match(line.lstrip("- \t"))
-            and _attribution(_DIRECTION.sub("", line[glue.end() :])) > 1
+            and _attribution(_DIRECTION.sub("", line[glue.end() :])) is _Attribution.CERTAIN
         ):
             return [line[: glue.start()], line[glue.start() :].lstrip()]
     return [line]
 
 
-def hints_at_mail(line: str) -> bool:
-    """Whether a line could be part of a cue that is not recognised."""
+def may_be_marker(line: str) -> bool:
+    """Whether a line could be part of a marker that is not recognised."""
     line = line[:_LONGEST]
     field = _FIELD.match(line)
     if (field and _field_kind(field[1]) == "from") or _RULE.match(line) or _DASHED.fullmatch(line):
@@ -212,54 +231,62 @@ def hints_at_mail(line: str) -> bool:
     return line.endswith((":", "：")) and any(p.search(line) for p in (_YEAR, _TIME, _ADDRESS))
 
 
-def _attribution(text: str) -> int:
-    """0 for no attribution, 1 for one that needs a quote after it, 2 for an unmistakable one."""
+def _attribution(text: str) -> _Attribution:
+    """Check a text against the attributions of the known languages and clients."""
     if _GROUPWISE.fullmatch(text):
-        return 2
+        return _Attribution.CERTAIN
     if _VERBLESS.fullmatch(text):
-        return 1
+        return _Attribution.POSSIBLE
     text = text.strip("-* \t")
     colon = text.endswith((":", "："))
     text = text.rstrip(":：").rstrip()
     wrote = _WROTE.search(text, max(len(text) - 30, 0))
     if not (colon or wrote or text.endswith(">")):
-        return 0
+        return _Attribution.NO
     address, year, time = _ADDRESS.search(text), _YEAR.search(text), _TIME.search(text)
     opening = _OPENING.match(text)
     date_first = opening or (year and _DATE_FIRST.match(text))
-    # Before an address or the verb stands a name, not a sentence.
+    # A name has few words. More of them before the address or the verb make a sentence.
     name_first = address and len(text[: address.start()].split()) <= 6
     if wrote and (colon or year):
         author = re.split(r"\d", text[: wrote.start()])[-1].split()
         if name_first or (date_first and (address or sum(map(str.islower, author)) <= 3)):
-            return 2 if year or (address and (time or opening)) else 1
+            return _certain_if(year or (address and (time or opening)))
         if _NAME.fullmatch(text, 0, wrote.start()) or (year and time and _NAME.match(text)):
-            return 2 if year else 1
+            return _certain_if(year)
         if _ON_DAY.fullmatch(text, 0, wrote.start()):
-            return 1
+            return _Attribution.POSSIBLE
     elif colon and (verb := _WROTE_FIRST.search(text)):
         if date_first or name_first or _NAME.fullmatch(text, 0, verb.start()):
-            return 2 if year else 1
+            return _certain_if(year)
     elif date_first and year and _LAST_ADDRESS.search(text):
-        signs = colon + bool(opening or text[0].isdigit())
-        return min(signs + bool(time), 2) if signs else 0
-    return 0
+        signs = [colon, bool(opening) or text[0].isdigit()]
+        if any(signs):
+            return _certain_if(time or all(signs))
+    return _Attribution.NO
+
+
+def _certain_if(evidence: object) -> _Attribution:
+    return _Attribution.CERTAIN if evidence else _Attribution.POSSIBLE
 
 
 def _like_attribution(text: str) -> bool:
-    """English ones are all known, so an English sentence of this shape is a person's."""
+    """Whether a text has the shape of an attribution in an unknown language.
+
+    English text never counts, because all English attributions are known.
+    """
     if not text.endswith((":", "：")) or not _YEAR.search(text) or _ENGLISH.search(text):
         return False
     if _BRACKETED.search(text):
         return bool(_CLOCK.search(text))
-    # A language whose "On" is known would have shown its "wrote" too.
+    # If the word for "On" is known, so is the one for "wrote", and that did not match.
     return bool(
         _DATE_FIRST.match(text) and _TIME_THEN_NAME.search(text) and not _OPENING.match(text)
     )
 
 
 def _wrapped(opening: str, previous: str, line: str) -> bool:
-    """Whether `line` goes on with an attribution, rather than being one below a person's words."""
+    """Whether `line` continues the attribution that starts with the line `opening`."""
     if previous.endswith((":", "：", "!", "?")) or _OPENING.match(line):
         return False
     if (field := _FIELD.match(line)) and _field_kind(field[1]):
@@ -271,15 +298,18 @@ def _wrapped(opening: str, previous: str, line: str) -> bool:
         return True
     if _WROTE.match(line.rstrip(":： ")) or line.startswith("<") or previous.endswith("<"):
         return True
-    full = len(previous) + len(line.split()[0]) >= 55 and _attribution(line) < 2
+    full = (
+        len(previous) + len(line.split()[0]) >= 55
+        and _attribution(line) is not _Attribution.CERTAIN
+    )
     unfinished = at_address or bool(_WROTE_FIRST.search(previous))
     return full or (unfinished and not _attribution(line))
 
 
-def _banner(text: str, dashed: bool) -> str | None:
-    """What a banner says of the mail below it: "forwarded" or "original"."""
+def _banner(text: str, dashed: bool) -> _Banner | None:
+    """Read a banner such as "Original Message". `dashed` says that it stood between dashes."""
     if dashed and _FORWARDED_BY.match(text):
-        return "forwarded"
+        return _Banner.FORWARDED
     if len(text) > 60 or not (dashed or text.endswith((":", "："))):
         return None
     text = text.replace("İ", "i")
@@ -287,12 +317,15 @@ def _banner(text: str, dashed: bool) -> str | None:
     if any(map(str.isalnum, _BANNER_WORDS.sub("", text))) or not any(word[3] for word in words):
         return None
     if any(word[2] for word in words):
-        return "original"
-    return "forwarded" if len(words) > 1 else None
+        return _Banner.ORIGINAL
+    return _Banner.FORWARDED if len(words) > 1 else None
 
 
 def _is_header(values: dict[str, str], by_shape: bool, sent: bool) -> bool:
-    """Whether fields are a mail's. A journey has From, To and Date too, but is not `sent`."""
+    """Whether these fields are a mail header, and not, say, the From, To and Date of a journey.
+
+    `sent` says that the date's label was "Sent", which only mail has.
+    """
     addressed = _addressed(values)
     if "from" not in values:
         return by_shape and len(values) >= 3 and addressed and any(map(_timed, values.values()))
@@ -324,7 +357,7 @@ def _field_kind(label: str) -> str | None:
 
 
 def _continues(kind: str, value: str, line: str) -> bool:
-    """Whether a line is the rest of a field: a wrapped list of addresses, or a value set apart."""
+    """Whether a line continues a field: more addresses, or a value below its label."""
     if not value.strip("* "):
         return kind != "subject"
     cut = value.endswith(tuple(",;<:>")) or line.startswith(("<", "[mailto:"))

@@ -1,11 +1,11 @@
-"""Tells whether a quote says what a held text says, however a client wrapped or rendered it.
+"""Checks whether a quote is an unedited copy of a held text, however it was wrapped or rendered.
 
-A text is its letters, with a gap of marks (punctuation, operators) before and after each. The
-letters place a quote in the held text. Then the gaps must agree: neither side may have a mark that
-the other lacks, unless it is markup, which rendering takes away or adds. Indentation and the
-targets of links are compared by modules of their own.
+A text is compared in two steps. Its letters and digits locate the quote in the held text. Then the
+gaps between the letters, which hold the marks (punctuation and operators), must be equal. Markup is
+exempt, because rendering adds and removes it. `indentation` and `targets` compare the rest.
 
-Markup is written in full-width forms, of which NFKC leaves none in the text itself.
+To tell markup from other marks, it is converted to full-width characters. The text itself has none
+of those after NFKC normalisation.
 """
 
 import re
@@ -20,7 +20,7 @@ from mailgate.mail.quotes import indentation
 from mailgate.mail.quotes.indentation import FENCE, Line
 from mailgate.mail.quotes.targets import possible_targets, without_targets
 
-MIN_RESUME = 12  # letters of a line that may follow a cut; a shorter one could match by chance
+MIN_RESUME = 12  # letters that the line after a cut needs; a shorter one could match by chance
 MIN_TRIM = 200  # letters; a shorter cut is a correction, unless of whole lines at either end
 
 _MARKS = r"""\s"#-/:->@\[-`{-~•\uff01-\uff5e"""
@@ -55,7 +55,7 @@ class Source(Enum):
     HELD_QUOTE = auto()  # what a mail of the thread quotes
 
 
-class Wording:
+class MailText:
     """One mail's text, either as the thread holds it or as a client quotes it."""
 
     def __init__(self, lines: Iterable[str], source: Source) -> None:
@@ -64,7 +64,7 @@ class Wording:
         text, self._targets = without_targets(self._given)
         self._plain = list(map(_plain, text.split("\n")))
         quoted = source is Source.QUOTE
-        self.lines = tuple(map(_quoted, self._plain) if quoted else _held(self._plain))
+        self.lines = tuple(map(_mark_quoted, self._plain) if quoted else _mark_held(self._plain))
         self.size = sum(map(len, self.lines)) + len(self.lines)
         self._by_row = [_GAP.sub("", line) for line in self.lines]
         self._letters = list(filter(None, self._by_row))
@@ -79,8 +79,8 @@ class Wording:
         return self._targets | possible_targets(self._given)
 
     @cached_property
-    def _signature(self) -> int:
-        """The number of letters above the signature, which clients leave out (RFC 3676 §4.3)."""
+    def _letters_above_signature(self) -> int:
+        """Count the letters above the signature, which clients leave out (RFC 3676 §4.3)."""
         rows = (row for row, line in enumerate(self._layout) if line.text == "--")
         return sum(map(len, self._by_row[: max(rows, default=len(self.lines))]))
 
@@ -100,7 +100,7 @@ class Wording:
     def is_blank(self) -> bool:
         return not any(map(_bare, self.lines))
 
-    def is_unedited(self, held: "Wording", *, whole: bool) -> bool:
+    def is_unedited(self, held: "MailText", *, whole: bool) -> bool:
         """Whether this is the held text, unchanged. Unless `whole`, passages may be missing."""
         if not self._targets <= held._possible_targets:
             return False
@@ -108,12 +108,13 @@ class Wording:
             return {*map(_bare, self.lines)} <= {"", *map(_bare, held.lines)}
         if whole and not held.letters.startswith(self.letters):
             return False
-        if whole and len(self.letters) < held._signature:
+        if whole and len(self.letters) < held._letters_above_signature:
             return False
         places = self._places(held.letters)
         return bool(places) and self._same_marks(held, places) and self._same_layout(held, places)
 
-    def _same_layout(self, held: "Wording", places: list[int]) -> bool:
+    def _same_layout(self, held: "MailText", places: list[int]) -> bool:
+        """Whether indentation, spacing and the line breaks of code are unchanged."""
         lettered = [line for line, some in zip(self._layout, self._by_row, strict=True) if some]
         quoted: dict[int, Line] = {}
         joined: set[int] = set()  # rows that start in the middle of a quoted line
@@ -139,7 +140,8 @@ class Wording:
                 return False
         return True
 
-    def _same_marks(self, held: "Wording", places: list[int]) -> bool:
+    def _same_marks(self, held: "MailText", places: list[int]) -> bool:
+        """Whether punctuation and operators are unchanged, and any cut is a mere trim."""
         ours, theirs = iter(self._gaps), held._gaps
         end = 0
         for start, letters in zip([*places, len(held.letters)], [*self._letters, " "], strict=True):
@@ -150,14 +152,15 @@ class Wording:
                 after = theirs[start] if start < len(held.letters) else "\n"
                 if not _agree_at_cut(next(ours), before, after, start - end):
                     return False
-            same = theirs[start + (start > end) : start + len(letters)]
+            first = start + 1 if start > end else start  # the gap at a cut was checked above
+            same = theirs[first : start + len(letters)]
             if not all(a == b or _agree(b, a, a) for a, b in zip(same, ours, strict=False)):
                 return False
             end = start + len(letters)
         return True
 
     def _places(self, text: str) -> list[int]:
-        """Where each line starts in the text. Empty unless all occur there, in this order."""
+        """Return the offset of each of our lines in `text`, or [] unless all occur in order."""
         places = []
         position = text.find(self.letters[:MIN_RESUME])
         for line in self._letters:
@@ -180,7 +183,7 @@ def _agree(quoted: str, allowed: str, required: str) -> bool:
 
 
 def _agree_at_cut(quoted: str, before: str, after: str, length: int) -> bool:
-    """Where `length` letters are cut out, the lines on both sides keep their own marks."""
+    """Whether the text on both sides of a cut of `length` letters kept its marks."""
     if "\n" in before and "\n" in after:
         return _agree(quoted, before + after, before.partition("\n")[0] + after.rpartition("\n")[2])
     return length >= MIN_TRIM and _agree(quoted, before + after, "")
@@ -195,19 +198,19 @@ def _bare(line: str) -> str:
 
 
 def _plain(line: str) -> str:
-    """Without entities and typography."""
+    """Replace HTML entities, curly quotes and the like with plain characters."""
     line = _ENTITY.sub(lambda entity: unescape(entity[0]), line)
     return line if line.isascii() else unicodedata.normalize("NFKC", line).translate(_PLAIN)
 
 
 def _unquoted(line: str) -> tuple[str, str]:
-    """A line's quote marks as markup, since wrapping can put a `>` of the text there too."""
+    """Split off a line's leading `>` as markup. Wrapping can move a `>` of the text there."""
     rest = _QUOTE_MARKS.sub("", line, count=1)
     return _markup(line[: len(line) - len(rest)]), rest
 
 
-def _quoted(line: str) -> str:
-    """With the markup that a client may add anywhere. "•" stands for any bullet."""
+def _mark_quoted(line: str) -> str:
+    """Convert what a client may have added to a quoted line to markup. Bullets become "•"."""
     marks, line = _unquoted(line)
     if _RULE.fullmatch(line.strip()) or ((fence := FENCE.fullmatch(line)) and not fence[2]):
         return marks + _markup(line)
@@ -217,8 +220,8 @@ def _quoted(line: str) -> str:
     return marks + _BOLD.sub(lambda bold: _markup(bold[1]) + bold[2] + _markup(bold[1]), line)
 
 
-def _held(lines: Iterable[str]) -> Iterator[str]:
-    """With Markdown's markup, and what clients turn it into. Code has none."""
+def _mark_held(lines: Iterable[str]) -> Iterator[str]:
+    """Convert the Markdown syntax of held lines to markup. Code is left as it is."""
     opened = ""
     for given in lines:
         marks, line = _unquoted(given)
@@ -233,11 +236,11 @@ def _held(lines: Iterable[str]) -> Iterator[str]:
             opened = "" if opened else fence[1]
             yield marks + _markup(fence[1]) + fence[2]
         else:
-            yield marks + (line if opened else _prose(line))
+            yield marks + (line if opened else _mark_inline(line))
 
 
-def _prose(line: str) -> str:
-    """Thunderbird writes code as |code| and italics as /italics/."""
+def _mark_inline(line: str) -> str:
+    """Convert inline Markdown to markup, allowing for Thunderbird's |code| and /italics/."""
     emphatic = not _TIMES.fullmatch(line)
     pieces = _BACKTICKS.split(line)
     for index, piece in enumerate(pieces):

@@ -1,7 +1,7 @@
-"""The targets of the links in a quote, which are compared apart from its words.
+"""Extracts the link targets of a quote, so that they can be compared separately from its words.
 
 Clients drop targets, show them twice, wrap them, make links of words such as `setup.py`, and put
-the address of a link scanner in front. A target that none of this explains was typed.
+the address of a link scanner in front. Any other new target counts as an edit.
 """
 
 import re
@@ -21,7 +21,7 @@ _WORD = re.compile(r"[^\s<>()\[\]`\"'|*]+")
 
 
 def without_targets(text: str) -> tuple[str, set[str]]:
-    """The text without its links' targets and its images, and the targets that are web or mail."""
+    """Return the text without link targets and images, and the web and mail targets removed."""
     targets: set[str] = set()
 
     def take(found: re.Match[str]) -> str:
@@ -35,14 +35,14 @@ def without_targets(text: str) -> tuple[str, set[str]]:
 
 
 def possible_targets(text: str) -> set[str]:
-    """Every word of a text that a client could make a link of."""
+    """Return every word of a text that a client could turn into a link."""
     words = _WORD.findall(text)
     parts = (part for word in words for part in (word, *re.split("[/:=,]", word)))
     return {_address(part) for part in parts if "." in part or "://" in part}
 
 
 def _address(target: str) -> str:
-    """A target without what clients add. It ends at any bracket, as some clients end it there."""
+    """Normalise a target: unwrap a link scanner, drop the scheme, and cut at any bracket."""
     if scanned := _SCANNED.search(target):
         target = scanned[1] or scanned[2]
     word = _WORD.search(unquote(target))
