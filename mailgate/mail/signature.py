@@ -28,6 +28,26 @@ _SIGN_OFF = re.compile(  # each with what follows it, so a line needs a space at
     r"|(?:引き続き|どうぞ)?(?:よろしく|宜しく)?お願い(?:いた|致)?します)[\s,.!/、。]+)+",
     re.I,
 )
+_SIGNATURE_START = re.compile(
+    rf"(--|—|thanks[,.!]?|[-_=*]{{5,}}|{phrases.SIGN_OFF}([,.!].{{0,30}})?|{phrases.APPENDED})$"
+    rf"|{phrases.DISCLAIMER}",
+    re.I,
+)
+_BOILERPLATE = re.compile(
+    rf"{phrases.APPENDED}|\[?(caution|external)\W+this e-?mail originated from outside.{{0,200}}"
+    r"|\[?you don't often get email from \S+ learn why this is important.{0,200}",
+    re.I,
+)
+
+
+def starts_signature(line: str) -> bool:
+    """Whether a signature or a disclaimer may start with this line. Too lenient for approvals."""
+    return bool(_SIGNATURE_START.match(line[:_LONGEST]))
+
+
+def is_boilerplate(line: str) -> bool:
+    """Whether this is a client's "Sent from my phone" or a provider's external-mail warning."""
+    return bool(_BOILERPLATE.fullmatch(line))
 
 
 def is_stock(line: str) -> bool:

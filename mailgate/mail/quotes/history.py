@@ -11,10 +11,10 @@ from hashlib import sha256
 from itertools import chain
 from typing import NamedTuple
 
-from mailgate.mail import phrases
 from mailgate.mail.quotes.markers import Lines
 from mailgate.mail.quotes.matching import MailText, Source
 from mailgate.mail.quotes.split import join
+from mailgate.mail.signature import is_boilerplate
 
 MAX_PASSES = 50  # limits the search to this many readings of the texts; the rest is kept
 
@@ -29,11 +29,6 @@ _UNSHOWN = re.compile(
 _ITEM = re.compile(r"^([> \t]*+)(\d{1,9})[.)](?=\s)")
 _HEADING = re.compile(r"^(?:#{1,3} .*+|.*+(?=\n\|[-:| ]++$))", re.M)
 _FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)++")  # how Apple Mail quotes attachments
-_BOILERPLATE = re.compile(
-    rf"{phrases.APPENDED}|\[?(caution|external)\W+this e-?mail originated from outside.{{0,200}}"
-    r"|\[?you don't often get email from \S+ learn why this is important.{0,200}",
-    re.I,
-)
 
 
 class _Section(NamedTuple):
@@ -122,7 +117,7 @@ def _sections(text: str) -> Iterator[_Section]:
             continue
         section.given.append(lines.given[index])
         placeholder = lines.quoted[index] and _FILE.fullmatch(lines.bare[index])
-        if not (placeholder or _BOILERPLATE.fullmatch(lines.bare[index])):
+        if not (placeholder or is_boilerplate(lines.bare[index])):
             section.text.append(lines.given[index])
         index += 1
     yield section

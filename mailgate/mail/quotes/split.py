@@ -11,19 +11,14 @@ from enum import Enum, auto
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from mailgate.mail import phrases
 from mailgate.mail.quotes.markers import Lines, QuoteMarker, may_be_marker, split_off_marker
+from mailgate.mail.signature import starts_signature
 
 MAX_EXCERPT = 5  # lines; a longer quote at the end is history even without a marker
 
 _WIRE_DATE = re.compile(r"Date: .{0,30}\d:\d\d:\d\d [+-]\d{4}")
 _FENCE = re.compile(r" {0,3}(```|~~~)[^`]*$")
 _PROMPT = re.compile(r">>>(?: (?!>)|$)")
-_SIGNATURE = re.compile(
-    rf"(--|—|thanks[,.!]?|[-_=*]{{5,}}|{phrases.SIGN_OFF}([,.!].{{0,30}})?|{phrases.APPENDED})$"
-    rf"|{phrases.DISCLAIMER}",
-    re.I,
-)
 
 
 class Purpose(Enum):
@@ -207,7 +202,7 @@ def _cut_trailing(
     below = next((lines.bare[i] for i in own[end:] if lines.bare[i]), "")
     # A quote with markers inside is a whole thread, so the text below it is no inline answer.
     whole = not interleaved and any(i not in introductions and lines.marker_at(i) for i in quote)
-    if not quote or (below and not (above and (whole or _SIGNATURE.match(below[:400])))):
+    if not quote or (below and not (above and (whole or starts_signature(below)))):
         return own, []
     if introductions.isdisjoint(quote):
         if above.endswith((":", "：")):
