@@ -46,6 +46,12 @@ def test_held_history_is_left_out(text):
     assert unheld(outlook, iter([QUESTION, ANSWER])) == ""
 
 
+def test_an_exact_quote_needs_no_comparison(monkeypatch):
+    monkeypatch.delattr("mailgate.mail.quotes.history.MailText")
+    assert unheld(f"{WROTE}\n{quote(ANSWER)}", [QUESTION, ANSWER]) == ""
+    assert unheld(f"{FIELDS}\n\n{ANSWER}", [QUESTION, ANSWER]) == ""
+
+
 def test_our_own_html_is_held_by_its_plain_text():
     body = f"{ANSWER}\n![chart](https://example.com/a.png) from [the code](src/export.py)"
     blocks, links = (Verbatim("Command", "a && b", "bash"),), (Link("Yes", "yes"), Link("No", "no"))

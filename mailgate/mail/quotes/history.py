@@ -17,6 +17,7 @@ from mailgate.mail.quotes.split import join
 from mailgate.mail.signature import is_boilerplate
 
 MAX_PASSES = 50  # limits the search to this many readings of the texts; the rest is kept
+_OVERHEAD = 100  # what starting a comparison costs, in characters
 
 # Markdown that disappears in rendering. The groups capture the parts that stay visible.
 _UNSHOWN = re.compile(
@@ -46,29 +47,20 @@ def unheld(quoted: str, held: Iterable[str]) -> str:
     If the quote starts with an unquoted marker, it is the client's full history, and a cut counts
     as an edit. Any other quote surrounded inline answers, where trimming is normal.
     """
-    if not quoted.strip():
-        return ""
-    sections = (each for text in held for form in _forms(text) for each in _sections(form))
-    texts = dict.fromkeys((tuple(each.text), each.introduced) for each in sections)
-    known = [MailText(text, Source.HELD_QUOTE if inner else Source.HELD) for text, inner in texts]
-    by_letters = {text.letters: [text] for text in known}
-    budget = MAX_PASSES * (len(quoted) + sum(text.size for text in known))
-    needed: list[str] = []
     mails = [each for each in _sections(quoted) if any(line.strip() for line in each.given)]
-    whole = bool(mails) and mails[0].introduced and not mails[0].given[0].lstrip().startswith(">")
-    for section in mails:
-        mail_text = MailText(section.text, Source.QUOTE)
-        blank = mail_text.is_blank()
-        # Fields with no text below them may be the sender's own example.
-        found = blank and not section.has_fields
-        for text in () if blank else chain(by_letters.get(mail_text.letters, ()), reversed(known)):
-            if found or budget < 0:
-                break
-            budget -= text.size + 100
-            found = mail_text.is_unedited(text, whole=whole)
-        if not found:
-            needed += section.given
-    return join(needed)
+    if not mails:
+        return ""
+    whole = mails[0].introduced and not mails[0].given[0].lstrip().startswith(">")
+    texts = list(held)
+    known = [each for text in texts for each in _sections(text)]
+    # The usual quote is an exact copy, which needs no further comparison.
+    exact = {_filled(each.text) for each in known}
+    missing = [mail for mail in mails if not _is_exact_copy(mail, exact)]
+    if missing:
+        renderings = (each for text in texts for each in _renderings(text) if each != text)
+        rendered = [section for each in renderings for section in _sections(each)]
+        missing = list(_unmatched(missing, rendered + known, whole=whole))
+    return join(line for mail in missing for line in mail.given)
 
 
 def fingerprint(body: str) -> str:
@@ -77,8 +69,45 @@ def fingerprint(body: str) -> str:
     return sha256(letters.encode(errors="replace")).hexdigest()
 
 
-def _forms(markdown: str) -> Iterable[str]:
-    """A text, and its renderings as far as their letters differ.
+def _filled(lines: Iterable[str]) -> tuple[str, ...]:
+    return tuple(line.rstrip() for line in lines if line.strip())
+
+
+def _is_exact_copy(mail: _Section, held: set[tuple[str, ...]]) -> bool:
+    """Whether a mail is a held one, apart from blank lines and one level of quoting."""
+    lines = _filled(mail.text)
+    if all(line.startswith(">") for line in lines):
+        lines = _filled(line[1:].removeprefix(" ") for line in lines)
+    if not lines:
+        return not mail.has_fields  # fields without text may be the sender's own example
+    return lines in held
+
+
+def _unmatched(mails: list[_Section], held: list[_Section], *, whole: bool) -> Iterator[_Section]:
+    """Yield the mails that match no held one, allowing for wrapping and markup."""
+    texts = dict.fromkeys((tuple(each.text), each.introduced) for each in held)
+    known = [MailText(text, Source.HELD_QUOTE if inner else Source.HELD) for text, inner in texts]
+    by_letters = {text.letters: [text] for text in known}
+    quotes = [MailText(mail.text, Source.QUOTE) for mail in mails]
+    size = sum(len(line) for mail in mails for line in mail.given)
+    budget = MAX_PASSES * (size + sum(text.size for text in known))
+    for mail, quote in zip(mails, quotes, strict=True):
+        if quote.is_blank():
+            if mail.has_fields:
+                yield mail
+            continue
+        found = False
+        for text in chain(by_letters.get(quote.letters, ()), reversed(known)):
+            if found or budget < 0:
+                break
+            budget -= text.size + _OVERHEAD
+            found = quote.is_unedited(text, whole=whole)
+        if not found:
+            yield mail
+
+
+def _renderings(markdown: str) -> Iterable[str]:
+    """Return the ways in which clients show a Markdown text, as far as their letters differ.
 
     Some clients drop the numbers of a list, and some put headings in capitals.
     """
@@ -89,7 +118,7 @@ def _forms(markdown: str) -> Iterable[str]:
     numbered = "\n".join(_renumbered(shown))
     unnumbered = "\n".join(_ITEM.sub(r"\1", line) for line in shown)
     capitals = _HEADING.sub(lambda heading: heading[0].upper(), numbered)
-    return dict.fromkeys((capitals, unnumbered, numbered, markdown))
+    return dict.fromkeys((capitals, unnumbered, numbered))
 
 
 def _renumbered(lines: list[str]) -> Iterator[str]:
