@@ -94,7 +94,7 @@ async def test_a_refusal_does_not_repeat_a_secret(gateway, provider):
 async def test_sent_gets_one_read_copy_and_its_failure_fails_no_send(
     gateway, provider, monkeypatch
 ):
-    monkeypatch.setattr("mailgate.transports.mailbox.account.LAST_COPIES", 0.1)
+    monkeypatch.setattr("mailgate.transports.mailbox.sent.LAST_COPIES", 0.1)
     mail = outgoing(answer(provider))
     async with gateway.running(provider.settings()) as account:
         await account.send(mail)

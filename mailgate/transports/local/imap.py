@@ -102,47 +102,42 @@ class ImapConnection:
         return f"OK [{code}] Done" if code else "OK Done"
 
     def _handler(self, request: ImapCommand) -> Handler:
-        always: dict[str, Handler] = {
-            "CAPABILITY": partial(self._untagged, self._capabilities()),
-            "ID": partial(self._untagged, 'ID ("name" "mailgate")'),
-            "NOOP": self._noop,
-        }
-        before_login: dict[str, Handler] = {
-            "AUTHENTICATE": self._authenticate,
-            "LOGIN": self._login,
-        }
-        after_login: dict[str, Handler] = {
+        logged_in, selection = self._client.logged_in, self._selection
+        match request.verb:
+            case "CAPABILITY":
+                return partial(self._untagged, self._capabilities())
+            case "ID":
+                return partial(self._untagged, 'ID ("name" "mailgate")')
+            case "NOOP":
+                return self._noop
+            case "AUTHENTICATE" if not logged_in:
+                return self._authenticate
+            case "LOGIN" if not logged_in:
+                return self._login
+        if not logged_in:
+            raise BadCommand("Log in first")
+        handlers: dict[str, Handler] = {
             "APPEND": self._append,
-            "CREATE": self._create,
-            "DELETE": self._delete,
-            "EXAMINE": self._select,
+            "CREATE DELETE RENAME SUBSCRIBE UNSUBSCRIBE": self._manage_folder,
+            "EXAMINE SELECT": self._select,
             "IDLE": self._idle,
-            "LIST": self._list,
-            "LSUB": self._list,
+            "LIST LSUB": self._list,
             "NAMESPACE": partial(self._untagged, 'NAMESPACE (("" ".")) NIL NIL'),
-            "RENAME": self._rename,
-            "SELECT": self._select,
             "STATUS": self._status,
-            "SUBSCRIBE": self._subscribe,
-            "UNSUBSCRIBE": self._subscribe,
         }
-        if selection := self._selection:
-            after_login |= {
+        if selection:
+            handlers |= {
                 "CHECK": self._noop,
-                "CLOSE": self._close,
-                "COPY": selection.copy,
+                "CLOSE UNSELECT": self._close,
+                "COPY MOVE": selection.copy,
                 "EXPUNGE": selection.expunge,
                 "FETCH": selection.fetch,
-                "MOVE": selection.copy,
                 "SEARCH": selection.search,
                 "STORE": selection.store,
-                "UNSELECT": self._close,
             }
-        handlers = always | (after_login if self._client.logged_in else before_login)
-        if handler := handlers.get(request.verb):
-            return handler
-        if not self._client.logged_in:
-            raise BadCommand("Log in first")
+        for verbs, handler in handlers.items():
+            if request.verb in verbs.split():
+                return handler
         raise BadCommand("Unknown command" + ("" if selection else ", or no folder is selected"))
 
     def _capabilities(self) -> str:
@@ -234,20 +229,17 @@ class ImapConnection:
         )
         return f"APPENDUID {validity} {uid}"
 
-    async def _create(self, request: ImapCommand) -> None:
-        name = (await request.parse()).mailbox.removesuffix(".")
-        await self._maildir.run(self._maildir.create, name)
-
-    async def _delete(self, request: ImapCommand) -> None:
-        await self._maildir.run(self._maildir.delete, (await request.parse()).mailbox)
-
-    async def _rename(self, request: ImapCommand) -> None:
-        command = await request.parse()
-        await self._maildir.run(self._maildir.rename, command.from_mailbox, command.to_mailbox)
-
-    async def _subscribe(self, request: ImapCommand) -> None:
-        name = (await request.parse()).mailbox
-        await self._maildir.run(self._maildir.subscribe, name, request.verb == "SUBSCRIBE")
+    async def _manage_folder(self, request: ImapCommand) -> None:
+        command, maildir = await request.parse(), self._maildir
+        match request.verb:
+            case "CREATE":
+                await maildir.run(maildir.create, command.mailbox.removesuffix("."))
+            case "DELETE":
+                await maildir.run(maildir.delete, command.mailbox)
+            case "RENAME":
+                await maildir.run(maildir.rename, command.from_mailbox, command.to_mailbox)
+            case _:
+                await maildir.run(maildir.subscribe, command.mailbox, request.verb == "SUBSCRIBE")
 
     async def _list(self, request: ImapCommand) -> None:
         # The two options that come with SPECIAL-USE (RFC 6154 §2), which pymap does not know.

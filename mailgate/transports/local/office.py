@@ -4,7 +4,7 @@ import socket
 import ssl
 import time
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from errno import EACCES, EADDRINUSE
@@ -55,7 +55,8 @@ class PostOffice:
         async def store(raw: bytes, recipients: tuple[str, ...]) -> None:
             await intake.take(Arrival(self.name, raw, len(raw), time.time(), recipients))
             if settings.owner in recipients:
-                await self._append("INBOX", raw, ())
+                with self._disk():
+                    await maildir.append("INBOX", raw)
 
         async def submission(client: Client) -> None:
             await smtp.SmtpConnection(
@@ -102,11 +103,8 @@ class PostOffice:
 
     async def file_sent(self, raw: bytes) -> None:
         """Put a mail that the owner wrote elsewhere into Sent, as read. Raises Temporary."""
-        await self._append("Sent", raw, (SEEN,))
-
-    async def _append(self, folder: str, raw: bytes, flags: Sequence[str]) -> None:
         with self._disk() as maildir:
-            await maildir.append(folder, raw, flags)
+            await maildir.append("Sent", raw, (SEEN,))
 
     @contextmanager
     def _disk(self) -> Iterator[Maildir]:

@@ -34,7 +34,6 @@ from mailgate.transports.mailbox.watcher import Watcher, roles
 
 FIRST_START = 5.0  # seconds that the first start ever waits to see which mail is already there
 WORKING_AFTER = 60  # seconds; long, since a "working" mail rings the phone and cannot be removed
-LAST_COPIES = 2.0  # seconds that stopping waits for copies in Sent
 
 log = structlog.get_logger()
 
@@ -54,8 +53,8 @@ class Account:
         self._copies = Copies(self._credentials)
         self._watching: list[asyncio.Task[None]] = []
         self._troubles: dict[str, str | None] = {}  # by folder
-        self._not_catching_up = asyncio.Event()  # clear during a first reading of Sent
-        self._not_catching_up.set()
+        self._may_prove = asyncio.Event()  # clear during a first reading of Sent
+        self._may_prove.set()
         self._has_read_sent = False
 
     @property
@@ -103,17 +102,14 @@ class Account:
 
     async def stop(self) -> None:
         self._smtp.close()
-        tasks = [*self._watching, *filter(None, [self._copies.filing])]
-        if self._copies.filing:
-            await asyncio.wait([self._copies.filing], timeout=LAST_COPIES)
-        for task in tasks:
+        for task in self._watching:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*self._watching, self._copies.close(), return_exceptions=True)
 
     async def prove(self, arrival: Arrival, head: Head) -> Proof:
         senders = self._senders
         if senders.addressing.secrets:
-            await self._not_catching_up.wait()  # Sent may show that a secret has leaked
+            await self._may_prove.wait()  # Sent may show that a secret has leaked
         person = head.sender and senders.addressing.person(head.sender.address)
         if fault := senders.faults.get(person or ""):
             raise Temporary(fault)
@@ -139,14 +135,14 @@ class Account:
     ) -> AsyncIterator[tuple[list[SentMail], str]]:
         """Read Sent, and record the leaks that it shows before the cursor moves past them."""
         if not self._has_read_sent:
-            self._not_catching_up.clear()
+            self._may_prove.clear()
         try:
             async for batch, following in read_sent(self._credentials, cursor, since):
                 self._senders.record_leaks_shown(batch)
                 yield [mail for mail, _ in batch], following
             self._has_read_sent = True
         finally:
-            self._not_catching_up.set()
+            self._may_prove.set()
 
     def _report(self, folder: str, trouble: str | None) -> None:
         if folder in self._troubles and self._troubles[folder] == trouble:

@@ -190,12 +190,6 @@ class Connection:
             raise Declined(f"IMAP server {self._server} lists mail {uid} and does not send it")
         return None
 
-    async def ids_and_dates(self, uids: list[int]) -> list[bytes]:
-        """Fetch Message-ID and Date, which identify these mails after a UIDVALIDITY reset."""
-        part = "(BODY.PEEK[HEADER.FIELDS (MESSAGE-ID DATE)])"
-        lines = await self._call("UID", "FETCH", ",".join(map(str, uids)), part) if uids else []
-        return [bytes(line) for line in lines if isinstance(line, bytearray)]
-
     async def headers(self, uids: list[int]) -> dict[int, bytes]:
         """The headers of these mails by UID, without those of mails that are gone."""
         lines = await self._call("UID", "FETCH", ",".join(map(str, uids)), "(BODY.PEEK[HEADER])")
@@ -242,11 +236,9 @@ class Connection:
         status = status and "LIST-STATUS" in self._capabilities
         wanted = [f"RETURN ({uses}STATUS (UIDVALIDITY UIDNEXT))"] if status else []
         lines = list(_joined(await self._call("LIST", '""', '"*"', *wanted)))
-        numbers, folders = {}, []
-        for line in lines:
-            if match := re.match(rb"STATUS " + _NAME + rb" (.*)", line, re.I):
-                pair = (_number(key, match[2]) or 0 for key in (b"UIDVALIDITY", b"UIDNEXT"))
-                numbers[_unquoted(match[1])] = (next(pair), next(pair))
+        matches = (re.match(rb"STATUS " + _NAME + rb" (.*)", line, re.I) for line in lines)
+        numbers = {_unquoted(match[1]): _status(match[2]) for match in matches if match}
+        folders = []
         for line in lines:
             if match := re.match(rb"LIST \(([^)]*)\) " + _NAME + b" " + _NAME, line, re.I):
                 name, separator = _unquoted(match[3]), _unquoted(match[2])
@@ -258,8 +250,7 @@ class Connection:
     async def status(self, folder: str) -> tuple[int, int]:
         """The UIDVALIDITY and UIDNEXT of a folder that is not open."""
         lines = await self._call("STATUS", aioimaplib.quoted(folder), "(UIDVALIDITY UIDNEXT)")
-        text = b" ".join(lines)
-        return _number(b"UIDVALIDITY", text) or 0, _number(b"UIDNEXT", text) or 0
+        return _status(b" ".join(lines))
 
     async def sent_folder(self) -> str:
         """The folder for sent mail. Like a mail client, makes one if there is none."""
@@ -298,11 +289,10 @@ class Connection:
             else:
                 await self._call("LOGIN", aioimaplib.quoted(user), aioimaplib.quoted(secret))
         except Declined as error:
-            if re.search(r"\[(UNAVAILABLE|LIMIT|INUSE)\]", reply := error.args[0]):  # RFC 5530
+            if re.search(r"\[(UNAVAILABLE|LIMIT|INUSE)\]", str(error)):  # RFC 5530
                 raise
-            raise self._credentials.rejected(
-                "IMAP", user, reply.split(": ", 1)[1], secret
-            ) from None
+            reply = str(error).split(": ", 1)[1]
+            raise self._credentials.rejected("IMAP", user, reply, secret) from None
 
     async def _read_capabilities(self) -> None:
         words = b" ".join((await self._call("CAPABILITY"))[:-1])
@@ -356,6 +346,10 @@ async def _within(seconds: float, event: asyncio.Event) -> bool:
 def _number(key: bytes, text: bytes) -> int | None:
     match = re.search(rb"\b" + key + rb" (\d{1,20})", text, re.I)
     return int(match[1]) if match else None
+
+
+def _status(text: bytes) -> tuple[int, int]:
+    return _number(b"UIDVALIDITY", text) or 0, _number(b"UIDNEXT", text) or 0
 
 
 def _unquoted(word: bytes) -> str:

@@ -56,12 +56,14 @@ class Pairing:
         known = (s for s in self._settings.senders if canonical(s.address) == canonical(address))
         signer = next((sender.signer for sender in known), None)
         try:
-            return await self._proven(arrival, head, address, signer)
+            proof = await self._prover(address, signer).prove(arrival, head)
+            return Paired(address, proof.method, signer)
         except Refused as refusal:
             why = refusal.detail
         try:
             if signer := await self._prover(address, None).default_signer(arrival, head):
-                return await self._proven(arrival, head, address, signer)
+                proof = await self._prover(address, signer).prove(arrival, head)
+                return Paired(address, proof.method, signer)
         except Refused as refusal:  # there is a default signer, but it signs too little
             why = refusal.detail
         return Paired(address, "secret", why=why.partition(". ")[0].rstrip("."))
@@ -79,9 +81,3 @@ class Pairing:
     def _prover(self, address: str, signer: str | None) -> Prover:
         sender = Sender.model_construct(address=address, signer=signer)
         return Prover(self._settings.model_copy(update={"senders": (sender,)}))
-
-    async def _proven(
-        self, arrival: Arrival, head: Head, address: str, signer: str | None
-    ) -> Paired:
-        proof = await self._prover(address, signer).prove(arrival, head)
-        return Paired(address, proof.method, signer)

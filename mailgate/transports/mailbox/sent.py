@@ -21,6 +21,7 @@ from mailgate.transports.mailbox.login import Credentials
 
 MAX_COPIES = 200  # waiting to be filed; beyond this the oldest is dropped
 RETRY = (1.0, 300.0)  # the first and the longest pause before filing is tried again
+LAST_COPIES = 2.0  # seconds that stopping waits for copies still to be filed
 BATCH = 50  # headers in one FETCH
 MAX_WITHOUT_CURSOR = 5000  # the newest mails that are looked at
 
@@ -41,6 +42,11 @@ class Copies:
         self._waiting.append(outgoing)
         if not self.filing or self.filing.done():
             self.filing = asyncio.create_task(self._keep_filing())
+
+    async def close(self) -> None:
+        if self.filing:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.filing, LAST_COPIES)
 
     async def _keep_filing(self) -> None:
         pause, longest = RETRY

@@ -41,7 +41,7 @@ MAX_FOUND = 100
 
 # Folders that are never searched for agents' mail, by name and by use (RFC 6154).
 _NEVER = {"inbox", "junk", "spam", "trash", "sent", "drafts"}
-_NEVER |= {"\\junk", "\\trash", "\\sent", "\\drafts", "\\all"}
+_NEVER |= {"\\junk", "\\trash", "\\sent", "\\drafts", "\\all", "\\noselect", "\\nonexistent"}
 
 log = structlog.get_logger()
 
@@ -150,20 +150,16 @@ class Watcher:
             if any(opened):
                 await self._open(connection, name, self._role)
                 await self._take_new(connection, self._role)
-        self._report(self._role, self._owed_trouble())
-
-    def _owed_trouble(self) -> str | None:
-        if count := len(self._cursor(self._role).owed):
-            return f"The IMAP server will not send {count} of the mails in {self._role}; retrying"
-        return None
+        count = len(self._cursor(self._role).owed)
+        trouble = f"The IMAP server will not send {count} of the mails in {self._role}; retrying"
+        self._report(self._role, trouble if count else None)
 
     async def _visit(
         self, connection: imap.Connection, folder: imap.ListedFolder, owed: bool
     ) -> bool:
         """Look into a folder that an agent's plus tag would pick. True if it was opened."""
-        if _NEVER & {folder.top, *folder.flags} or folder.flags & {"\\noselect", "\\nonexistent"}:
-            return False
-        if not re.fullmatch(r"[\w -]{1,30}", folder.top, re.ASCII):
+        could_be_tag = re.fullmatch(r"[\w -]{1,30}", folder.top, re.ASCII)
+        if not could_be_tag or _NEVER & {folder.top, *folder.flags}:
             return False
         cursor = self._cursor(folder.name)
         try:
@@ -288,8 +284,7 @@ class Watcher:
         return _without_separators(tag) in names if tag else bool(names)
 
     def _key(self, folder: str) -> str:
-        settings = self._credentials.settings
-        return f"imap {settings.address} {folder}"
+        return f"imap {self._credentials.settings.address} {folder}"
 
     def _load(self, folder: str) -> Cursor | None:
         text = self._intake.cursor(self._key(folder))
@@ -309,8 +304,9 @@ async def _with_found(connection: imap.Connection, cursor: Cursor) -> Cursor:
     listing = await connection.listing(f"{min(uids)}:{max(uids)}") if uids else []
     listing.sort(key=lambda mail: mail.arrived_at)
     leeway = min([LEEWAY, *(cursor.set_up - mail.arrived_at - 1 for mail in listing[:-MAX_FOUND])])
-    labels = await connection.ids_and_dates([mail.uid for mail in listing[-MAX_FOUND:]])
-    return replace(cursor, found=tuple(_digest(_head(label)) for label in labels), leeway=leeway)
+    newest = [mail.uid for mail in listing[-MAX_FOUND:]]
+    headers = (await connection.headers(newest)).values() if newest else ()
+    return replace(cursor, found=tuple(_digest(_head(each)) for each in headers), leeway=leeway)
 
 
 def _head(header: bytes) -> Head:
