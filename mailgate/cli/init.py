@@ -8,6 +8,7 @@ import typer
 from mailgate.cli.common import fail
 from mailgate.cli.editing import absolute
 from mailgate.config.home import Home
+from mailgate.config.mailbox import Mailbox
 from mailgate.config.providers import PRESETS
 from mailgate.transports.base import Temporary
 
@@ -20,6 +21,7 @@ _ACCOUNT, _LOGIN, _OWNER = "The account", "Its login (choose one)", "You"
 
 
 def init(
+    context: typer.Context,
     address: Annotated[
         str | None, _option(_ACCOUNT, "The mailbox that your agents use.", "ADDRESS")
     ] = None,
@@ -84,24 +86,11 @@ def init(
     """Set up a mailbox at a provider: find its servers, log in, and pair with your address."""
     from mailgate.cli import init_account, init_owner
 
-    flags = {
-        "address": address,
-        "provider": provider,
-        "imap": imap,
-        "smtp": smtp,
-        "user": user,
-        "smtp_user": smtp_user,
-        "aliases": aliases,
-        "ca_file": absolute(ca_file),
-        "dns_server": dns_server,
-        "password_env": password_env,
-        "password_file": absolute(password_file),
-        "password_command": password_command,
-        "token_command": token_command,
-        "oauth_client_id": oauth_client_id,
-        "oauth_authority": oauth_authority,
-    }
-    given = {key: value for key, value in flags.items() if value}
+    # A flag that is named like a key of [mailbox] sets that key.
+    keys = [str(flag.name) for flag in context.command.params if flag.name in Mailbox.model_fields]
+    paths = {"ca_file": absolute(ca_file), "password_file": absolute(password_file)}
+    flags = context.params | paths
+    given = {key: flags[key] for key in keys if flags[key]}
     logins = given.keys() & init_account.LOGINS
     if len(logins) > 1 or (logins and password_stdin):
         fail("give one way to log in", 2)
