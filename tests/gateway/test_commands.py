@@ -79,6 +79,7 @@ def test_a_second_gateway_on_one_home_is_refused(gateway):
         ("[local]\nhost = '0.0.0.0'", "set tls_cert and tls_key"),
         ("[local]\npassword = 'hunter2'", "nearest valid one is password_env"),
         ("[local]\n[agents.a]\nbackend = 'acp'\ncommand = 'x'", "agents.a: "),
+        ("[local]\n[agents.a]\nbackend = 'clod'", "use one of claude, codex, acp, command"),
         ("[local", "is not valid TOML"),
         ("", "add a [local] or a [mailbox] table"),
     ],

@@ -73,6 +73,7 @@ def test_what_would_not_work_is_refused_and_changes_nothing(gateway):
         ("agents add Desk", 1, "live session"),
         ("agents add a.b", 2, "cannot hold a dot"),
         ("agents add cursor --backend acp --command agent", 1, "cannot enforce"),
+        ("agents add new --backend clod", 1, "config.toml: agents.new.backend: there is no back"),
         ("agents remove nobody", 1, "Known: Opus, cat"),
         ("projects add app nowhere", 2, "not a directory"),
         ("projects add app", 2, "all of"),
