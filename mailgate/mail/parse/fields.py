@@ -16,7 +16,7 @@ from mailgate.mail.parse.charsets import decode_field
 from mailgate.mail.sanitize import one_line
 
 MAX_HEADER = 512 * 1024
-MAX_FIELDS = 2000
+MAX_FIELDS = 5000
 MAX_TEXT_FIELD = 8 * 1024  # characters that are read of a subject or a name
 MAX_ADDRESS_LIST = 32 * 1024  # bytes
 MAX_ADDRESS_TOKENS = 2000  # enough for 500 recipients with names
