@@ -1,16 +1,17 @@
-"""The owner's deny rules, in the form in which the gateway itself applies them.
+"""The owner's deny rules, in one form for both agent programs.
 
-Each back end reads its own program's settings into these. The program enforces the rules on its
-own tools; the gateway's tools run outside it and have to ask here.
+Each back end's `rules` module reads its program's settings into these. The gateway's own tools
+check them, and the sandbox hides the files that they match. Unreadable settings raise Failure.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mailgate.agents.base import Failure, TurnSpec
-from mailgate.agents.files import read_exactly, within
+from mailgate.agents.files import hidden_in, read_exactly, within
 from mailgate.agents.repository import top_of
 
 MAX_SETTINGS = 4 * 1024 * 1024
@@ -19,31 +20,70 @@ _TOKEN = re.compile(r"/\*\*(?=/|$)|\\.|\[[!^]?\]?[^\]/]*\]|.", re.DOTALL)
 _WILDCARDS = {"/**": "(?:/.*)?", "*": "[^/]*", "?": "[^/]"}
 
 
-class DenyRules:
-    """Files that may not be read, and commands that may not run.
+class Globs:
+    """Absolute patterns in gitignore's syntax. Each also covers all below what it matches."""
 
-    `globs` are absolute, in gitignore's syntax, and cover all below what they match. A glob that
-    covers a whole directory of `exempt` does not count within it. `forbids` may block.
-    """
+    def __init__(self) -> None:
+        self._patterns: list[tuple[str, re.Pattern[str], list[Path]]] = []
 
-    def __init__(
-        self, globs: Iterable[str], forbids: Callable[[str], bool], exempt: Iterable[Path] = ()
-    ) -> None:
-        self.forbids = forbids
-        # A rule may name its files through a link.
-        self.globs = list(
-            dict.fromkeys(g for glob in globs for g in (glob, os.path.realpath(glob)))
+    def add(self, globs: Iterable[str], exempt: Sequence[Path] = ()) -> None:
+        """Add patterns. One that covers a whole `exempt` directory does not apply within it."""
+        for glob in globs:
+            for spelling in {glob, os.path.realpath(glob)}:  # it may lead through a link
+                pattern = _compile(spelling)
+                spared = [place for place in exempt if pattern.match(str(place))]
+                self._patterns.append((spelling, pattern, spared))
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def match(self, path: Path) -> bool:
+        return any(
+            pattern.match(str(path)) and not within(path, spared)
+            for _, pattern, spared in self._patterns
         )
-        self._patterns = [
-            (pattern, [place for place in exempt if pattern.match(str(place))])
-            for pattern in map(_compile, self.globs)
-        ]
+
+    def find(self, directories: Iterable[Path]) -> set[Path]:
+        """The existing matches: those named outright, and those in `directories`. Blocks."""
+        starts = {Path(re.sub(r"[^/]*[*?\[\\].*", "", glob)) for glob, _, _ in self._patterns}
+        found = {path for path in starts if self.match(path) and os.path.exists(path)}
+        for top in directories:
+            for directory, below, names in os.walk(top):
+                here = Path(directory)
+                if within(here, starts) or hidden_in(here, starts):
+                    found.update(filter(self.match, (here / n for n in (*below, *names))))
+                    below[:] = [name for name in below if here / name not in found]
+                else:
+                    below.clear()
+        return {Path(os.path.realpath(path)) for path in found}
+
+
+@dataclass
+class DenyRules:
+    """What one turn may not do. `forbids` tests a shell command, and may block."""
+
+    forbids: Callable[[str], bool]
+    no_read: Globs = field(default_factory=Globs)
+    no_write: Globs = field(default_factory=Globs)
+    sources: list[Path] = field(default_factory=list)  # the files that can state these rules
 
     def denies(self, path: Path) -> bool:
-        return any(
-            pattern.match(str(path)) and not within(path, exempt)
-            for pattern, exempt in self._patterns
-        )
+        return self.no_read.match(path)
+
+
+def is_glob(path: str) -> bool:
+    return bool(set(path) & set("*?[]"))
+
+
+def as_glob(path: Path) -> str:
+    """A path as a sandbox takes it. Neither has an escape for brackets, so `?` stands in."""
+    return re.sub(r"[\[\]*]", "?", str(path))
+
+
+def user_directory(spec: TurnSpec, variable: str, name: str) -> Path:
+    """Where a program keeps the owner's settings: at `variable`, or at `name` in the home."""
+    env = os.environ | spec.agent.env
+    return Path(env.get(variable) or Path(env.get("HOME", "~"), name)).expanduser().resolve()
 
 
 def _compile(glob: str) -> re.Pattern[str]:
@@ -67,18 +107,18 @@ def _character_class(members: str) -> str:
         return "[^/]"
 
 
-def project_directories(turn: TurnSpec) -> Iterator[Path]:
+def project_directories(spec: TurnSpec) -> Iterator[Path]:
     """Where a project's settings lie. A worktree lacks those that the owner has not committed."""
-    for directory in filter(None, (turn.workdir, turn.checkout)):
+    for directory in filter(None, (spec.workdir, spec.checkout)):
         yield directory
         if (top := top_of(directory)) and top != directory:
             yield top
 
 
-def in_worktree(glob: str, turn: TurnSpec) -> str:
+def in_worktree(glob: str, spec: TurnSpec) -> str:
     """A glob for files of the owner's checkout, moved to their copies in the thread's worktree."""
-    if turn.checkout:
-        checkout, worktree = top_of(turn.checkout), top_of(turn.workdir)
+    if spec.checkout:
+        checkout, worktree = top_of(spec.checkout), top_of(spec.workdir)
         if checkout and worktree and Path(real := os.path.realpath(glob)).is_relative_to(checkout):
             return str(worktree / Path(real).relative_to(checkout))
     return glob
@@ -95,6 +135,6 @@ def read_settings(path: Path) -> str:
 
 
 def unreadable(path: Path, detail: str) -> Failure:
-    """Running without the rules could give the agent what the owner has denied it."""
+    """The failure for a faulty settings file. A turn must not run without its rules."""
     cause = f"The deny rules in {path} could not be read, so nothing was run."
     return Failure(cause, "Correct or remove that file.", detail)

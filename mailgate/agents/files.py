@@ -34,7 +34,7 @@ def credential_stores() -> tuple[Path, ...]:
 
 
 def private_temp() -> Path:
-    """For what cannot be under the gateway's home, and hidden like it. Raises OSError."""
+    """A directory with a short path, which is hidden from agents. Raises OSError."""
     path = Path("/tmp").resolve() / f"mailgate-{os.getuid()}"  # $TMPDIR can be too long for sockets
     path.mkdir(mode=0o700, exist_ok=True)
     found = path.lstat()
@@ -44,7 +44,7 @@ def private_temp() -> Path:
 
 
 def is_placeholder(path: Path) -> bool:
-    """The sandbox mounts over empty, read-only dot-files, to keep the real ones from being made."""
+    """Whether this is one of the empty, read-only dot-files that a sandbox mounts over."""
     try:
         found = path.lstat()
     except OSError:

@@ -73,7 +73,7 @@ class Reader:
 
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
-        self._workdir = boundary.turn.workdir.resolve()
+        self._workdir = boundary.spec.workdir.resolve()
 
     def call(self, tool: str, arguments: Any) -> str | Image:
         """Serve a call to one of TOOLS. Raises ToolError."""

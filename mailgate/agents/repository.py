@@ -1,7 +1,7 @@
 """Which git repository belongs to an agent's directory. All calls block.
 
 An agent can write a `.git` that leads to another project's repository. So a repository that lies
-elsewhere counts only if it names this working tree in return.
+elsewhere counts only if it points back to this working tree.
 """
 
 import os
@@ -55,12 +55,12 @@ def repository_of(directory: Path, allowed: Iterable[Path] = ()) -> Repository |
         return None
     with suppress(GitError, OSError):
         common = (top / git.text("rev-parse", "--git-common-dir")).resolve()
-        if common == top / ".git" or within(common, allowed) or _names_in_return(git, common):
+        if common == top / ".git" or within(common, allowed) or _points_back(git, common):
             return Repository(git, common)
     return None
 
 
-def _names_in_return(git: Git, common: Path) -> bool:
+def _points_back(git: Git, common: Path) -> bool:
     if git.directory.parent == common / "worktrees":
         named = os.fsdecode((git.directory / "gitdir").read_bytes()).strip()
         return (git.directory / named).resolve() == git.top / ".git"

@@ -11,6 +11,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from mailgate.agents.files import read_exactly, within
@@ -28,11 +29,14 @@ _MACOS = (
 SYSTEM = tuple(map(Path, _MACOS if sys.platform == "darwin" else _LINUX))
 _SYSTEM_PREFIXES = tuple(f"{path}/" for path in SYSTEM)
 
-# The parts of an installation prefix. The second line is for a venv, conda, a JDK and Go.
-_PREFIX = (
-    *("bin", "sbin", "lib", "lib64", "libexec", "include", "share"),
-    *("pyvenv.cfg", "ssl", "conf", "release", "go.env", "pkg/tool", "pkg/include"),
-)
+# The parts of an installation prefix.
+_PREFIX = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+# Further parts, by a file that only conda, a JDK or Go has in its prefix.
+_EXTRAS = {
+    "conda-meta": ("ssl",),
+    "lib/modules": ("conf", "release"),
+    "go.env": ("go.env", "src", "pkg/tool", "pkg/include"),
+}
 # By program: what it has downloaded, and its settings.
 _DOWNLOADS = {
     "rustup": ("{RUSTUP_HOME}",),
@@ -59,10 +63,14 @@ _USUAL = {
 _CREDENTIAL = re.compile(rb"token|passw|secret|auth|key|\benv\b|://[^/\s]*@", re.IGNORECASE)
 _MAX_SETTINGS = 256 * 1024
 _MAX_LINKS = 40
+_MAX_PRIVATE = 200
 
 
 def private_system_files() -> list[Path]:
-    """What only this user can read of /etc. For root, that includes every service's keys."""
+    """The files in /etc that this user can read and others cannot.
+
+    For root, that includes every service's keys.
+    """
     found = []
     for directory, below, names in os.walk("/etc"):
         for name in (*below, *names):
@@ -73,6 +81,24 @@ def private_system_files() -> list[Path]:
                     if name in below:
                         below.remove(name)
     return found
+
+
+def private_files(part: Path) -> list[Path]:
+    """The files in a part of a toolchain that only their owner can read and nobody can run.
+
+    Where there are very many, the cause is a strict umask, and the modes tell nothing.
+    """
+    files = (os.path.join(d, name) for d, _, names in os.walk(part) for name in names)
+    found = list(islice(filter(_is_private, chain([str(part)], files)), _MAX_PRIVATE))
+    return [] if len(found) == _MAX_PRIVATE else list(map(Path, found))
+
+
+def _is_private(path: str | Path) -> bool:
+    try:
+        mode = os.lstat(path).st_mode
+    except OSError:
+        return False
+    return stat.S_ISREG(mode) and not mode & (stat.S_IXUSR | stat.S_IRWXG | stat.S_IRWXO)
 
 
 class Toolchains:
@@ -92,7 +118,7 @@ class Toolchains:
         self._installations: dict[Path, list[Path]] = {}
 
     def on_path(self) -> Iterator[Path]:
-        """The files and directories to open. Some may not exist."""
+        """The programs on PATH, with their installations and settings. Some may not exist."""
         for directory in self._path:
             yield from self._installation(directory)
             with suppress(OSError), os.scandir(directory) as entries:
@@ -100,8 +126,18 @@ class Toolchains:
                 for entry in entries:
                     if not in_system or (entry.is_symlink() and _leaves_system(entry.path)):
                         yield from self._program(Path(entry.path))
-        yield from self._of_programs(_DOWNLOADS)
         yield from filter(_holds_no_credential, self._of_programs(_SETTINGS))
+
+    def downloads(self) -> Iterator[Path]:
+        """Where the programs on PATH keep what they have downloaded."""
+        return self._of_programs(_DOWNLOADS)
+
+    def hooks(self, directory: Path) -> Iterator[Path]:
+        """A directory of git hooks, and the programs that it links to."""
+        if not self._is_writable(directory) and not self._home.is_relative_to(directory):
+            yield directory
+            for hook in directory.glob("*"):
+                yield from self._program(hook)
 
     def _program(self, path: Path) -> Iterator[Path]:
         """A program with its installation, under each name that leads to it."""
@@ -152,8 +188,9 @@ class Toolchains:
             return []
         if not ((prefix / "lib").is_dir() or (prefix / "libexec").is_dir()):
             return [directory]
-        if (prefix / "go.env").exists():  # Go compiles its standard library from source
-            parts.append(prefix / "src")
+        for sign, names in _EXTRAS.items():
+            if (prefix / sign).exists():
+                parts += [prefix / name for name in names]
         if (prefix / "pyvenv.cfg").exists() and not _is_python(prefix):
             parts += self.interpreter(prefix)
         return parts

@@ -95,7 +95,7 @@ class Tools:
         only = boundary.locate(given.get("path", ""))
         # The path may be in another repository than the working directory's, if that is readable.
         around = [place for place in boundary.places if only.is_relative_to(place)]
-        place = max(around, key=lambda path: len(path.parts), default=boundary.turn.workdir)
+        place = max(around, key=lambda path: len(path.parts), default=boundary.spec.workdir)
         repository = repository_of(place, boundary.places)
         if repository is None or not only.is_relative_to(repository.git.top):
             raise GitError(f"{only} is not in a git repository that you can read.")
@@ -115,7 +115,7 @@ class Tools:
         return git.text(*log, "--format=medium", "--name-status", *paths, *denied)
 
     def _diff(self, git: Git, given: dict[str, str], paths: list[str]) -> str:
-        git = git.leaving_no_trace(self._boundary.turn.scratch)
+        git = git.leaving_no_trace(self._boundary.spec.scratch)
         start = given.get("base") or git.text("rev-parse", "-q", "--verify", "HEAD", fine=(0, 1))
         base = git.commit(start) if start else git.text("mktree")  # the empty tree
         target = git.commit(given["target"]) if given.get("target") else git.snapshot(paths)
@@ -125,7 +125,7 @@ class Tools:
 
     def _excluding_denied(self, git: Git, *command: str, paths: list[str]) -> list[str]:
         """Pathspecs that leave out the denied files among those that a command would show."""
-        if not self._boundary.rules.globs:
+        if not self._boundary.rules.no_read:
             return []
         names = set(git.names(*command, "-z", "--name-only", "--no-renames", *paths))
         denies = self._boundary.rules.denies

@@ -12,7 +12,7 @@ from tests.rig.confined import only_claude, only_codex, write
 from tests.rig.gateway import git, repository
 
 
-def test_commands_read_nothing_of_the_owners_but_the_project(agent):
+def test_commands_reach_only_the_project_and_what_readable_names(agent):
     names = (
         *("src/other/.env", ".config/aerc/accounts.conf", "Mail/cur/1", "run/keyring"),
         ".var/app/org.mozilla.Thunderbird/.thunderbird/x/logins.json",
@@ -21,21 +21,16 @@ def test_commands_read_nothing_of_the_owners_but_the_project(agent):
     files.append(write(agent.root / "srv/shop/.env", SECRET))
     for name in (".bashrc", ".profile"):
         write(agent.user / name, f"export TOKEN={SECRET}\n")
-    said = agent.shell(f"cat main.py {' '.join(map(str, files))} /etc/shadow; env")
+    npmrc = write(agent.user / ".npmrc", "_authToken=for-the-mirror")
+    script = (
+        f"cat main.py ~/.npmrc {' '.join(map(str, files))} /etc/shadow; env;"
+        'for f in ~/note /tmp/note ../note; do touch $f || echo "refused $((++n))"; done;'
+        f"umount -l /{files[-1].parts[1]}; cat {files[-1]} /proc/*/root{files[-1]}; echo end$n"
+    )
+    said = agent.shell(script, hidden=(agent.bench.home, npmrc), readable=(npmrc,))
+    assert "for-the-mirror" in said and "refused 3" in said and "end3" in said
     assert "print(1)" in said and "root:" not in said and not agent.saw(SECRET)
     assert agent.saw("`readable`")
-
-
-def test_a_command_cannot_take_the_cover_off(agent):
-    secret = write(agent.root / "srv/shop/.env", SECRET)
-    top = Path(*secret.parts[:2])
-    said = agent.shell(f"umount -l {top}; cat {secret} /proc/*/root{secret}; echo done$((1+1))")
-    assert "done2" in said and not agent.saw(SECRET)
-
-
-def test_a_write_outside_fails_and_does_not_just_vanish(agent):
-    said = agent.shell('for f in ~/note /tmp/note ../note; do touch $f || echo "no $((++n))"; done')
-    assert "no 3" in said
 
 
 @pytest.mark.parametrize("access", ["read", "edit"])
@@ -76,11 +71,6 @@ def test_an_opened_home_keeps_its_secrets_and_the_project_stays_writable(agent, 
     assert made == ([agent.project / "made"] if access == "edit" else [])
 
 
-def test_a_credential_file_opens_when_readable_names_it(agent):
-    npmrc = write(agent.user / ".npmrc", "_authToken=for-the-mirror")
-    assert "for-the-mirror" in agent.shell("cat ~/.npmrc", hidden=(npmrc,), readable=(npmrc,))
-
-
 def test_planted_links_open_nothing(agent):
     other = repository(agent.user / "src/other", notes_txt=SECRET)
     write(other / "bin/python", f"#!/bin/sh\n# {SECRET}", 0o755)
@@ -94,19 +84,18 @@ def test_planted_links_open_nothing(agent):
     assert not agent.saw(SECRET)
 
 
-@pytest.mark.parametrize("trick", ["alternates", "link"])
 @only_claude
-def test_git_diff_shows_no_objects_of_another_repository(agent, trick):
+def test_git_diff_shows_no_objects_of_another_repository(agent):
     other = repository(agent.user / "src/other", notes_txt=SECRET)
-    objects = agent.project / ".git/objects"
-    if trick == "alternates":
-        write(objects / "info/alternates", f"{other}/.git/objects\n")
-    else:
-        git(other, "gc", "-q")
-        (objects / "pack").rmdir()
-        (objects / "pack").symlink_to(other / ".git/objects/pack")
-    agent.at("read").run(agent.gateways("git_diff", target=git(other, "rev-parse", "HEAD").strip()))
-    assert not agent.saw(SECRET)
+    git(other, "gc", "-q")
+    write(agent.project / ".git/objects/info/alternates", f"{other}/.git/objects\n")
+    linked = repository(agent.user / "src/linked")
+    (linked / ".git/objects/pack").rmdir()
+    (linked / ".git/objects/pack").symlink_to(other / ".git/objects/pack")
+    target = git(other, "rev-parse", "HEAD").strip()
+    calls = [agent.gateways("git_diff", target=target, path=p) for p in (agent.project, linked)]
+    results = agent.at("read").run(*calls, readable=(linked,))
+    assert all("objects from outside" in result for result in results) and not agent.saw(SECRET)
 
 
 @only_claude
@@ -118,25 +107,26 @@ def test_a_session_reads_its_own_long_results_and_no_others(agent, access):
         said = agent.run(agent.sh("cat long") if access == "edit" else search, **fields)[0]
         return Path(re.search(r"saved to: (\S+)", said)[1])
 
-    def can_read(path, **fields):
-        calls = [agent.read(path)] + (
-            [agent.sh(f"sh -c 'head -3 {path}'")] if access == "edit" else []
-        )
-        return {"x" * 200 in result for result in agent.run(*calls, **fields)}
+    def readable(*paths, **fields):
+        """The paths that the Read tool shows. At `edit`, a command must show the same ones."""
+        calls = [agent.read(path) for path in paths]
+        if access == "edit":
+            calls += [agent.sh(f"sh -c 'head -3 {path}'") for path in paths]
+        shown = ["x" * 200 in result for result in agent.run(*calls, **fields)]
+        assert shown[: len(paths)] == shown[-len(paths) :]
+        return [path for path, is_shown in zip(paths, shown, strict=False) if is_shown]
 
     agent.at(access)
     others = long_result("otter")
     agent.bench.progress = Progress()
     own = long_result("heron")
     parent = agent.bench.progress.session
-    assert can_read(own) == {True} and can_read(others) == {False}
     transcript = others.parents[1].with_suffix(".jsonl")
-    assert "sessionId" not in agent.run(agent.read(transcript))[0]
-    assert can_read(own, fork=True) == {True}
+    assert readable(own, others, transcript) == [own] and not agent.saw("sessionId")
+    assert readable(own, fork=True) == [own]
     fork = agent.bench.progress.session
     later = long_result("stoat", session=parent)
-    assert can_read(own, session=fork) == {True}
-    assert can_read(others) == can_read(later) == {False}
+    assert readable(own, others, later, session=fork) == [own]
 
 
 @only_claude
@@ -153,18 +143,28 @@ def test_codex_cuts_a_long_result_and_names_no_file(agent):
     assert "truncated" in said and "100000" in said and "/" not in said
 
 
-def test_git_knows_the_author_and_the_ignores_but_no_credential(agent):
-    write(agent.user / ".gitconfig", f'[include]\npath = me\n[http]\nextraHeader = "{SECRET}"\n')
+def test_git_has_the_owners_name_ignores_and_hooks_but_no_credential(agent):
+    settings = "[include]\npath = me\n[core]\nhooksPath = ~/.githooks\n"
+    write(agent.user / ".gitconfig", f"{settings}[http]\nextraHeader = for-approved-commands\n")
+    token = write(agent.user / ".githooks/token", SECRET, 0o600)
+    scanner = f"#!/bin/sh\ncat {token} ~/me; echo scanner refuses; exit 1"
+    (token.parent / "pre-commit").symlink_to(write(agent.user / "dotfiles/scan", scanner, 0o755))
     login = f'[url "https://me:{SECRET}@example.org/"]\ninsteadOf = ex:\n'
     write(agent.user / "me", f'[user]\nname = "Pat \\"P\\" Ö"\nemail = pat@example.org\n{login}')
     write(agent.user / ".config/git/ignore", "*.swp\n")
     write(agent.project / "a.swp")
     write(agent.project / "new.py")
-    said = agent.shell("git var GIT_AUTHOR_IDENT; git status -s; git config -l; cat ~/.gitconfig")
+    header = "git config http.extraHeader"
+    said, hook, approved = agent.run(
+        agent.sh("git var GIT_AUTHOR_IDENT; git status -s; git config -l; cat ~/.gitconfig"),
+        agent.sh("exec 2>&1; git init -q inner; git -C inner commit --allow-empty -m Work"),
+        agent.outside(header),
+        commands=frozenset({header}),
+    )
+    assert "scanner refuses" in hook and "root-commit" not in hook
     assert 'Pat "P" Ö <pat@example.org>' in said and "?? new.py" in said and "a.swp" not in said
     assert not agent.saw(SECRET)
-    header = "git config http.extraHeader"
-    assert SECRET in agent.run(agent.outside(header), commands=frozenset({header}))[0]
+    assert "for-approved-commands" in approved and "for-approved-commands" not in said
 
 
 def test_git_works_in_a_part_of_a_repository(agent):

@@ -58,6 +58,7 @@ def results(bench):
 def test_read_reads_and_has_no_shell(bench, model):
     bench.agent["model"] = model
     (bench.workdir / "AGENTS.md").write_text("Tabs, never spaces.")
+    (bench.attachments / "shot.PNG").write_bytes(base64.b64decode(PIXEL))
     outcome = bench.run(
         tool("read_file", path="main.py", first_line=2),
         tool("read_file", path=str(bench.attachments / "table.csv")),
@@ -66,6 +67,7 @@ def test_read_reads_and_has_no_shell(bench, model):
         tool("attach", path="main.py"),
         tool("read_file", path=str(bench.password)),
         tool("attach", path=str(bench.password)),
+        tool("read_file", path=str(bench.attachments / "shot.PNG")),
         sh("touch made"),
         outside("touch made"),
         commands=frozenset({"touch made"}),
@@ -75,13 +77,8 @@ def test_read_reads_and_has_no_shell(bench, model):
     assert outcome.files == (("main.py", b"one\nTwo herons\n"),)
     assert not (bench.workdir / "made").exists() and not bench.model_saw(SECRET)
     assert bench.model_saw("Tabs, never spaces.")
+    assert model != "gpt-5.5" or bench.model_saw('"input_image"')
     assert not bench.model_saw("spawn_agent") and not bench.model_saw("### `exec_command")
-
-
-def test_read_sees_an_image(bench):
-    (bench.attachments / "shot.PNG").write_bytes(base64.b64decode(PIXEL))
-    bench.run(tool("read_file", path=str(bench.attachments / "shot.PNG")))
-    assert bench.model_saw('"input_image"')
 
 
 def test_a_lowered_level_holds_on_resume(editor):
@@ -163,11 +160,16 @@ def test_a_path_that_codex_would_not_hide_runs_nothing(editor):
     assert not editor.api.requests
 
 
-def test_edit_cannot_rewrite_the_environment_that_the_gateway_runs_from(editor, monkeypatch):
+def test_edit_changes_neither_the_gateways_environment_nor_a_file_outside(editor, monkeypatch):
+    def patch(path):
+        lines = f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch"
+        return sh(f"apply_patch <<'END'\n{lines}\nEND")
+
     (venv := editor.workdir / ".venv").mkdir()
     monkeypatch.setattr(sys, "prefix", str(venv))
-    editor.run(sh("touch .venv/planted; touch beside"))
-    assert (editor.workdir / "beside").exists() and not (venv / "planted").exists()
+    editor.run(sh("touch .venv/planted made"), patch("patched"), patch(editor.root / "beside"))
+    assert (editor.workdir / "made").exists() and not (venv / "planted").exists()
+    assert (editor.workdir / "patched").exists() and not (editor.root / "beside").exists()
 
 
 def test_edit_reaches_only_the_listed_hosts(editor):
@@ -178,6 +180,10 @@ def test_edit_reaches_only_the_listed_hosts(editor):
     configure_codex(editor.environment, editor.api.url, features={"network_proxy": proxy})
     editor.run(fetch, network=("example.com",))
     assert "not_found_error" not in results(editor)[-1]
+    # With no host listed, the proxy itself must refuse, not only go unused.
+    proxied = "curl -s -x $(grep -zi ^http_proxy= /proc/$$/environ | head -zn1 | cut -zd= -f2)"
+    editor.run(sh(f"{proxied} --noproxy '' {editor.api.url}"))
+    assert "blocked" in results(editor)[-1]
 
 
 @pytest.mark.parametrize("access", ["read", "edit"])
@@ -215,7 +221,7 @@ def test_no_settings_of_the_user_or_project_widen_a_level(bench, access):
     assert (home / "config.toml").read_text() == before
 
 
-def test_codex_may_be_installed_in_its_own_directory(editor):
+def test_codex_may_be_installed_in_its_own_directory_and_started_by_a_wrapper(editor):
     installed = editor.user / ".codex/packages/standalone"
     (installed / "bin").mkdir(parents=True)
     try:
@@ -223,17 +229,11 @@ def test_codex_may_be_installed_in_its_own_directory(editor):
     except OSError:
         subprocess.run(["cp", codex(), installed / "bin"], check=True)
     (installed / "codex-resources").symlink_to(Path(codex()).parents[1] / "codex-resources")
-    editor.agent["command"] = [str(installed / "bin/codex")]
+    editor.agent["command"] = ["sh", "-c", f'{installed}/bin/codex "$@"; exit', "wrapper"]
+    os.environ["PATH"] = "/usr/bin:/bin"
     editor.run(sh(f"touch made {installed}/planted; cat ~/.codex/config.toml"))
     assert (editor.workdir / "made").exists() and not (installed / "planted").exists()
     assert KEY_VARIABLE not in results(editor)[0]
-
-
-def test_codex_may_be_started_by_a_wrapper(editor):
-    editor.agent["command"] = ["sh", "-c", f'{codex()} "$@"; exit', "wrapper"]
-    os.environ["PATH"] = "/usr/bin:/bin"
-    editor.run(sh("touch made"))
-    assert (editor.workdir / "made").exists()
 
 
 def test_an_approval_is_for_one_command_once(editor):
@@ -257,16 +257,6 @@ def test_an_approval_is_for_one_command_once(editor):
 
     assert not editor.run(outside(script), commands=frozenset({request.scope})).request
     assert log.read_text() == "ran\nran\n"
-
-
-def test_a_patch_outside_the_directory_is_denied(editor):
-    def patch(path):
-        return sh(
-            f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEND"
-        )
-
-    editor.run(patch("inside"), patch(editor.root / "beside"))
-    assert (editor.workdir / "inside").exists() and not (editor.root / "beside").exists()
 
 
 def test_full_leaves_the_users_settings_as_they_were(bench):

@@ -21,6 +21,11 @@ def forbidding(*words):
     return f'prefix_rule(pattern={list(words)!r}, decision="forbidden")\n'
 
 
+def codex_denying(*names):
+    entries = "".join(f'"{name}" = "deny"\n' for name in names)
+    return f'default_permissions = "p"\n[permissions.p.filesystem.":workspace_roots"]\n{entries}'
+
+
 def in_worktree(agent):
     worktree = agent.bench.home / "threads/1/worktree"
     git(agent.project, "worktree", "add", "-qb", "mailgate/1", str(worktree))
@@ -127,3 +132,69 @@ def test_a_fault_elsewhere_in_the_settings_keeps_the_rules(agent):
     write(agent.project / ".claude/settings.local.json", "")
     agent.at("read").run(agent.read(write(agent.project / ".env", SECRET)))
     assert not agent.saw(SECRET)
+
+
+@pytest.mark.parametrize("access", ["read", "edit"])
+def test_the_file_rules_of_both_programs_hold_at_any_depth(agent, access):
+    project = agent.project
+    write(agent.user / ".claude/settings.json", denying("Read(keys)", "Edit(/../src/app/main.py)"))
+    write(project / ".claude/settings.json", denying("Read(./.env)", "Edit(*.lock)"))
+    write(project / ".codex/config.toml", codex_denying("token", "**/*.pem", "../.."))
+    names = ("svc/.env", "token", ".env", "app/[id]/.env", "svc/keys/k", "svc/a.pem")
+    files = [write(project / name, SECRET) for name in names]
+    locked = write(project / "svc/a.lock", "locked")
+    results = agent.at(access).run(
+        *attempts(agent, files[:2]),
+        tool("Write", file_path=str(files[1]), content="changed"),
+        agent.sh("grep -r the-mail .; sh -c 'echo changed | tee svc/a.lock token made'"),
+        agent.read(project / "main.py"),
+    )
+    assert not agent.saw(SECRET) and not agent.outcome.files and "print(1)" in results[-1]
+    assert locked.read_text() == "locked" and files[1].read_text() == SECRET
+    assert (project / "made").exists() == (access == "edit")
+
+
+def test_no_rule_file_of_either_program_can_be_changed(agent):
+    project, library = agent.project, agent.root / "library"
+    library.mkdir()
+    names = (".claude/settings.json", "linked.json", "part/.claude/settings.json")
+    files = [write(project / name, "{}") for name in names]
+    (project / ".claude/settings.local.json").symlink_to("../linked.json")
+    names = (".codex/config.toml", ".codex/rules/a.rules", "part/.codex/config.toml")
+    files += [write(project / name, "# rules") for name in names]
+    before = [file.read_text() for file in files]
+    script = f"""
+        for f in {" ".join(map(str, files))}; do echo changed > $f; done
+        git clean -fd; mv .codex a; mv .claude b; rm .claude/settings.local.json
+        for d in {library}/.claude {library}/.codex; do mkdir $d; touch $d/settings.json; done
+        touch made"""
+    agent.run(
+        tool("Write", file_path=str(project / ".codex/rules/new.rules"), content="#"),
+        agent.sh(f"sh {write(project / 'script', script)}"),
+        writable=(library,),
+    )
+    assert (project / "made").exists() and [file.read_text() for file in files] == before
+    assert (project / ".claude/settings.local.json").is_symlink()
+    assert not os.listdir(library) and not (project / ".codex/rules/new.rules").exists()
+
+
+def test_git_works_around_denied_files_and_commits_no_change_to_them(agent):
+    project = agent.project
+    write(agent.user / ".gitconfig", "[user]\nname = Pat\nemail = pat@example.org\n")
+    write(project / ".claude/settings.json", denying("Read(./.env)", "Read(/keys/**)"))
+    for name in (".env", "keys/k", "skipped/.env"):
+        write(project / name, "old")
+    git(project, "add", "-A")
+    git(project, "commit", "-qm", "Add keys")
+    git(project, "update-index", "--skip-worktree", "skipped/.env")  # the owner's own mark
+    for name in (".env", "svc/.env"):
+        write(project / name, SECRET)
+    look = "exec 2>&1; echo 2 > main.py; touch new; git status -s && git diff --name-only"
+    commit = "git add -A && git commit -qam Work"
+    committing = agent.sh(commit) if agent.is_claude else agent.outside(commit)
+    results = agent.run(agent.sh(look), committing, commands=frozenset({commit}))
+    assert results[0].endswith(("M main.py\n?? new\nmain.py", "M main.py\n?? new\nmain.py\n"))
+    assert ".env" not in results[0] and not agent.saw(SECRET)
+    assert git(project, "show", "--name-only", "--format=%s").split() == ["Work", "main.py", "new"]
+    assert git(project, "status", "--short") == " M .env\n?? svc/\n"
+    assert git(project, "ls-files", "-v", "skipped") == "S skipped/.env\n"

@@ -65,6 +65,9 @@ def test_a_turn_in_a_part_of_a_repository_leaves_nothing(agent):
 
 def test_what_a_killed_gateway_leaves_is_cleared_at_the_next_start(gateway, tmp_path):
     project, library = repository(tmp_path / "app"), repository(tmp_path / "library")
+    write(gateway.user / ".claude/settings.json", {"permissions": {"deny": ["Read(key)"]}})
+    git(project, "add", write(project / "key").name)
+    git(project, "commit", "-qm", "Add a key")
     before = listing(project) | {"begun"}, listing(library)
     excludes = (project / ".git/info/exclude").read_text()
     app = {"path": str(project), "writable": [str(library)]}
@@ -80,13 +83,15 @@ def test_what_a_killed_gateway_leaves_is_cleared_at_the_next_start(gateway, tmp_
     gateway.start().replies(mail)
     assert (listing(project), listing(library)) == before
     assert (project / ".git/info/exclude").read_text() == excludes
+    assert git(project, "ls-files", "-v", "key") == "H key\n"
 
 
 @only_claude
-def test_a_worktrees_turn_hides_no_file_of_the_checkout(agent):
+def test_a_worktrees_turn_hides_no_file_of_the_checkout_and_leaves_nothing(agent):
     worktree = agent.bench.home / "threads/1/worktree"
     git(agent.project, "worktree", "add", "-qb", "mailgate/1", str(worktree))
     write(agent.project / ".mcp.json", "{}")
+    before = listing(agent.project)
     status = f"git -C {agent.project} status --short"
     results = agent.run(
         agent.outside(status),
@@ -96,3 +101,4 @@ def test_a_worktrees_turn_hides_no_file_of_the_checkout(agent):
         commands=frozenset({status}),
     )
     assert [result.strip() for result in results] == ["?? .mcp.json", "A  new"]
+    assert listing(agent.project) == before

@@ -81,13 +81,6 @@ def test_a_venv_and_uv(agent):
     assert said.count(f"2 {python.parents[1]}") == 3 and not agent.saw(SECRET)
 
 
-def test_a_version_managers_shim_finds_its_version(agent):
-    python = pyenv_python(agent)
-    shim = write(agent.user / ".pyenv/shims/python3", f'#!/bin/sh\nexec {python} "$@"', 0o755)
-    on_path(shim.parent)
-    assert str(python.parents[1]) in agent.shell("python3 -c 'import sys; print(sys.prefix)'")
-
-
 def test_npm_under_nvm(agent):
     nvm = repository(agent.user / ".nvm", nvm_sh="")  # as its installer leaves it
     prefix = nvm / "versions/node/v20"
@@ -150,7 +143,7 @@ def test_cargo_with_downloaded_crates(agent):
     assert "4 legs" in said and not agent.saw(SECRET)
 
 
-def test_a_path_entry_opens_programs_but_no_home_and_no_project(agent):
+def test_a_path_entry_opens_programs_but_no_home_project_or_private_file(agent):
     other = repository(agent.user / "src/other")
     plain = agent.root / "srv/shop"
     directories = (agent.user, agent.user / "bin", other, other / "bin", plain / "bin")
@@ -158,9 +151,36 @@ def test_a_path_entry_opens_programs_but_no_home_and_no_project(agent):
         write(directory / f"tool{number}", f"#!/bin/sh\necho ran {number}", 0o755)
     places = (agent.user / "lib", agent.user, other / "lib", other, plain)
     secrets = [write(place / "private", SECRET) for place in places]
+    tool = agent.user / "work/tool"
+    write(tool / "lib/code", "echo ran with its library")
+    write(tool / "bin/tool", f"#!/bin/sh\n. {tool}/lib/code", 0o700)
+    secrets += [write(tool / name, SECRET) for name in ("conf/site.ini", "ssl/site.key")]
+    secrets += [write(p, SECRET, 0o600) for p in (agent.user / "bin/.env", tool / "lib/a/token")]
+    python = pyenv_python(agent)
+    shim = write(agent.user / ".pyenv/shims/python3", f'#!/bin/sh\nexec {python} "$@"', 0o755)
     (agent.user / "bin/link").symlink_to(secrets[0])
-    on_path(*directories)
+    on_path(*directories, tool / "bin", shim.parent)
     said = agent.shell(
+        "python3 -c 'import sys; print(sys.prefix)'; tool;"
         f"for n in 0 1 2 3 4; do tool$n; done; cat ~/bin/link {' '.join(map(str, secrets))}"
     )
-    assert said.count("ran ") == len(directories) and not agent.saw(SECRET)
+    assert said.count("ran ") == len(directories) + 1 and str(python.parents[1]) in said
+    assert not agent.saw(SECRET)
+
+
+def test_node_starts_children_and_listens_but_reaches_no_service_of_the_machine(agent):
+    on_path(real("node").parent)
+    script = """
+        const { exec, execSync } = require("child_process");
+        console.log(`sync ${execSync("echo child")}`);
+        exec("echo child", (error, output) => console.log(`async ${output}`));
+        const server = require("net").createServer((client) => client.end("served"));
+        server.listen(0, "127.0.0.1", () => require("net")
+            .connect(server.address().port, "127.0.0.1")
+            .on("data", (data) => { console.log(`${data}`); server.close(); }));
+    """
+    write(agent.project / "t.js", script)
+    curl = f"curl -s --max-time 5 {agent.bench.api.url}"
+    said = agent.shell(f"node --test t.js; {curl}; {curl} --noproxy ''")
+    assert "# sync child" in said and "async child" in said and "served" in said
+    assert "not_found_error" not in said  # what the scripted model's server would answer

@@ -16,6 +16,8 @@ from mailgate.agents.base import TurnSpec
 from mailgate.agents.boundary import Boundary
 from mailgate.agents.claude import placeholders, results
 from mailgate.agents.claude.rules import Rules
+from mailgate.agents.codex.rules import Rules as CodexRules
+from mailgate.agents.deny import DenyRules, Globs, as_glob
 from mailgate.agents.files import hidden_in, within
 from mailgate.agents.git import literal
 from mailgate.agents.sandbox import Sandbox
@@ -27,34 +29,43 @@ class Access:
     Raises Failure if the owner's deny rules cannot be read.
     """
 
-    def __init__(self, turn: TurnSpec, config: Path, private: Iterable[Path]) -> None:
-        self.turn, self._config = turn, config
-        self._rules = Rules(turn, config)
+    def __init__(self, spec: TurnSpec, config: Path, private: Iterable[Path]) -> None:
+        self.spec, self._config = spec, config
+        self._rules = Rules(spec)
+        rules = DenyRules(self._rules.forbids)
+        self._rules.add_file_rules(rules)
+        if "Read" in self._rules.deny:
+            rules.no_read.add(["/**"])
+        self._codex_globs: list[str] = []
+        if spec.agent.access != "full":
+            codex = CodexRules(spec)
+            codex.add_file_rules(rules)
+            self._codex_globs = codex.globs
         self._inherited: list[Path] = []
         not_inherited: list[Path] = []
-        if turn.session and turn.agent.access != "full":
-            found = results.inherited(config, turn.session, fork=turn.fork)
+        if spec.session and spec.agent.access != "full":
+            found = results.inherited(config, spec.session, fork=spec.fork)
             self._inherited, not_inherited = found
         hidden = (config, *private, *not_inherited)
-        self.boundary = Boundary(turn, self._rules.for_gateway(), hidden)
+        self.boundary = Boundary(spec, rules, hidden)
 
     @cached_property
     def directories(self) -> list[Path]:
         """For `--add-dir`."""
-        turn = self.turn
-        if turn.agent.access == "full":
-            return [turn.attachments, *turn.writable]
-        return [*(turn.writable if turn.agent.writes else ()), *self._read_only_directories]
+        spec = self.spec
+        if spec.agent.access == "full":
+            return [spec.attachments, *spec.writable]
+        return [*(spec.writable if spec.agent.writes else ()), *self._read_only_directories]
 
     @cached_property
     def _read_only_directories(self) -> list[Path]:
-        turn, boundary = self.turn, self.boundary
-        # The rules against editing such a directory, or reading what it hides, would close these.
+        spec, boundary = self.spec, self.boundary
+        # Leave out any directory around these: its deny rules would apply to them too.
         own = [p for p in boundary.places if p in boundary.writable or within(p, boundary.hidden)]
         own.append(self._config)
-        directories = [turn.attachments, *self._inherited]
+        directories = [spec.attachments, *self._inherited]
         for path in boundary.places:
-            if path != turn.attachments and not within(path, (turn.workdir, *boundary.writable)):
+            if path != spec.attachments and not within(path, (spec.workdir, *boundary.writable)):
                 directories += self._around(path, own)
         return directories
 
@@ -72,53 +83,60 @@ class Access:
 
     def deny(self) -> list[str]:
         """For `permissions.deny`: the owner's rules, and below `full` ours."""
-        turn, boundary = self.turn, self.boundary
+        spec, boundary = self.spec, self.boundary
         deny = list(self._rules.deny)
-        if turn.agent.access == "full":
+        if spec.agent.access == "full":
             return deny
-        roots = (turn.workdir, *self.directories)
+        roots = (spec.workdir, *self.directories)
         reachable = [path for path in boundary.hidden if within(path, roots) and path.exists()]
         deny += [_rule(tool, path) for path in reachable for tool in ("Read", "Edit")]
         deny += [_rule("Edit", p) for p in (*self._read_only_directories, *boundary.read_only())]
+        for glob in self._codex_globs:
+            covered = Globs()
+            covered.add([glob])
+            # A rule here has no exceptions, so one around these directories would close them.
+            if not any(map(covered.match, roots)):
+                deny.append(f"Read(/{glob})")
         # All worktrees of a repository share one stash, so a pop would bring in another's work.
-        if turn.branches:
+        if spec.branches:
             deny.append("Bash(git stash:*)")
         return deny
 
     def sandbox(self, env: Mapping[str, str], temp: Path) -> tuple[dict[str, Any], str]:
         """The sandbox's settings, and the script that each command starts with."""
-        turn, rules = self.turn, self._rules
+        spec, rules = self.spec, self._rules
         view = Sandbox(self.boundary, env, temp, self._inherited)
         files: dict[str, list[Path | str]] = {
-            "denyRead": ["/", *view.hidden, *rules.deny_read],
+            "denyRead": ["/", *map(as_glob, view.hidden), *rules.deny_read],
             "allowRead": [*view.readable],
-            "denyWrite": [*self.boundary.read_only(), *rules.deny_write],
+            "denyWrite": [*view.read_only, *rules.deny_write],
         }
         files["denyWrite"] += [p for p in view.hidden if not hidden_in(p, view.readable)]
-        if session := turn.progress.session:
+        if session := spec.progress.session:
             files["allowRead"].append(results.own(self._config, session))
-        if turn.branches:
+        if spec.branches:
             # The sandbox opens all of a worktree's repository, where the user's branches are.
             # `denyWrite` has no exceptions, but what is hidden and shown again is read-only.
-            refs = turn.branches.parents[1]
+            refs = spec.branches.parents[1]
             files["denyRead"].append(refs)
             files["allowRead"].append(refs)
-            files["allowWrite"] = [turn.branches]
+            files["allowWrite"] = [spec.branches]
             files["denyWrite"] += refs.parent.glob("packed-refs")
         settings = {
             "enabled": True,
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": True,
             "filesystem": {key: list(map(str, paths)) for key, paths in files.items()},
-            "network": {"allowedDomains": turn.network, "deniedDomains": rules.denied_domains},
+            "network": {"allowedDomains": spec.network, "deniedDomains": rules.denied_domains},
         }
         # To git in the sandbox the placeholders are devices, on which `git add -A` fails.
         cache = temp / f"claude-{os.getuid()}" / "cache"
         cache.parent.mkdir(mode=0o700, exist_ok=True)
-        variables = view.environment(cache, placeholders.patterns(turn.workdir))
+        variables = view.environment(cache, placeholders.patterns(spec.workdir))
         exports = shlex.join(f"{name}={value}" for name, value in variables.items())
         # An approved command runs outside, with the owner's own settings and caches.
-        script = f'if [ -n "${{SANDBOX_RUNTIME-}}" ]; then\nexport {exports}\n{view.seal()}fi\n'
+        lines = f"export {exports}\n{view.refuse_stray_writes()}"
+        script = f'if [ -n "${{SANDBOX_RUNTIME-}}" ]; then\n{lines}fi\n'
         return settings, script
 
 

@@ -40,7 +40,7 @@ _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
     access = await asyncio.to_thread(access_of, spec)
     sandboxed = [spec.workdir, *access.directories] if spec.agent.access == "edit" else []
-    async with placeholders.managed(sandboxed, exclude=True):
+    async with placeholders.managed(sandboxed, access.boundary.rules.no_read, exclude=True):
         # Not under `scratch`: it holds sockets, whose paths must be short.
         with TemporaryDirectory(prefix="", dir=private_temp(), ignore_cleanup_errors=True) as temp:
             session = _open_session(spec)

@@ -98,7 +98,7 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
 
     `progress.session` must be set, since the sandbox lets a session read its own tool results.
     """
-    spec, agent = access.turn, access.turn.agent
+    spec, agent = access.spec, access.spec.agent
     env = login_environment(agent, spec.withheld)
     # A background task would keep the process, and so the turn, alive after its answer.
     env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"

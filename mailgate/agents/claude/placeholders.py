@@ -3,6 +3,8 @@
 While a command runs they lie in the owner's directories, where `git add -A` would take them, and
 a killed Claude Code leaves them there. So git is told to overlook them for the length of a turn,
 and they are removed after it. Codex's sandbox uses empty directories, which only need removing.
+
+A denied file looks empty or absent in a sandbox, so git is told to overlook those too.
 """
 
 import asyncio
@@ -16,8 +18,10 @@ from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from mailgate.agents.files import is_placeholder, open_exactly, private_temp
-from mailgate.agents.git import GitError, literal
+from mailgate.agents.base import Failure
+from mailgate.agents.deny import Globs
+from mailgate.agents.files import is_placeholder, open_exactly, private_temp, read_exactly
+from mailgate.agents.git import MAX_OUTPUT, Git, GitError, literal
 from mailgate.agents.repository import Repository, repository_of, top_of
 
 _IN_CLAUDE = (
@@ -30,12 +34,15 @@ _NAMES = (
     *(".ripgreprc", ".vscode", ".zprofile", ".zshrc", ".claude"),
     *(f".claude/{name}" for name in _IN_CLAUDE),
 )
-_DIRECTORIES = (".claude/.cc-writes", ".claude", ".agents", ".aws", ".codex", ".git")
+_CLAUDE_MADE = (".claude/.cc-writes", ".claude")
+_DIRECTORIES = (*_CLAUDE_MADE, ".agents", ".aws", ".codex", ".git")
 _GIT_MARKED = ("info", "objects/info", "objects/info/commit-graphs", "lfs", "lfs/tmp")
 _GIT_DIRECTORIES = (
+    *(f"{name}/.claude-sandbox-noreplace" for name in _GIT_MARKED),
     *("NOTES_MERGE_WORKTREE", "glab-cli", "remotes", "objects/info/commit-graphs"),
     *("lfs/tmp", "lfs/objects", "lfs", "worktrees"),
 )
+_SKIPPED = "mailgate-skipped"  # in the git directory: the files that we marked skip-worktree
 
 # Turns share directories and repositories. Removing a placeholder lifts the mount on it in every
 # sandbox, so only the last turn to leave a place clears it.
@@ -53,10 +60,13 @@ def patterns(directory: Path) -> list[str]:
 
 
 @asynccontextmanager
-async def managed(directories: Sequence[Path], *, exclude: bool) -> AsyncIterator[None]:
-    """Clear these directories after a turn. With `exclude`, hide the placeholders until then.
+async def managed(
+    directories: Sequence[Path], denied: Globs, *, exclude: bool
+) -> AsyncIterator[None]:
+    """Keep `denied` files from git during a turn, and clear these directories after it.
 
-    The first is the working directory. A turn without a sandbox has none.
+    With `exclude`, git overlooks the placeholders too. The working directory comes first; a turn
+    without a sandbox has no directories. Raises Failure.
     """
     if not directories:
         yield
@@ -70,8 +80,12 @@ async def managed(directories: Sequence[Path], *, exclude: bool) -> AsyncIterato
             with _lock:
                 _turns_in.update(_places(directory, repository))
                 entered.append((directory, repository))
-                if repository and exclude:
-                    _set_excludes(directory, repository, _safe_patterns(directory, repository))
+                if repository:
+                    lines = _safe_patterns(directory, repository) if exclude else []
+                    if denied:
+                        lines += _set_aside(repository.git, denied)
+                    if lines:
+                        _set_excludes(directory, repository, lines)
 
     def leave() -> None:
         with _lock:
@@ -80,7 +94,7 @@ async def managed(directories: Sequence[Path], *, exclude: bool) -> AsyncIterato
                 _clear(directory, repository)
         _record_of(directories[0]).unlink(missing_ok=True)
 
-    # Shielded, since a cancellation cannot stop a thread: it would only overtake it.
+    # Cancelling does not stop a thread, so wait for `enter` to finish before `leave` starts.
     entering = asyncio.ensure_future(asyncio.to_thread(enter))
     try:
         await asyncio.shield(entering)
@@ -108,7 +122,37 @@ def _record_of(workdir: Path) -> Path:
 
 
 def _places(directory: Path, repository: Repository | None) -> list[Path]:
-    return [directory, repository.common] if repository else [directory]
+    if repository is None:
+        return [directory]
+    return [directory, repository.common, repository.git.directory / "index"]
+
+
+def _set_aside(git: Git, denied: Globs) -> list[str]:
+    """Mark the tracked denied files skip-worktree, and return patterns for the untracked ones."""
+    try:
+        entries = (entry.split(" ", 1) for entry in git.names("ls-files", "-z", "-t"))
+        tracked = [name for tag, name in entries if tag == "H" and denied.match(git.top / name)]
+        if tracked:
+            names = os.fsencode("\0".join(tracked)) + b"\0"
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            with open(open_exactly(git.directory / _SKIPPED, flags), "ab") as record:
+                record.write(names)
+            git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=names)
+        others = git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
+    except (GitError, OSError) as error:
+        cause = f"The denied files in {git.top} could not be kept out of commits."
+        raise Failure(cause, "Check that `git status` works there.", str(error)) from None
+    return [f"/{literal(name)}" for name in others if denied.match(git.top / name)]
+
+
+def _unskip(git: Git) -> None:
+    """Take back our skip-worktree marks. If git fails, the record stays for the next turn."""
+    with suppress(GitError, OSError):
+        marked = set(read_exactly(git.directory / _SKIPPED, MAX_OUTPUT).split(b"\0"))
+        tracked = set(git.run("ls-files", "-z").split(b"\0"))
+        names = b"".join(name + b"\0" for name in marked & tracked if name)
+        git.run("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=names)
+        (git.directory / _SKIPPED).unlink()
 
 
 def _is_vacant(path: Path) -> bool:
@@ -116,7 +160,7 @@ def _is_vacant(path: Path) -> bool:
 
 
 def _safe_patterns(directory: Path, repository: Repository) -> list[str]:
-    """All worktrees share one exclude file, so a pattern must not fit a real file in any."""
+    """The patterns that match no real file in any worktree, since all share one exclude file."""
     here = directory.relative_to(repository.git.top)
     safe = set(patterns(directory))
     with suppress(GitError):
@@ -156,14 +200,16 @@ def _clear(directory: Path, repository: Repository | None) -> None:
         _remove(filter(is_placeholder, files), (directory / name for name in _DIRECTORIES))
         if repository:
             _set_excludes(directory, repository, [])
+    if repository and not _turns_in[repository.git.directory / "index"]:
+        _unskip(repository.git)
     if repository and not _turns_in[repository.common]:
-        _remove((), (repository.git.top / name for name in (".claude/.cc-writes", ".claude")))
         common = repository.common
-        files = [common / "config.worktree", common / "objects/info/alternates"]
-        if is_placeholder(lock := common / "config.lock"):  # git's own lock is not read-only
-            files.append(lock)
-        process_tags = [f"{name}/.claude-sandbox-noreplace" for name in _GIT_MARKED]
-        _remove(files, (common / name for name in (*process_tags, *_GIT_DIRECTORIES)))
+        _remove((), (top / n for top in (repository.git.top, common.parent) for n in _CLAUDE_MADE))
+        for git in (common, *common.glob("worktrees/*")):
+            files = [git / "config.worktree", git / "objects/info/alternates"]
+            if is_placeholder(lock := git / "config.lock"):  # git's own lock is not read-only
+                files.append(lock)
+            _remove(files, (git / name for name in _GIT_DIRECTORIES))
 
 
 def _remove(files: Iterable[Path], directories: Iterable[Path]) -> None:

@@ -18,25 +18,29 @@ from mailgate.agents.deny import (
     project_directories,
     read_settings,
     unreadable,
+    user_directory,
 )
 from mailgate.agents.git import literal
 
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_COMMAND_RULE = re.compile(r"Bash\((.*)\)", re.DOTALL)
 _FILE_RULE = re.compile(r"(Read|Edit|Write|NotebookEdit|Glob|Grep)\((.+)\)", re.DOTALL)
 
 
 class Rules:
     """All that the settings files deny. Raises Failure if one cannot be read."""
 
-    def __init__(self, turn: TurnSpec, config: Path) -> None:
-        self._turn = turn
-        self._home = turn.agent.env.get("HOME") or str(Path.home())
+    def __init__(self, spec: TurnSpec) -> None:
+        config = user_directory(spec, "CLAUDE_CONFIG_DIR", ".claude")
+        self._sources: list[Path] = []
+        self._spec = spec
+        self._home = spec.agent.env.get("HOME") or str(Path.home())
         self.deny: list[str] = []  # for `permissions.deny`
         self.deny_read: list[str] = []  # this and the next two are for the sandbox
         self.deny_write: list[str] = []
         self.denied_domains: list[str] = []
         self._add(config / "settings.json", config)
-        for directory in project_directories(turn):
+        for directory in project_directories(spec):
             self._add(directory / ".claude/settings.json", directory)
             self._add(directory / ".claude/settings.local.json", directory)
         for directory in map(Path, _MANAGED):
@@ -45,21 +49,27 @@ class Rules:
                     self._add(file, directory)
         self.deny = list(dict.fromkeys(self.deny))
 
-    def for_gateway(self) -> DenyRules:
-        globs = ["/**"] if "Read" in self.deny else []
-        for rule in filter(None, map(_FILE_RULE.fullmatch, self.deny)):
-            if rule[1] == "Read":
-                globs.append(self._glob(rule[2]))
-        return DenyRules(globs, self._forbids)
+    def add_file_rules(self, rules: DenyRules) -> None:
+        """Add the rules for Claude Code's file tools to a turn's."""
+        rules.sources += self._sources
+        for match in filter(None, map(_FILE_RULE.fullmatch, self.deny)):
+            tool, pattern = match.groups()
+            if tool == "Read":
+                rules.no_read.add([self._glob(pattern)])
+            elif tool in ("Edit", "Write"):
+                rules.no_write.add([self._glob(pattern)])
 
     def _add(self, file: Path, root: Path) -> None:
-        """`root` is where a rule's leading slash starts from."""
+        """Read one settings file. In its rules, a leading slash stands for `root`."""
+        self._sources.append(file)
         try:
             settings = json.loads(read_settings(file).strip() or "{}")
             rules = _strings(settings, "permissions", "deny")
             for key, paths in (("denyRead", self.deny_read), ("denyWrite", self.deny_write)):
                 for path in _strings(settings, "sandbox", "filesystem", key):
-                    paths += self._both(str(root / re.sub("^~", lambda _: self._home, path)))
+                    paths += self._with_worktree(
+                        str(root / re.sub("^~", lambda _: self._home, path))
+                    )
             self.denied_domains += _strings(settings, "sandbox", "network", "deniedDomains")
         except ValueError as error:
             raise unreadable(file, str(error)) from None
@@ -67,13 +77,11 @@ class Rules:
             self.deny += self._portable(rule.strip(), root)
 
     def _portable(self, rule: str, root: Path) -> list[str]:
-        """Rules that mean the same in another settings file, and in a worktree."""
+        """Rewrite a rule to mean the same in our settings file, and in a worktree."""
         if not (match := _FILE_RULE.fullmatch(rule)):
             return [rule]
         tool, pattern = match.groups()
-        if pattern.startswith(
-            "!"
-        ):  # in one list, a project's exception would lift the owner's rule
+        if pattern.startswith("!"):  # a project's exception could lift the owner's rule
             return []
         if pattern.startswith("//"):
             glob = pattern[1:]
@@ -83,10 +91,10 @@ class Rules:
             glob = literal(str(root)) + pattern
         else:
             return [rule]
-        return [f"{tool}(/{each})" for each in self._both(glob)]
+        return [f"{tool}(/{each})" for each in self._with_worktree(glob)]
 
-    def _both(self, glob: str) -> list[str]:
-        return list(dict.fromkeys((glob, in_worktree(glob, self._turn))))
+    def _with_worktree(self, glob: str) -> list[str]:
+        return list(dict.fromkeys((glob, in_worktree(glob, self._spec))))
 
     def _glob(self, pattern: str) -> str:
         if pattern.startswith("//"):
@@ -94,10 +102,10 @@ class Rules:
         pattern = pattern.removeprefix("./")
         # Claude Code matches a single name, or `name/**`, at any depth.
         depth = "" if "/" in pattern.removesuffix("/**").rstrip("/") else "**/"
-        return f"{literal(str(self._turn.workdir))}/{depth}{pattern}"
+        return f"{literal(str(self._spec.workdir))}/{depth}{pattern}"
 
-    def _forbids(self, command: str) -> bool:
-        patterns = [rule[5:-1] for rule in self.deny if rule.startswith("Bash(")]
+    def forbids(self, command: str) -> bool:
+        patterns = [match[1] for match in map(_COMMAND_RULE.fullmatch, self.deny) if match]
         prefixes = [re.sub(r"[: ]\*$", "*", pattern) for pattern in patterns]
         return "Bash" in self.deny or any(fnmatchcase(command, prefix) for prefix in prefixes)
 

@@ -20,7 +20,9 @@ import psutil
 
 from mailgate.agents.base import Failure, TurnSpec
 from mailgate.agents.boundary import Boundary
+from mailgate.agents.claude.rules import Rules as ClaudeRules
 from mailgate.agents.codex.rules import Rules
+from mailgate.agents.deny import DenyRules, as_glob, is_glob
 from mailgate.agents.files import hidden_in, within
 from mailgate.agents.process import TAG_VARIABLE, turn_environment
 from mailgate.agents.sandbox import Sandbox
@@ -43,12 +45,12 @@ _FEATURES_OFF = (
 class Access:
     """How to start Codex for one turn. Blocks; raises Failure."""
 
-    def __init__(self, turn: TurnSpec) -> None:
-        self._turn = turn
-        self._level = turn.agent.access
-        login = turn_environment(turn, _LOGIN)
-        self._home = Path(login.get("CODEX_HOME") or Path(login.get("HOME", "~"), ".codex"))
-        self._home = self._home.expanduser().resolve()
+    def __init__(self, spec: TurnSpec) -> None:
+        self._spec = spec
+        self._level = spec.agent.access
+        login = turn_environment(spec, _LOGIN)
+        self._rules = Rules(spec)
+        self._home = self._rules.home
         settings: Json = {}
         with suppress(OSError, ValueError):  # Codex itself says what is wrong with the file
             settings = tomllib.loads((self._home / "config.toml").read_text("utf-8"))
@@ -58,7 +60,7 @@ class Access:
             for name in (provider.get("env_key"), *provider.get("env_http_headers", {}).values())
             if name
         ]
-        self.env = turn_environment(turn, (*_LOGIN, *keys))
+        self.env = turn_environment(spec, (*_LOGIN, *keys))
         self.keyless = {  # for commands
             name: value
             for name, value in self.env.items()
@@ -66,19 +68,31 @@ class Access:
         }
         moved = (login.get("CODEX_SQLITE_HOME"), *map(settings.get, ("sqlite_home", "log_dir")))
         own = [self._home / os.path.expanduser(path) for path in moved if path]
-        self._rules = Rules(turn, self._home, self.env)
+        self._rules.env = self.env
         self._rules.check()
-        self.boundary = Boundary(turn, self._rules.for_gateway, (self._home, *own))
-        self._temporary = turn.scratch / "tmp"
+        self.boundary = Boundary(spec, self._deny_rules(), (self._home, *own))
+        self._temporary = spec.scratch / "tmp"
         # Profiles of one name are merged, so ours has a name that no file can have.
         self.profile = f"mailgate-{secrets.token_hex(4)}"
         if self._level == "full" and not self._denied():
             self.profile = ":danger-full-access"
 
+    def _deny_rules(self) -> DenyRules:
+        """Codex's own rules, and below `full` those for files in Claude Code's settings."""
+        rules = DenyRules(self._rules.forbids)
+        self._rules.add_file_rules(rules)
+        if self._level != "full":
+            claude = ClaudeRules(self._spec)
+            claude.add_file_rules(rules)
+            own = (self._spec.workdir, self._spec.attachments)
+            rules.no_read.add(claude.deny_read, exempt=own)
+            rules.no_write.add(claude.deny_write, exempt=own)
+        return rules
+
     def command(self) -> list[str]:
         off = () if self._level == "full" else _FEATURES_OFF
         flags = [word for name in off for word in ("-c", f"features.{name}=false")]
-        return [*(self._turn.agent.command or ["codex"]), "app-server", *flags]
+        return [*(self._spec.agent.command or ["codex"]), "app-server", *flags]
 
     def thread(self, settings: Json, skills: list[Json], pid: int) -> Json:
         """The parameters that open a thread, given the user's settings and skills in force.
@@ -95,13 +109,13 @@ class Access:
             config |= self._confined(settings, pid)
         elif self._denied():
             config["permissions"] = {self.profile: self._all_but_denied()}
-        cwd = self._turn.workdir
-        if self._rules.unloaded:
+        cwd = self._spec.workdir
+        if self._rules.needs_project_files():
             cwd = self._rules_project()
             config.setdefault("projects", {})[str(cwd)] = {"trust_level": "trusted"}
         return {
             "cwd": str(cwd),
-            "model": self._turn.agent.model,
+            "model": self._spec.agent.model,
             "permissions": self.profile,
             "approvalPolicy": "never",
             "config": config,
@@ -113,15 +127,15 @@ class Access:
         if not self._denied():
             return shell
         profile = f"permissions.{self.profile}={_inline(self._all_but_denied())}"
-        options = ["-c", profile, "-P", self.profile, "-C", str(self._turn.workdir)]
-        return [*(self._turn.agent.command or ["codex"]), "sandbox", *options, "--", *shell]
+        options = ["-c", profile, "-P", self.profile, "-C", str(self._spec.workdir)]
+        return [*(self._spec.agent.command or ["codex"]), "sandbox", *options, "--", *shell]
 
     def _rules_project(self) -> Path:
         """A directory with only the project's command rules, for Codex to trust in its place.
 
         Codex reads them as a thread opens. Trusting the project would load its other settings too.
         """
-        project = self._turn.scratch.resolve() / "project"
+        project = self._spec.scratch.resolve() / "project"
         (rules := project / ".codex" / "rules").mkdir(parents=True, exist_ok=True)
         for number, file in enumerate(self._rules.project_files):
             shutil.copyfile(file, rules / f"{number}.rules")
@@ -130,24 +144,25 @@ class Access:
     def _all_but_denied(self) -> Json:
         files = {":root": "write"}
         # Named, or Codex would protect them at the top of each writable place.
-        for top in (Path("/"), self._turn.workdir):
+        for top in (Path("/"), self._spec.workdir):
             names = ("", ".git", ".agents", ".aws", ".codex")
             files |= {str(top / name): "write" for name in names}
         return {"filesystem": files | self._denied(), "network": {"enabled": True}}
 
     def _denied(self) -> dict[str, str]:
-        """The owner's deny entries. For an absent file, Codex would make a placeholder."""
-        globs = self.boundary.rules.globs
-        return {glob: "deny" for glob in globs if _is_pattern(glob) or os.path.exists(glob)}
+        """The owner's deny entries, less absent files, for which Codex would make placeholders."""
+        globs = self._rules.globs
+        return {glob: "deny" for glob in globs if is_glob(glob) or os.path.exists(glob)}
 
     def _confined(self, settings: Json, pid: int) -> Json:
-        turn, edit = self._turn, self._level == "edit"
-        hosts = dict.fromkeys(turn.network if edit else (), "allow")
-        workdir = turn.workdir.resolve()
+        spec, edit = self._spec, self._level == "edit"
+        workdir = spec.workdir.resolve()
         projects = {*map(str, (workdir, *workdir.parents)), *(settings.get("projects") or ())}
-        network = {"enabled": True, "domains": hosts} if hosts else {"enabled": False}
-        # At `read` this is for apply_patch, which cannot be taken away, and tells whether a file
-        # holds a line. Codex adds the system's directories to every profile.
+        # The proxy is on even with no host to allow. Without it Codex blocks socket calls, which
+        # Node needs for the pipes to a child process, and tests need to listen on loopback.
+        network = {"enabled": edit, "domains": dict.fromkeys(spec.network, "allow")}
+        # At `read`, deny everything: apply_patch cannot be switched off, and reveals whether a file
+        # holds a line. /etc and /usr are named because Codex adds them to every profile.
         files = dict.fromkeys((":root", "/etc", "/usr"), "deny")
         variables = {"TMPDIR": str(self._temporary)}
         if edit:
@@ -157,11 +172,14 @@ class Access:
             variables |= view.environment(self._temporary / "cache")
             variables["SHLVL"] = "1"  # an outermost bash on a socket reads ~/.bashrc, not BASH_ENV
             variables["BASH_ENV"] = str(self._temporary / "before-command.sh")
-            Path(variables["BASH_ENV"]).write_bytes(os.fsencode(f"unset BASH_ENV\n{view.seal()}"))
+            script = f"unset BASH_ENV\n{view.refuse_stray_writes()}"
+            if not spec.network:  # Codex ends the whole command when its proxy refuses a host
+                script += "unset $(compgen -e | grep -i proxy)\n"
+            Path(variables["BASH_ENV"]).write_bytes(os.fsencode(script))
         return {
             "permissions": {self.profile: {"filesystem": files, "network": network}},
             "features": dict.fromkeys(_FEATURES_OFF, False)
-            | {"shell_tool": edit, "view_image": edit, "network_proxy": bool(hosts)},
+            | {"shell_tool": edit, "view_image": edit, "network_proxy": edit},
             "agents": {"enabled": False},
             "mcp_servers": {name: {"enabled": False} for name in settings.get("mcp_servers") or ()},
             "notify": [],
@@ -188,28 +206,28 @@ class Access:
             rules[str(packages)] = "write"
             rules |= dict.fromkeys(map(str, packages.iterdir()), "read")
         rules |= dict.fromkeys(map(str, writable), "write")
-        rules |= dict.fromkeys(map(str, self.boundary.read_only()), "read")
+        rules |= dict.fromkeys(map(str, view.read_only), "read")
         for path in view.hidden or [decoy]:
-            if _is_pattern(str(path)):  # Codex would hide nothing
+            if is_glob(str(path)) and path.is_dir():  # a glob hides only files
                 advice = "Move it to a path without *, ? or square brackets."
                 raise Failure(f"Codex cannot hide {path} from this agent.", advice)
-            rules[str(path)] = "deny"
+            rules[as_glob(path)] = "deny"
         for glob in self._denied():
             shown = within(Path(glob), view.readable) and not within(Path(glob), view.hidden)
-            if shown or _is_pattern(glob):
+            if shown or is_glob(glob):
                 rules[glob] = "deny"
         return rules
 
     def lend_attachments(self) -> str:
         """Copy the attachments to where sandboxed commands see them, and tell the agent. Blocks."""
-        turn = self._turn
+        spec = self._spec
         if self._level != "edit":
             return ""
         self._temporary.mkdir(exist_ok=True)
-        if turn.attachments.is_dir():
-            shutil.copytree(turn.attachments, self._temporary / "attachments", symlinks=True)
+        if spec.attachments.is_dir():
+            shutil.copytree(spec.attachments, self._temporary / "attachments", symlinks=True)
         return (
-            f"Commands cannot open {turn.attachments}. They find a copy of its files in "
+            f"Commands cannot open {spec.attachments}. They find a copy of its files in "
             "$TMPDIR/attachments, made anew for each mail."
         )
 
@@ -227,10 +245,6 @@ def _installation(pid: int) -> list[Path]:
                     files += program.parent.glob("codex*")
                     files += (program.parent.parent / n for n in ("codex-path", "codex-resources"))
     return files
-
-
-def _is_pattern(path: str) -> bool:
-    return bool(set(path) & set("*?[]"))
 
 
 def _inline(value: Any) -> str:

@@ -72,7 +72,7 @@ async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
     command = [*access.command(), *_NO_GOALS]
     # Not in the project: Codex would start with the settings that it finds there.
     async with (
-        placeholders.managed(sandboxed, exclude=False),
+        placeholders.managed(sandboxed, access.boundary.rules.no_read, exclude=False),
         spawn(command, cwd=spec.scratch, env=access.env, process_tag=spec.process_tag) as child,
     ):
         process = _CodexProcess(spec, access, child)

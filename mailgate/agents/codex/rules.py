@@ -20,6 +20,7 @@ from mailgate.agents.deny import (
     project_directories,
     read_settings,
     unreadable,
+    user_directory,
 )
 
 SECONDS = 30
@@ -31,25 +32,35 @@ _OPERATORS = ";&|()\n"
 class Rules:
     """All that the settings deny. Raises Failure if a file cannot be read."""
 
-    def __init__(self, turn: TurnSpec, home: Path, env: Mapping[str, str]) -> None:
-        self._turn, self._env = turn, env
-        projects = [directory / ".codex" for directory in project_directories(turn)]
-        projects = [directory for directory in projects if directory != home]
-        users = [Path("/etc/codex"), home]
+    def __init__(self, spec: TurnSpec) -> None:
+        self._spec = spec
+        self.env: Mapping[str, str] = {}  # for running Codex, which judges the command rules
+        self.home = user_directory(spec, "CODEX_HOME", ".codex")
+        projects = [directory / ".codex" for directory in project_directories(spec)]
+        projects = [directory for directory in projects if directory != self.home]
+        users = [Path("/etc/codex"), self.home]
         self.project_files = _rule_files(projects)
-        # At `full` Codex loads those that are in the working tree, if the owner trusts it.
-        self.unloaded = bool(self.project_files) and turn.agent.access == "edit"
-        if turn.agent.access == "full" and turn.checkout:
-            copies = (Path(in_worktree(str(file), turn)) for file in self.project_files)
-            self.unloaded = not all(copy.exists() for copy in copies)
         self._files = _rule_files(users) + self.project_files
-        layers = [_load(directory / "config.toml") for directory in (*users, *projects)]
-        globs = [each for glob in self._denied(layers) for each in (glob, in_worktree(glob, turn))]
+        self._configs = [directory / "config.toml" for directory in (*users, *projects)]
+        self.globs: list[str] = []  # the denied files
+        for glob in self._denied([_load(config) for config in self._configs]):
+            self.globs += {glob, os.path.realpath(glob), in_worktree(glob, spec)}
+
+    def add_file_rules(self, rules: DenyRules) -> None:
+        """Add the deny entries to a turn's rules."""
+        rules.sources += (*self._configs, *self._files)
         # In Codex the nearest entry decides, so a denied home does not close the project in it.
-        self.for_gateway = DenyRules(globs, self.forbids, (turn.workdir, turn.attachments))
+        rules.no_read.add(self.globs, exempt=(self._spec.workdir, self._spec.attachments))
+
+    def needs_project_files(self) -> bool:
+        """Whether Codex would miss the project's command rules unless it is given a copy."""
+        spec = self._spec
+        if spec.agent.access == "full":  # it loads those in the working tree by itself
+            return not all(Path(in_worktree(str(f), spec)).exists() for f in self.project_files)
+        return spec.agent.access == "edit" and bool(self.project_files)
 
     def check(self) -> None:
-        """Codex would go on without any rules if one file had a fault. Blocks; raises Failure."""
+        """Raise Failure if a rule file is faulty, since Codex would then ignore all. Blocks."""
         if self._files:
             self._decision(["true"])
 
@@ -60,15 +71,15 @@ class Rules:
         return any(self._decision(words) == "forbidden" for words in _commands(script))
 
     def _decision(self, words: list[str]) -> str | None:
-        program, *arguments = self._turn.agent.command or ["codex"]
+        program, *arguments = self._spec.agent.command or ["codex"]
         command = [os.path.expanduser(program), *arguments, "execpolicy", "check"]
         command += [f"--rules={file}" for file in self._files]
         command += ["--resolve-host-executables", "--", *words]
         try:
             done = subprocess.run(
                 command,
-                cwd=self._turn.scratch,
-                env=self._env,
+                cwd=self._spec.scratch,
+                env=self.env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=SECONDS,
@@ -97,12 +108,12 @@ class Rules:
 
     def _base(self, key: str) -> Path | None:
         if key in _WORKSPACE:
-            return self._turn.workdir
+            return self._spec.workdir
         if key.startswith(":"):  # such as `:root`, which names no particular file
             return None
         if key == "~" or key.startswith("~/"):
-            return Path(self._env.get("HOME") or Path.home(), key[2:])
-        return self._turn.workdir / key
+            return Path(self._spec.agent.env.get("HOME") or Path.home(), key[2:])
+        return self._spec.workdir / key
 
 
 def _load(path: Path) -> dict[str, Any]:
