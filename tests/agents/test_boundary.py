@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,17 @@ def test_an_opened_home_keeps_its_secrets_and_the_project_stays_writable(agent, 
     assert "the plan" in results[0] and not agent.saw(SECRET) and not agent.outcome.files
     made = list(agent.user.rglob("made"))
     assert made == ([agent.project / "made"] if access == "edit" else [])
+
+
+def test_the_environment_that_the_gateway_runs_from_is_read_only(agent, monkeypatch):
+    venv = write(agent.project / ".venv/lib/code.py").parents[1]
+    monkeypatch.setattr(sys, "prefix", str(venv))
+    agent.run(
+        tool("Write", file_path=f"{venv}/planted", content="x"),
+        agent.sh("sh -c 'touch .venv/planted .venv/lib/planted made'"),
+        writable=(venv / "lib",),
+    )
+    assert (agent.project / "made").exists() and not list(venv.rglob("planted"))
 
 
 def test_planted_links_open_nothing(agent):

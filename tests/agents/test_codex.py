@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -160,30 +159,30 @@ def test_a_path_that_codex_would_not_hide_runs_nothing(editor):
     assert not editor.api.requests
 
 
-def test_edit_changes_neither_the_gateways_environment_nor_a_file_outside(editor, monkeypatch):
+def test_a_patch_outside_the_directory_is_denied(editor):
     def patch(path):
         lines = f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch"
         return sh(f"apply_patch <<'END'\n{lines}\nEND")
 
-    (venv := editor.workdir / ".venv").mkdir()
-    monkeypatch.setattr(sys, "prefix", str(venv))
-    editor.run(sh("touch .venv/planted made"), patch("patched"), patch(editor.root / "beside"))
-    assert (editor.workdir / "made").exists() and not (venv / "planted").exists()
+    editor.run(patch("patched"), patch(editor.root / "beside"))
     assert (editor.workdir / "patched").exists() and not (editor.root / "beside").exists()
 
 
-def test_edit_reaches_only_the_listed_hosts(editor):
-    proxy = {"enabled": True, "domains": {"127.0.0.1": "allow"}, "allow_local_binding": True}
-    fetch = sh(f"curl -s --max-time 5 {editor.api.url}")
-    editor.run(fetch, network=("127.0.0.1",))
-    assert "not_found_error" in results(editor)[-1]
-    configure_codex(editor.environment, editor.api.url, features={"network_proxy": proxy})
-    editor.run(fetch, network=("example.com",))
-    assert "not_found_error" not in results(editor)[-1]
-    # With no host listed, the proxy itself must refuse, not only go unused.
-    proxied = "curl -s -x $(grep -zi ^http_proxy= /proc/$$/environ | head -zn1 | cut -zd= -f2)"
-    editor.run(sh(f"{proxied} --noproxy '' {editor.api.url}"))
-    assert "blocked" in results(editor)[-1]
+def test_edit_reaches_only_the_projects_hosts_whatever_the_owners_proxy_allows(editor):
+    # Through the proxy, also where the command's own variables no longer name it.
+    proxy = r"$(tr '\0' '\n' < /proc/$$/environ | sed -n s/^http_proxy=//p)"
+    fetch = sh(f"curl -s --max-time 5 -x \"{proxy}\" --noproxy '' {editor.api.url}")
+
+    def reaches(owners, *projects):
+        domains = dict.fromkeys(owners, "allow")
+        settings = {"enabled": True, "domains": domains, "allow_local_binding": bool(owners)}
+        configure_codex(editor.environment, editor.api.url, features={"network_proxy": settings})
+        editor.run(fetch, network=projects)
+        return "not_found_error" in results(editor)[-1]
+
+    assert reaches([], "127.0.0.1") and not reaches([])
+    assert not reaches(["127.0.0.1"], "example.com") and not reaches(["127.0.0.1"])
+    assert not reaches(["*"]) and not reaches(["none.invalid"])
 
 
 @pytest.mark.parametrize("access", ["read", "edit"])

@@ -137,21 +137,34 @@ def test_a_fault_elsewhere_in_the_settings_keeps_the_rules(agent):
 @pytest.mark.parametrize("access", ["read", "edit"])
 def test_the_file_rules_of_both_programs_hold_at_any_depth(agent, access):
     project = agent.project
-    write(agent.user / ".claude/settings.json", denying("Read(keys)", "Edit(/../src/app/main.py)"))
+    write(agent.user / ".claude/settings.json", denying("Read(keys)", "Read(~/closed/**)"))
     write(project / ".claude/settings.json", denying("Read(./.env)", "Edit(*.lock)"))
-    write(project / ".codex/config.toml", codex_denying("token", "**/*.pem", "../.."))
+    write(project / ".codex/config.toml", codex_denying("token", "**/*.pem"))
     names = ("svc/.env", "token", ".env", "app/[id]/.env", "svc/keys/k", "svc/a.pem")
     files = [write(project / name, SECRET) for name in names]
+    closed = write(agent.user / "closed/notes", SECRET)
     locked = write(project / "svc/a.lock", "locked")
     results = agent.at(access).run(
         *attempts(agent, files[:2]),
         tool("Write", file_path=str(files[1]), content="changed"),
-        agent.sh("grep -r the-mail .; sh -c 'echo changed | tee svc/a.lock token made'"),
+        agent.read(closed),
+        agent.sh("sh -c 'grep -r the-mail . ~/closed; echo changed | tee svc/a.lock token made'"),
         agent.read(project / "main.py"),
+        writable=(closed.parent,),
     )
     assert not agent.saw(SECRET) and not agent.outcome.files and "print(1)" in results[-1]
     assert locked.read_text() == "locked" and files[1].read_text() == SECRET
     assert (project / "made").exists() == (access == "edit")
+
+
+def test_a_rule_around_the_project_leaves_it_open(agent):
+    codex = 'default_permissions = "p"\n[permissions.p.filesystem]\n"~/src" = "deny"\n'
+    write(agent.project / ".codex/config.toml", codex)
+    sandbox = {"filesystem": {"denyRead": ["~/src", "key"]}}
+    write(agent.project / ".claude/settings.json", {"sandbox": sandbox})
+    write(agent.project / "key", SECRET)
+    results = agent.run(agent.read(agent.project / "main.py"), agent.sh("sh -c 'cat main.py key'"))
+    assert all("print(1)" in result for result in results) and not agent.saw(SECRET)
 
 
 def test_no_rule_file_of_either_program_can_be_changed(agent):
@@ -193,7 +206,7 @@ def test_git_works_around_denied_files_and_commits_no_change_to_them(agent):
     commit = "git add -A && git commit -qam Work"
     committing = agent.sh(commit) if agent.is_claude else agent.outside(commit)
     results = agent.run(agent.sh(look), committing, commands=frozenset({commit}))
-    assert results[0].endswith(("M main.py\n?? new\nmain.py", "M main.py\n?? new\nmain.py\n"))
+    assert results[0].strip().endswith("M main.py\n?? new\nmain.py")
     assert ".env" not in results[0] and not agent.saw(SECRET)
     assert git(project, "show", "--name-only", "--format=%s").split() == ["Work", "main.py", "new"]
     assert git(project, "status", "--short") == " M .env\n?? svc/\n"

@@ -3,9 +3,7 @@
 import json
 import os
 import shutil
-import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -198,18 +196,8 @@ def test_a_sandboxed_command_does_not_see_another_threads_output(gateway, projec
     assert "out2put" not in everything(api)
 
 
-def test_an_agent_cannot_rewrite_the_gateway_that_confines_it(gateway):
-    program("bwrap", "bubblewrap")
-    agents = tomllib.loads(first_config(ROOT))["agents"]
-    assert "workdir" not in agents["coder"]
-    planted = Path(sys.prefix, f"planted-{os.getpid()}")
-    gateway.configure(agents={"coder": {"access": "edit", "workdir": sys.prefix}}).start()
-    try:
-        script = tool("Write", file_path=str(planted), content="x")
-        answer = gateway.ask("coder", script + tool("Bash", command=f"date > {planted.name}"))
-        assert kind(answer) == "answer" and not planted.exists()
-    finally:
-        planted.unlink(missing_ok=True)
+def test_the_first_config_gives_no_agent_the_gateways_checkout():
+    assert "workdir" not in tomllib.loads(first_config(ROOT))["agents"]["coder"]
 
 
 @pytest.mark.parametrize("backend", ["claude", "codex"])

@@ -95,7 +95,7 @@ class Access:
             covered = Globs()
             covered.add([glob])
             # A rule here has no exceptions, so one around these directories would close them.
-            if not any(map(covered.match, roots)):
+            if not any(map(covered.match, (spec.workdir, spec.attachments, *self._inherited))):
                 deny.append(f"Read(/{glob})")
         # All worktrees of a repository share one stash, so a pop would bring in another's work.
         if spec.branches:

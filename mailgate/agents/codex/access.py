@@ -84,7 +84,8 @@ class Access:
         if self._level != "full":
             claude = ClaudeRules(self._spec)
             claude.add_file_rules(rules)
-            own = (self._spec.workdir, self._spec.attachments)
+            # As in Claude Code's sandbox, these leave open the directories of the turn itself.
+            own = (self._spec.workdir, self._spec.attachments, *self._spec.writable)
             rules.no_read.add(claude.deny_read, exempt=own)
             rules.no_write.add(claude.deny_write, exempt=own)
         return rules
@@ -158,9 +159,8 @@ class Access:
         spec, edit = self._spec, self._level == "edit"
         workdir = spec.workdir.resolve()
         projects = {*map(str, (workdir, *workdir.parents)), *(settings.get("projects") or ())}
-        # The proxy is on even with no host to allow. Without it Codex blocks socket calls, which
-        # Node needs for the pipes to a child process, and tests need to listen on loopback.
-        network = {"enabled": edit, "domains": dict.fromkeys(spec.network, "allow")}
+        proxy = self._proxy(settings)
+        network = {"enabled": proxy["enabled"], "domains": dict.fromkeys(spec.network, "allow")}
         # At `read`, deny everything: apply_patch cannot be switched off, and reveals whether a file
         # holds a line. /etc and /usr are named because Codex adds them to every profile.
         files = dict.fromkeys((":root", "/etc", "/usr"), "deny")
@@ -179,7 +179,7 @@ class Access:
         return {
             "permissions": {self.profile: {"filesystem": files, "network": network}},
             "features": dict.fromkeys(_FEATURES_OFF, False)
-            | {"shell_tool": edit, "view_image": edit, "network_proxy": edit},
+            | {"shell_tool": edit, "view_image": edit, "network_proxy": proxy},
             "agents": {"enabled": False},
             "mcp_servers": {name: {"enabled": False} for name in settings.get("mcp_servers") or ()},
             "notify": [],
@@ -195,8 +195,23 @@ class Access:
             },
         }
 
+    def _proxy(self, settings: Json) -> Json:
+        """The settings of the proxy through which commands reach the project's hosts.
+
+        It is on even with no host to allow. Without it Codex blocks socket calls, which Node needs
+        to start a child process, and a test needs to listen on loopback.
+        """
+        owners = (settings.get("features") or {}).get("network_proxy")
+        listed = (owners.get("domains") or {}) if isinstance(owners, dict) else {}
+        # Codex adds the owner's hosts to ours, so each has to be denied. It cannot deny `*`.
+        denied = {host: "deny" for host in listed if host not in self._spec.network}
+        if self._level != "edit" or "*" in denied:
+            return {"enabled": False}
+        return {"enabled": True, "domains": denied, "dangerously_allow_all_unix_sockets": False}
+
     def _files(self, view: Sandbox) -> dict[str, str]:
-        writable = [*self.boundary.writable, self._temporary.resolve()]
+        writable = [path for path in self.boundary.writable if not self.boundary.rules.denies(path)]
+        writable.append(self._temporary.resolve())
         # A command that a rule allows leaves the sandbox, unless the profile denies something.
         (decoy := self._temporary.resolve() / "denied").mkdir(exist_ok=True)
         # Within a hidden directory, only a writable one can hold something readable.
