@@ -28,7 +28,8 @@ class Boundary:
 
     def __init__(self, spec: TurnSpec, rules: DenyRules, private: Iterable[Path] = ()) -> None:
         self.spec, self.rules = spec, rules
-        self.writable = _resolved((spec.workdir, *spec.writable) if spec.agent.writes else ())
+        writable = _resolved((spec.workdir, *spec.writable) if spec.agent.writes else ())
+        self.writable = [path for path in writable if not rules.denies(path)]
         self.places = _resolved((spec.workdir, spec.attachments, *spec.writable, *spec.readable))
         # The owner may open a credential store, such as ~/.npmrc, by naming exactly that.
         opened = set(_resolved(spec.readable)) & set(credential_stores())

@@ -55,7 +55,8 @@ class Access:
         spec = self.spec
         if spec.agent.access == "full":
             return [spec.attachments, *spec.writable]
-        return [*(spec.writable if spec.agent.writes else ()), *self._read_only_directories]
+        writable = [path for path in spec.writable if path.resolve() in self.boundary.writable]
+        return [*writable, *self._read_only_directories]
 
     @cached_property
     def _read_only_directories(self) -> list[Path]:

@@ -210,8 +210,7 @@ class Access:
         return {"enabled": True, "domains": denied, "dangerously_allow_all_unix_sockets": False}
 
     def _files(self, view: Sandbox) -> dict[str, str]:
-        writable = [path for path in self.boundary.writable if not self.boundary.rules.denies(path)]
-        writable.append(self._temporary.resolve())
+        writable = [*self.boundary.writable, self._temporary.resolve()]
         # A command that a rule allows leaves the sandbox, unless the profile denies something.
         (decoy := self._temporary.resolve() / "denied").mkdir(exist_ok=True)
         # Within a hidden directory, only a writable one can hold something readable.
