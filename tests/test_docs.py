@@ -11,7 +11,7 @@ from mailgate.cli.main import app
 from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.settings import Agent, Budget, Live, Project, Settings
-from mailgate.gateway.site import load_settings
+from mailgate.gateway.settings import load_settings
 from tests.rig.parts import ROOT
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

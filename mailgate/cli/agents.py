@@ -75,7 +75,7 @@ def _book(settings: Settings, reader: str | None, *, secrets: bool) -> tuple[Add
 
 
 def _print_cards(reader: str | None) -> None:
-    from mailgate.gateway.directory import Directory
+    from mailgate.gateway.addresses import Directory
 
     settings = load(Home.find().config)
     book, person = _book(settings, reader, secrets=True)

@@ -6,8 +6,8 @@ from mailgate.cli.doctor import Caution, Report
 from mailgate.config.base import ConfigError
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
-from mailgate.gateway.figures import duration
-from mailgate.gateway.holds import BUDGET, login_hold
+from mailgate.gateway.formatting import duration
+from mailgate.gateway.work.holds import BUDGET, login_hold
 from mailgate.mail.sanitize import one_line
 from mailgate.store.holds import Hold
 from mailgate.store.outbox import Unsent

@@ -107,7 +107,7 @@ def next_batch(
     """Take the address NAME@ for this session, and print its waiting mail as one JSON batch."""
     from mailgate.agents.process import is_running, own_identity
     from mailgate.agents.terminals import abandoned
-    from mailgate.gateway import batches
+    from mailgate.gateway.work import items as batches
 
     home, settings, store = outside_sandbox()
     name = free_name(settings, name)

@@ -14,8 +14,8 @@ from mailgate.agents.base import Failure, Unavailable
 from mailgate.agents.process import own_identity
 from mailgate.cli.common import fail, note, wait_for
 from mailgate.config.home import Home
-from mailgate.gateway.batches import waiting
-from mailgate.gateway.live import longer, signal_text
+from mailgate.gateway.work.items import waiting
+from mailgate.gateway.work.live import longer, signal_text
 from mailgate.mail.sanitize import sanitize
 from mailgate.store.store import Store
 

@@ -32,7 +32,7 @@ def review(
     ] = None,
 ) -> None:
     """Mail a file to you for inline comments. Serves in the foreground if no gateway runs."""
-    from mailgate.gateway.review import read_document
+    from mailgate.gateway.work.comments import read_document
 
     path = file.resolve()
     try:

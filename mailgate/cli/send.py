@@ -61,7 +61,7 @@ def submit(
     transport: str | None = None,
 ) -> int:
     """Store a mail from the owner, and give its number in `mailgate log`."""
-    from mailgate.gateway.directory import Directory
+    from mailgate.gateway.addresses import Directory
 
     transports = addressing_of(settings, secrets=False)
     last = store.threads.last(thread) if thread and thread < 2**63 else None

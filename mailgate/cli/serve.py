@@ -46,7 +46,7 @@ def run_gateway(home: Home) -> None:
     _import_plain_structlog()
     from mailgate.cli import welcome
     from mailgate.gateway.daemon import Gateway
-    from mailgate.gateway.site import Site, load_settings, version_of
+    from mailgate.gateway.settings import Site, load_settings, version_of
 
     async def run(site: Site) -> None:
         stop = asyncio.Event()

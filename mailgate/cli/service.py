@@ -128,7 +128,7 @@ def install(
 ) -> None:
     """Install the service and start it. Run it again to restart, or after moving a program."""
     from mailgate.cli.serve import prepared_home
-    from mailgate.gateway.site import load_settings
+    from mailgate.gateway.settings import load_settings
 
     manager = _manager(which, Home.find())
     if not shutil.which(manager.stop[0]):

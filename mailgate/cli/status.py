@@ -35,7 +35,7 @@ def status() -> None:
 
 def _sections(store: Store, *, alive: bool) -> Iterator[tuple[str, list[str]]]:
     from mailgate.agents.process import is_running
-    from mailgate.gateway.figures import duration
+    from mailgate.gateway.formatting import duration
 
     def row(agent: str, thread: int, since: float, state: str = "") -> str:
         about = f"thread {thread} “{store.threads.subject(thread)}”"
@@ -81,7 +81,7 @@ def _sections(store: Store, *, alive: bool) -> Iterator[tuple[str, list[str]]]:
 
 
 def _spending(settings: Settings, store: Store) -> str:
-    from mailgate.gateway.figures import midnight, money
+    from mailgate.gateway.formatting import midnight, money
 
     today, month = store.turns.spending(midnight()), store.turns.spending(midnight(-29))
     line = f"Spent today: {money(sum(today.values()))}"

@@ -33,7 +33,7 @@ def resume(
 ) -> None:
     """Open a thread's session in the terminal. Its mail waits until you leave."""
     from mailgate.agents.process import is_running, own_identity
-    from mailgate.gateway.holds import terminal_hold
+    from mailgate.gateway.work.holds import terminal_hold
 
     home, settings, store = opened()
     number = _find(store, thread)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from mailgate.cli.send import submit
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.settings import Settings
-from mailgate.gateway.site import fixed_part
+from mailgate.gateway.settings import fixed_part
 from mailgate.store.database import StoreError
 from mailgate.store.store import Store
 

@@ -7,22 +7,22 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 
 from mailgate.agents.process import GRACE_SECONDS
-from mailgate.gateway.actions import Actions
-from mailgate.gateway.admission import Admission
-from mailgate.gateway.commands import Commands
-from mailgate.gateway.directory import HELP
-from mailgate.gateway.intake import Door
-from mailgate.gateway.live import Live
-from mailgate.gateway.outbox import Courier
-from mailgate.gateway.recovery import recover
-from mailgate.gateway.reserve import Reserve
-from mailgate.gateway.routing import Router
-from mailgate.gateway.scheduler import Scheduler
-from mailgate.gateway.sent_folder import SentFolder
-from mailgate.gateway.site import Site
-from mailgate.gateway.upkeep import Upkeep
+from mailgate.gateway.addresses import HELP
+from mailgate.gateway.inbound.admission import Admission
+from mailgate.gateway.inbound.commands import Commands
+from mailgate.gateway.inbound.intake import Door
+from mailgate.gateway.inbound.route import Router
+from mailgate.gateway.inbound.sent_folder import SentFolder
+from mailgate.gateway.outbound.delivery import Courier
+from mailgate.gateway.outbound.reply import Writer, opening
+from mailgate.gateway.retention import Upkeep
+from mailgate.gateway.settings import Site
+from mailgate.gateway.work.actions import Actions
+from mailgate.gateway.work.live import Live
+from mailgate.gateway.work.recovery import recover
+from mailgate.gateway.work.reserve import Reserve
+from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.gateway.worker import keep_working
-from mailgate.gateway.writer import Writer, opening
 from mailgate.store.threads import new_thread
 
 log = structlog.get_logger()

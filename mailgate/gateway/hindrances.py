@@ -3,12 +3,12 @@
 import time
 from dataclasses import dataclass, replace
 
-from mailgate.gateway import words
-from mailgate.gateway.directory import Addressees
-from mailgate.gateway.placing import EARLIER_MAILS
-from mailgate.gateway.responders import is_responding
-from mailgate.gateway.site import Site
-from mailgate.gateway.writer import Writer
+from mailgate.gateway.addresses import Addressees
+from mailgate.gateway.inbound import words
+from mailgate.gateway.inbound.responders import is_responding
+from mailgate.gateway.inbound.threads import EARLIER_MAILS
+from mailgate.gateway.outbound.reply import Writer
+from mailgate.gateway.settings import Site
 from mailgate.mail.model import Kind, Mail, Verbatim
 from mailgate.mail.parse.reactions import is_reaction, may_be_reaction
 from mailgate.mail.signature import Habits

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from mailgate.gateway.site import Site
-from mailgate.gateway.writer import Writer
+from mailgate.gateway.outbound.reply import Writer
+from mailgate.gateway.settings import Site
 from mailgate.mail.model import Content
 from mailgate.store.database import StoreError
 from mailgate.store.threads import Message

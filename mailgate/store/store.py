@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from mailgate.store.arrivals import Arrivals
-from mailgate.store.bell import Bell
 from mailgate.store.database import Database
 from mailgate.store.holds import Holds, Notes
 from mailgate.store.items import Items, Listeners, Reviews
+from mailgate.store.notify import Bell
 from mailgate.store.outbox import Outbox
 from mailgate.store.spool import Spool
 from mailgate.store.threads import Threads

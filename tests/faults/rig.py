@@ -34,9 +34,9 @@ MEMORY, CPU_SECONDS = 512 << 20, 20
 
 # The waits of a gateway in trouble, cut short so that many faults fit into one test.
 IMPATIENT = {
-    "gateway.admission.LONGEST_PAUSE": 0.1,
-    "gateway.admission.RETRY_SECONDS": 0.1,
-    "gateway.outbox.LONGEST_PAUSE": 0.1,
+    "gateway.inbound.admission.LONGEST_PAUSE": 0.1,
+    "gateway.inbound.admission.RETRY_SECONDS": 0.1,
+    "gateway.outbound.delivery.LONGEST_PAUSE": 0.1,
     "gateway.worker.RETRY_SECONDS": 0.1,
     "transports.mailbox.watcher.RETRY": (0.05, 0.1),
 }

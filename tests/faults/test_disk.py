@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from mailgate.store.bell import Bell
+from mailgate.store.notify import Bell
 from mailgate.store.spool import INLINE
 from tests.faults.rig import IMPATIENT, long_only, needs_prlimit
 from tests.rig.gateway import until

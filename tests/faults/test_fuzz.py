@@ -15,7 +15,7 @@ import tomli_w
 from mailgate.config.base import ConfigError
 from mailgate.config.file import parse
 from mailgate.config.providers import PRESETS
-from mailgate.gateway import words
+from mailgate.gateway.inbound import words
 from mailgate.mail.addressing import Addressing, canonical
 from mailgate.transports.base import Refused
 from mailgate.transports.mailbox import verdict

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from mailgate.gateway.directory import MAX_AGENTS
+from mailgate.gateway.addresses import MAX_AGENTS
 from mailgate.mail.model import MAX_SIZE
 from mailgate.mail.parse.fields import MAX_HEADER
 from mailgate.mail.parse.mime import MAX_TEXT

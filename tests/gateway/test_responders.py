@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mailgate.gateway.responders import MAX_REPEATS, is_responding
+from mailgate.gateway.inbound.responders import MAX_REPEATS, is_responding
 from mailgate.store.arrivals import Arrivals
 from mailgate.store.database import Database
 from mailgate.store.threads import EXCERPT, Message, Received, Threads, new_thread

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mailgate.gateway import words
+from mailgate.gateway.inbound import words
 from mailgate.mail.signature import Habits
 
 TOKEN = "[request 0123456789abcdef0123]"

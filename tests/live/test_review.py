@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mailgate.gateway.review import reported
+from mailgate.gateway.work.comments import reported
 from tests.live.conftest import Session, report
 from tests.rig.gateway import CAT, attached, git, kind, repository, shell, text, tool, until
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mailgate.gateway.words import own_lines
+from mailgate.gateway.inbound.words import own_lines
 from mailgate.mail.parse.reactions import is_reaction
 from mailgate.mail.parse.read import read_mail
 from tests.reading.mails import FIELDS, WROTE, mail, mixed, multipart

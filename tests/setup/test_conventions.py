@@ -14,7 +14,7 @@ from mailgate.cli.main import app
 from mailgate.cli.service_files import launchd_plist, systemd_unit
 from mailgate.config.file import parse
 from mailgate.config.home import Home
-from mailgate.gateway import site
+from mailgate.gateway import settings as site
 from mailgate.store.store import Store
 from tests.rig.parts import ROOT
 

@@ -1,0 +1,74 @@
+"""The mail with which a turn ends: an answer, a request or a failure, and what was changed."""
+
+import os
+from dataclasses import replace
+
+from mailgate.agents.base import Failure, Outcome
+from mailgate.gateway.work import approvals
+from mailgate.gateway.work.attempts import Interrupted
+from mailgate.mail.model import Attachment, Content, Verbatim
+from mailgate.workspace.changes import Changes
+
+MAX_INLINE_DIFF = 300  # lines
+
+
+def cut_off(how: str) -> Failure:
+    return Interrupted(
+        f"The turn was interrupted: the gateway {how} while it ran.",
+        "Its processes have been ended. It may have done part of its work.",
+    )
+
+
+def answer(agent: str, outcome: Outcome, workdir: str) -> Content:
+    content = Content("answer", outcome.text.strip() or f"({agent} finished without a word.)")
+    if outcome.request:
+        content = approvals.asking(agent, outcome.request, workdir)
+        if said := outcome.text.strip():
+            content = replace(content, blocks=(*content.blocks, Verbatim("It said", said)))
+    denied = [f"Denied: {', '.join(outcome.denied)}"] if outcome.denied else []
+    files = tuple(Attachment(name, "", data) for name, data in outcome.files)
+    return replace(content, footer=(*denied, *outcome.notes), attachments=files)
+
+
+def transcript(outcome: Outcome) -> str:
+    """The turn's words as other agents are later told them."""
+    asked = f"\n\nAsked for approval: {outcome.request.shown}" if outcome.request else ""
+    return (outcome.text + asked).strip()
+
+
+def failure(agent: str, error: Failure, detail: str) -> Content:
+    """`detail` is the error's, without secrets."""
+    retry = "Reply `/retry` to run the mail again." if error.retry else ""
+    text = f"**{agent}** could not answer. {error.cause}\n\n" + f"{error.advice} {retry}".strip()
+    details = (Verbatim("Details", detail[-4000:]),) if detail else ()
+    return Content("failure", text.strip(), details)
+
+
+def stopped(agent: str) -> Content:
+    text = f"**{agent}** has been stopped, with all that it started. "
+    return Content("notice", text + "Reply to go on from here, or `/retry` to resume that work.")
+
+
+def with_words(content: Content, said: str) -> Content:
+    """Add what an agent had said before its turn was cut short."""
+    if not said.strip():
+        return content
+    return replace(content, blocks=(*content.blocks, Verbatim("It had said", said.strip())))
+
+
+def with_changes(content: Content, changes: Changes, name: str) -> Content:
+    """`name` is that of the attached files, less their endings."""
+    blocks, files = list(content.blocks), list(content.attachments)
+    if changes.summary:
+        blocks.append(Verbatim("Changes", changes.summary))
+    if changes.others:
+        blocks.append(Verbatim("Changes that no diff shows", "\n".join(changes.others)))
+    if changes.listing:
+        files.append(Attachment(f"{name}-files.txt", "text/plain", os.fsencode(changes.listing)))
+    if patch := changes.patch:
+        files.append(Attachment(f"{name}.patch", "text/x-diff", patch))
+        short = patch.count(b"\n") <= MAX_INLINE_DIFF and len(patch) <= MAX_INLINE_DIFF * 100
+        if short and b"\nGIT binary patch\n" not in patch:
+            blocks.append(Verbatim("Diff", patch.decode(errors="replace"), "diff"))
+    footer = (*content.footer, *filter(None, [changes.trouble]))
+    return replace(content, blocks=tuple(blocks), attachments=tuple(files), footer=footer)

@@ -1,0 +1,79 @@
+"""The snapshots around a writing turn, taken off the event loop."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+
+from mailgate.agents.base import Failure
+from mailgate.agents.git import GitError
+from mailgate.config.home import Home
+from mailgate.gateway.work.directories import Workspace
+from mailgate.store.database import StoreError
+from mailgate.store.turns import TurnRecord
+from mailgate.workspace import archive, revisions
+from mailgate.workspace.changes import Changes, changes_of, name_of, named
+from mailgate.workspace.snapshot import Difference
+
+
+async def before_turn(workspace: Workspace, turn: TurnRecord) -> list[str]:
+    """Store what the turn could destroy, and return notes for its answer. Raises Failure."""
+    cancel = Event()
+
+    def take() -> list[str]:
+        git = None
+        with suppress(GitError):
+            git = workspace.worktree.own() if workspace.worktree else None
+        writable = workspace.project.writable if workspace.project else ()
+        others = [path for path in writable if not _is_cache(path)]
+        scope = revisions.Scope.of(workspace.place, others, workspace.hidden, git)
+        with archive.opened(workspace.site.home.snapshots) as kept:
+            _, uncovered = revisions.begin(kept, workspace.thread.token, turn.marker, scope, cancel)
+        names = named([name_of(path, scope.top) for path in uncovered])
+        return [f"Not covered by /undo, as too large or unreadable: {names}"] if names else []
+
+    try:
+        return await asyncio.to_thread(take)
+    except StoreError as error:
+        cause = "Its directory could not be saved for `/undo`, so nothing was run."
+        raise Failure(cause, detail=str(error)) from None
+    finally:
+        cancel.set()  # after a `/stop`, the thread would go on copying
+
+
+async def after_turn(home: Home, turn: TurnRecord, last_alive: float | None) -> Changes:
+    """What the turn changed; nothing if it had no snapshot.
+
+    After a crash, `last_alive` is the time by which the gateway was no longer running.
+    """
+
+    def is_doubtful(difference: Difference) -> bool:
+        new = difference.new
+        return bool(last_alive and new and not new.is_directory and new.written_after(last_alive))
+
+    def compare() -> Changes:
+        with archive.opened(home.snapshots) as kept:
+            if (revision := revisions.find(kept, turn.marker)) is None:
+                return Changes()
+            return changes_of(revisions.end(kept, revision, is_doubtful if last_alive else None))
+
+    try:
+        return await asyncio.to_thread(compare) if home.snapshots.exists() else Changes()
+    except (StoreError, OSError) as error:
+        return Changes(trouble=f"Changes could not be listed, but /undo takes them back. {error}")
+
+
+async def sweep(home: Home, before: float) -> None:
+    """Remove the snapshots of turns that began before a time."""
+
+    def remove() -> None:
+        with archive.opened(home.snapshots, alone=True) as kept:
+            revisions.sweep(kept, before)
+
+    if home.snapshots.exists():
+        await asyncio.to_thread(remove)
+
+
+def _is_cache(path: Path) -> bool:
+    """Whether a path is where programs keep what they can fetch or build again."""
+    return bool({".cache", "Caches", ".npm", ".gradle"} & set(path.parts))
