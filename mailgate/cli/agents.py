@@ -12,15 +12,17 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from mailgate.agents import registry
-from mailgate.cli.common import addressing_of, fail, note, opened
+from mailgate.cli.common import fail, note
 from mailgate.cli.editing import absolute, changing
 from mailgate.config.base import ConfigError, Name, fold
 from mailgate.config.file import load, parse, read_text
 from mailgate.config.home import Home
 from mailgate.config.settings import RESERVED, Access, Agent, Project, Settings
+from mailgate.gateway.addresses import AddressBook
+from mailgate.gateway.api.client import Client
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.sanitize import one_line
-from mailgate.store.store import Store
+from mailgate.transports.registry import addressing_of
 
 agents = typer.Typer(help="List, add, change and remove agents. No restart is needed.")
 projects = typer.Typer(help="List, add, change and remove projects. No restart is needed.")
@@ -75,17 +77,16 @@ def _book(settings: Settings, reader: str | None, *, secrets: bool) -> tuple[Add
 
 
 def _print_cards(reader: str | None) -> None:
-    from mailgate.gateway.addresses import Directory
 
     settings = load(Home.find().config)
     book, person = _book(settings, reader, secrets=True)
-    sys.stdout.buffer.write(b"".join(Directory(settings).cards(book, person).values()))
+    sys.stdout.buffer.write(b"".join(AddressBook(settings).cards(book, person).values()))
     if person in book.secrets:
         note(f"These cards hold the secret of {person}. Share them with nobody.")
 
 
 def _print_agents(reader: str | None) -> None:
-    home, settings, store = opened()
+    settings = (client := Client.open()).settings
     book, person = _book(settings, reader, secrets=False)
     senders = settings.mailbox.senders if settings.mailbox else ()
     secret = any(s.secret_env or s.secret_file for s in senders if s.address == person)
@@ -99,12 +100,12 @@ def _print_agents(reader: str | None) -> None:
         for name, agent in settings.agents.items()
     }
     rows |= {name: ("group", "", "", ", ".join(all_)) for name, all_ in settings.groups.items()}
-    rows = rows | {n: ("live session", "", "", "") for n in store.listeners.all() if n not in rows}
+    rows = rows | {n: ("live session", "", "", "") for n in client.live_names() if n not in rows}
     _print_rows(
         [(book.address(n + "--SECRET" * secret), *row) for n, row in rows.items()], "agents"
     )
     if found := registry.objections(settings):
-        fail("\n".join([f"`mailgate serve` refuses {home.config}.", *found]))
+        fail("\n".join([f"`mailgate serve` refuses {client.home.config}.", *found]))
 
 
 def _level(agent: Agent) -> str:
@@ -287,7 +288,7 @@ def _vacant(data: Data, table: str, name: str) -> str:
         others = {
             "mailgate itself": RESERVED,
             "a group": tuple(map(fold, data["groups"])),
-            "a live session; `mailgate leave` frees it": Store(Home.find().path).listeners.all(),
+            "a live session; `mailgate leave` frees it": Client(Home.find()).live_names(),
         }
         for holder, names in others.items():
             if name in names:

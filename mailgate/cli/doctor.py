@@ -13,8 +13,7 @@ from mailgate.cli.dialogue import busy, say
 from mailgate.config.base import ConfigError
 from mailgate.config.file import load
 from mailgate.config.home import Home
-from mailgate.store.database import Database, StoreError
-from mailgate.store.store import Store
+from mailgate.gateway.api.client import Client, StoreError
 from mailgate.transports.base import Permanent, Temporary
 
 
@@ -57,7 +56,7 @@ def doctor(
         doctor_agents.examine(report, settings)
         if report.check("gateway", _database, home):
             doctor_mail.examine(report, home, settings, wait if mail else None)
-            doctor_queue.examine(report, home, settings)
+            doctor_queue.examine(report, Client(home))
             if home.serving():
                 report.check("gateway", _troubles, home)
     if report.failures:
@@ -74,13 +73,17 @@ def _config(home: Home) -> str:
 
 
 def _database(home: Home) -> str:
-    Database(home.path / "mailgate.db").check()
-    Store(home.path).bell.ring()  # a gateway then looks at the config again
+    from mailgate.gateway.api.setup import check_database
+
+    check_database(client := Client(home))
+    client.wake_gateway()
     process = home.serving()
     return f"running as process {process}" if process else "not running; `mailgate serve` starts it"
 
 
 def _troubles(home: Home) -> str:
-    if troubles := Store(home.path).notes.under("trouble:"):
-        raise ConfigError("\n".join(f"{part}: {text}" for part, text in troubles.items()))
+    from mailgate.gateway.api.overview import troubles
+
+    if found := troubles(Client(home)):
+        raise ConfigError("\n".join(found))
     return "reports no trouble"

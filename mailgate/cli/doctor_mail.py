@@ -18,7 +18,6 @@ from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
 
-from mailgate.cli.common import wait_for
 from mailgate.cli.doctor import Caution, Report
 from mailgate.config.base import ConfigError
 from mailgate.config.home import Home
@@ -26,8 +25,8 @@ from mailgate.config.leaks import read_leaks
 from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.settings import Settings
-from mailgate.store.store import Store
-from mailgate.store.threads import Message, new_thread
+from mailgate.gateway.api import setup
+from mailgate.gateway.api.client import Client
 from mailgate.transports.base import Outgoing, Temporary
 from mailgate.transports.local.tls import Certificate, is_mismatch
 from mailgate.transports.mailbox import checks
@@ -56,7 +55,7 @@ def examine(report: Report, home: Home, settings: Settings, seconds: float | Non
 
 class _Probe:
     def __init__(self, home: Home, transport: str, sender: str, recipient: str) -> None:
-        self._store, self.token = Store(home.path), secrets.token_hex(6)
+        self._client, self.token = Client(home), secrets.token_hex(6)
         mail = EmailMessage(SMTP)
         mail["From"], mail["To"], mail["Date"] = sender, recipient, formatdate(localtime=True)
         mail["Subject"] = subject = f"mailgate doctor {self.token}"
@@ -66,19 +65,11 @@ class _Probe:
             "`mailgate doctor` sent this to check the way of a mail. Delete it at will."
         )
         self.mail = Outgoing(message_id, (recipient,), mail.as_bytes())
-        with self._store.transaction():
-            thread = self._store.threads.save(new_thread(transport))
-            ours = Message(0, thread.id, "notice", time.time(), "help", message_id, subject, ())
-            self._store.threads.add(ours)
+        setup.expect_probe(self._client, transport, message_id, subject)
 
     async def judged(self, seconds: float) -> None:
         """Wait until the running gateway has read it."""
-
-        def look() -> bool:
-            mails = self._store.arrivals.latest(100)
-            return any(self.token in mail.subject and mail.decided_at for mail in mails)
-
-        if not await wait_for(self._store, look, seconds):
+        if not await setup.probe_judged(self._client, self.token, seconds):
             raise ConfigError(f"the test mail came, but the gateway did not read it. {_RESTART}")
 
 

@@ -4,58 +4,50 @@ import time
 
 from mailgate.cli.doctor import Caution, Report
 from mailgate.config.base import ConfigError
-from mailgate.config.home import Home
-from mailgate.config.settings import Settings
+from mailgate.gateway.api import overview
+from mailgate.gateway.api.client import Client
+from mailgate.gateway.api.overview import UnsentMail
 from mailgate.gateway.formatting import duration
-from mailgate.gateway.work.holds import BUDGET, login_hold
 from mailgate.mail.sanitize import one_line
-from mailgate.store.holds import Hold
-from mailgate.store.outbox import Unsent
-from mailgate.store.store import Store
 
 LONG_UNSENT = 15 * 60  # seconds; longer than the outbox's longest pause
 
 
-def examine(report: Report, home: Home, settings: Settings) -> None:
-    store = Store(home.path)
-    in_use = (BUDGET, *map(login_hold, settings.agents.values()))
-    for hold in store.holds.all().values():
-        if hold.name.startswith(in_use):
-            report.check("held", _held, hold)
-    unsent = [each for each in store.outbox.all() if each.recipients]
-    if refused := [each for each in unsent if each.refused_at]:
-        report.check("outbox", _refused, store, refused)
-    if (waiting := [each for each in unsent if not each.refused_at]) or not refused:
-        report.check("outbox", _waiting, store, waiting, home.serving())
+def examine(report: Report, client: Client) -> None:
+    for reason, needs_user in overview.holds(client):
+        report.check("held", _held, reason, needs_user)
+    unsent = overview.unsent(client)
+    if refused := [each for each in unsent if each.refused]:
+        report.check("outbox", _refused, refused)
+    if (waiting := [each for each in unsent if not each.refused]) or not refused:
+        report.check("outbox", _waiting, waiting, client.home.serving())
 
 
-def _held(hold: Hold) -> str:
-    """Only a lapsed login needs the user; the others end with time."""
-    if hold.name == BUDGET or "usage limit" in hold.reason:
-        raise Caution(hold.reason)
-    raise ConfigError(f"{hold.reason} This check passes once a turn has got through.")
+def _held(reason: str, needs_user: bool) -> str:
+    if needs_user:
+        raise ConfigError(f"{reason} This check passes once a turn has got through.")
+    raise Caution(reason)
 
 
-def _oldest(store: Store, unsent: list[Unsent]) -> str:
+def _oldest(unsent: list[UnsentMail]) -> str:
     first = unsent[0]
-    message = store.threads.message(first.message_id)
-    cause = first.error and f" ({one_line(first.error, 400).rstrip('.')})"
-    others = f", and {len(unsent) - 1} more" * (len(unsent) > 1)
-    return f"the {message.kind} from {message.author} in thread {message.thread_id}{cause}{others}"
+    cause = f" ({one_line(first.error, 400).rstrip('.')})" if first.error else ""
+    others = f", and {len(unsent) - 1} more" if unsent[1:] else ""
+    return f"the {first.kind} from {first.author} in thread {first.thread}{cause}{others}"
 
 
-def _refused(store: Store, unsent: list[Unsent]) -> str:
+def _refused(unsent: list[UnsentMail]) -> str:
     raise ConfigError(
-        f"the server refused {_oldest(store, unsent)}. Nothing is lost: mend the cause, then "
+        f"the server refused {_oldest(unsent)}. Nothing is lost: mend the cause, then "
         "reply `/retry` in that thread, or restart the gateway."
     )
 
 
-def _waiting(store: Store, unsent: list[Unsent], process: str | None) -> str:
+def _waiting(unsent: list[UnsentMail], process: str | None) -> str:
     if not unsent:
         return "nothing is unsent"
-    age = time.time() - store.threads.message(unsent[0].message_id).at
-    found = f"unsent for {duration(age)}: {_oldest(store, unsent)}."
+    age = time.time() - unsent[0].written_at
+    found = f"unsent for {duration(age)}: {_oldest(unsent)}."
     fix = "Mend the cause, and it leaves by itself; a restart of the gateway tries at once."
     found += f" {fix if process else '`mailgate serve` sends it.'}"
     if age > LONG_UNSENT:

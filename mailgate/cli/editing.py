@@ -11,7 +11,7 @@ from mailgate.config.base import ConfigError
 from mailgate.config.file import parse
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
-from mailgate.store.store import Store
+from mailgate.gateway.api.client import Client
 
 
 def checked(text: str, home: Home) -> Settings:
@@ -36,7 +36,7 @@ def changing(home: Home, first: str = "") -> Iterator[dict[str, Any]]:
     with editing(home.config, check, first) as data:
         yield data
     if home.serving():
-        Store(home.path).bell.ring()
+        Client(home).wake_gateway()
 
 
 def absolute(path: str | Path | None) -> str | None:

@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-from mailgate.cli import directions, welcome
+from mailgate.cli import directions
 from mailgate.cli.common import fail, note
 from mailgate.cli.dialogue import agrees, busy, is_interactive, say
 from mailgate.cli.init_account import MailboxSetup
 from mailgate.config.base import ConfigError, fold
-from mailgate.config.file import load
 from mailgate.config.home import Home
 from mailgate.config.leaks import SECRET_LENGTH, current_secret, random_word, read_leaks
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.providers import provider_of
+from mailgate.gateway.api.setup import start_reading_at, welcome
+from mailgate.gateway.api.client import Client
 from mailgate.mail.addressing import canonical
-from mailgate.store.store import Store
 from mailgate.transports.base import Refused, Temporary
 from mailgate.transports.mailbox import checks
 from mailgate.transports.mailbox.addresses import addressing
@@ -163,28 +163,19 @@ def finish(setup: MailboxSetup, person: str | None, owner: str | None) -> None:
     changed = setup.new_secrets or setup.before != setup.table | {"senders": setup.senders}
     new_login = setup.new_login
     setup.save()
-    store, running = Store(home.path), home.serving()
-    with store.transaction():
-        if fold(setup.before.get("address")) != mailbox.address and not running:
-            for name in store.notes.under(stale := f"cursor:imap {mailbox.address} "):
-                store.notes.put(stale + name, None)  # mail since an earlier set-up is old mail
-        for name, value in cursors.items():
-            store.notes.put(f"cursor:{name}", store.notes.get(f"cursor:{name}") or value)
+    client, running = Client(home), home.serving()
+    # Mail that came since an earlier set-up of this address is old mail.
+    is_new = fold(setup.before.get("address")) != mailbox.address and not running
+    start_reading_at(client, cursors, f"imap {mailbox.address} " if is_new else None)
     say(f"\nWrote {home.config}" if changed else "\nThe config is as it was.")
 
-    settings = load(home.config)
+    settings = client.settings
     assert settings.mailbox
     senders = settings.mailbox.senders
     reader = next(
         (s for s in senders if canonical(s.address) == canonical(person or owner or "")), senders[0]
     )
-    with store.transaction():  # so that a gateway starts either before this or after it
-        outdated = home.serving() and not welcome.is_current(store, settings.mailbox)
-        if person and outdated:
-            welcome.send_at_next_start(store, reader.address)
-        elif person:
-            welcome.send(settings, store, reader.address)
-    store.bell.ring()
+    outdated = welcome(client, reader.address if person else None)
     say("\n".join(directions.places(settings)))
     then = " It mails you a welcome with your agents' addresses." * bool(person)
     if not running:

@@ -3,25 +3,21 @@
 import asyncio
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
-from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from mailgate.cli.common import fail, opened, wait_for
-from mailgate.config.base import Name, fold
+from mailgate.cli.common import fail
+from mailgate.config.base import fold
 from mailgate.config.home import Home
-from mailgate.config.settings import RESERVED, Settings
-from mailgate.store.database import StoreError
-from mailgate.store.items import Item, Listener
-from mailgate.store.store import Store
+from mailgate.gateway.api.client import Client, StoreError
 
 MAX_REPORT = 10 * 1024 * 1024
 
@@ -32,10 +28,10 @@ _CLAUDE_RULES = "Bash(mailgate next *) and Bash(mailgate done *)"
 As = Annotated[str, typer.Option("--as", metavar="NAME", help="The session's address, NAME@.")]
 
 
-def outside_sandbox() -> tuple[Home, Settings, Store]:
-    """As `opened`, for the commands that an agent runs: its sandbox may be in the way."""
+def outside_sandbox() -> Client:
+    """As `Client.open`, for the commands that an agent runs: its sandbox may be in the way."""
     try:
-        return opened()
+        return Client.open()
     except (StoreError, OSError) as error:
         if os.access(Home.find().path, os.W_OK):
             raise
@@ -45,97 +41,19 @@ def outside_sandbox() -> tuple[Home, Settings, Store]:
         )
 
 
-def free_name(settings: Settings, name: str) -> str:
-    try:
-        name = TypeAdapter(Name).validate_python(name)
-    except ValidationError as error:
-        fail(f"--as: {error.errors()[0]['msg'].removeprefix('Value error, ')}", 2)
-    if name in (*settings.agents, *settings.groups, *RESERVED):
-        fail(f"{name}@ is taken by the config; choose another name for this session", 2)
-    return name
-
-
-def own_wake() -> dict[str, str]:
-    """What the calling session is, and how it is woken."""
-    from mailgate.agents.terminals import detect
-
-    kind, target = detect(os.environ)
-    wake = {"kind": kind, "target": target, "cwd": os.getcwd()}
-    if kind == "codex":
-        wake["program"] = shutil.which("codex") or "codex"
-        wake["home"] = os.environ.get("CODEX_HOME", "")
-    return wake
-
-
-def own_name(store: Store) -> str | None:
-    """The address that the calling session has taken, if any."""
-    target = own_wake()["target"]
-    listeners = store.listeners.all().values()
-    return next((each.name for each in listeners if target and each.wake["target"] == target), None)
-
-
-def _fellow_waiter(store: Store, name: str) -> Listener | None:
-    """What waits for this name's mail, if anything. Fails if that is another session's."""
-    import psutil
-
-    from mailgate.agents.process import is_running
-    from mailgate.agents.terminals import abandoned
-
-    held, wake = store.listeners.all().get(name), own_wake()
-    if not (held and held.waiter and is_running(held.waiter)):
-        return None
-    pid = int(held.waiter.partition(":")[0])
-    with suppress(psutil.Error):
-        if abandoned(psutil.Process(pid).environ()):
-            return None
-    # A session with an id may change its directory. `mailgate cursor` waits for its own child.
-    same = held.wake["target"] == wake["target"] and (
-        wake["target"] or held.wake["cwd"] == wake["cwd"]
-    )
-    if not (same or pid in (parent.pid for parent in psutil.Process().parents())):
-        fail(
-            f"another session, in {held.wake['cwd']}, is waiting as {name}@. "
-            f"Choose another name, or end that wait (process {pid})."
-        )
-    return held
-
-
 def next_batch(
     name: As,
     wait: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Wait for mail.")] = 0,
 ) -> None:
     """Take the address NAME@ for this session, and print its waiting mail as one JSON batch."""
-    from mailgate.agents.process import is_running, own_identity
-    from mailgate.agents.terminals import abandoned
-    from mailgate.gateway.work import items as batches
+    from mailgate.gateway.api import live
 
-    home, settings, store = outside_sandbox()
-    name = free_name(settings, name)
-    with store.transaction():
-        fellow = _fellow_waiter(store, name)
-        store.listeners.put(name, own_wake(), own_identity())
-    store.bell.ring()
-
-    def fetch() -> list[Item]:
-        if abandoned(os.environ):
-            fail("the session that was waiting has ended, so its mail stays here")
-        return batches.fetch(store, name)
-
-    items = asyncio.run(wait_for(store, fetch, wait)) or []
-    try:
-        described = [batches.describe(home, store, item) for item in items]
-        batch = json.dumps({"items": described, "timed_out": not items}, ensure_ascii=False)
+    def hand_over(items: list[dict[str, Any]]) -> None:
+        batch = json.dumps({"items": items, "timed_out": not items}, ensure_ascii=False)
         sys.stdout.buffer.write(batch.encode() + b"\n")
         sys.stdout.flush()
-    except BaseException:  # nobody got it, so it has not been fetched
-        for item in items:
-            store.items.put_back(item.id)
-        raise
-    finally:
-        if fellow and is_running(fellow.waiter):
-            store.listeners.put(name, fellow.wake, fellow.waiter)
-        store.listeners.seen(name)
-        store.bell.ring()
+
+    asyncio.run(live.fetch(outside_sandbox(), name, wait, hand_over))
 
 
 class _Report(BaseModel, extra="forbid"):  # or a misspelt "note" would lose the answer
@@ -155,10 +73,12 @@ def done(
     stdin: Annotated[bool, typer.Option("--stdin", help="Read the report from stdin.")] = False,
 ) -> None:
     """Report on fetched mail. The notes become the answer."""
+    from mailgate.gateway.api import live
+
     shape = '{"items": [{"id": 1, "generation": 1, "outcome": "done", "note": "…"}]}'
     if stdin == (given is not None):
         fail(f"give the report either as an argument or with --stdin: {shape}", 2)
-    _, _, store = outside_sandbox()
+    client = outside_sandbox()
     data = sys.stdin.buffer.read(MAX_REPORT + 1) if given is None else os.fsencode(given)
     if len(data) > MAX_REPORT:
         fail(f"the report is over the limit of {MAX_REPORT >> 20} MiB", 2)
@@ -168,29 +88,19 @@ def done(
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"])) or "the report"
         fail(f"{place}: {fault['msg']}. Nothing was recorded. Expected {shape}", 2)
-    results = []
-    with store.transaction():
-        for report in reports:
-            number, result = re.fullmatch(r"[0-9]{1,18}", str(report.id)), "unknown"
-            if item := number and store.items.get(int(number[0])):
-                result = store.items.report(
-                    item.id, report.generation, report.outcome, report.note or ""
-                )
-                store.listeners.seen(item.agent)
-            results.append({"id": report.id, "result": result})
-    store.bell.ring()
+    read = (
+        live.Report(str(r.id), r.generation, r.outcome == "done", r.note or "") for r in reports
+    )
+    receipts = zip(reports, live.report(client, read), strict=True)
+    results = [{"id": report.id, "result": receipt} for report, receipt in receipts]
     print(json.dumps({"items": results}))
 
 
 def leave(name: As) -> None:
     """Give up a live session's address."""
-    _, _, store = outside_sandbox()
-    with store.transaction():
-        if (name := name.strip().lower()) not in store.listeners.all():
-            fail(f"no session has the address {name}@")
-        if any(item.agent == name and not item.reported_at for item in store.items.open()):
-            fail(f"{name}@ has open mail: report on it, or reply /stop in its thread")
-        store.listeners.remove(name)
+    from mailgate.gateway.api import live
+
+    live.leave(outside_sandbox(), name.strip().lower())
 
 
 def skill(
@@ -228,14 +138,15 @@ def cursor(
 ) -> None:
     """Keep a Cursor session open in this directory, for mail and for what you type."""
     from mailgate.cli.managed import attend
+    from mailgate.gateway.api import live
 
-    home, settings, store = opened()
+    client = Client.open()
     try:
         program = shlex.split(command) or fail("--command: name a program", 2)
     except ValueError as error:
         fail(f"--command: {error}", 2)
     if not shutil.which(program[0]):
         fail(f"{program[0]} was not found. Install Cursor's CLI, or name an agent with --command")
-    _fellow_waiter(store, name := free_name(settings, name))
+    live.fellow_waiter(client, name := live.free_name(client, name))
     with suppress(KeyboardInterrupt, asyncio.CancelledError):
-        asyncio.run(attend(home, store, name, program))
+        asyncio.run(attend(client, name, program))

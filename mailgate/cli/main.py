@@ -26,7 +26,7 @@ from mailgate.cli import (
 )
 from mailgate.cli.common import fail
 from mailgate.config.base import ConfigError
-from mailgate.store.database import StoreError
+from mailgate.gateway.api.client import Declined, Misused, StoreError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -109,7 +109,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
         app(prog_name="mailgate")
-    except (ConfigError, StoreError) as error:
+    except Misused as error:
+        fail(str(error), 2)
+    except (ConfigError, Declined, StoreError) as error:
         fail(str(error))
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -8,16 +8,14 @@ import sys
 import threading
 from pathlib import Path
 
+from mailgate.agents import terminals
 from mailgate.agents.acp.managed import Managed
 from mailgate.agents.acp.session import Rejected
 from mailgate.agents.base import Failure, Unavailable
-from mailgate.agents.process import own_identity
-from mailgate.cli.common import fail, note, wait_for
-from mailgate.config.home import Home
-from mailgate.gateway.work.items import waiting
-from mailgate.gateway.work.live import longer, signal_text
+from mailgate.cli.common import fail, note
+from mailgate.gateway.api import live
+from mailgate.gateway.api.client import Client
 from mailgate.mail.sanitize import sanitize
-from mailgate.store.store import Store
 
 
 class _Keyboard:
@@ -49,17 +47,17 @@ class _Keyboard:
         return (await self._answer).lower() in ("y", "yes")
 
 
-async def attend(home: Home, store: Store, name: str, command: list[str]) -> None:
+async def attend(client: Client, name: str, command: list[str]) -> None:
     workspace, keyboard = Path.cwd(), _Keyboard()
     key = hashlib.sha256(bytes(workspace)).hexdigest()[:16]
-    wake = {"kind": "cursor", "target": "", "cwd": str(workspace)}
-    signalled: set[tuple[int, int]] = set()
+    terminal = terminals.managed(workspace)
+    signalled: set[tuple[int, float | None]] = set()
 
     def show(text: str) -> None:
         print(sanitize(text), end="", flush=True)
 
-    def unsignalled() -> set[tuple[int, int]]:
-        return {(item.id, item.generation) for item in waiting(store, name)} - signalled
+    def unsignalled() -> set[tuple[int, float | None]]:
+        return live.waiting(client, name) - signalled
 
     async def prompt(session: Managed, text: str) -> bool:
         try:
@@ -73,11 +71,11 @@ async def attend(home: Home, store: Store, name: str, command: list[str]) -> Non
         pause = 0.0
         while True:
             await asyncio.sleep(pause)
-            new = await wait_for(store, unsignalled) or ()
-            if told := await prompt(session, signal_text(name)):
+            new = await client.wait_for(unsignalled) or ()
+            if told := await prompt(session, live.signal_text(name)):
                 signalled.update(new)
-            pause = 0 if told else longer(pause)
-            store.listeners.put(name, wake, own_identity())  # the agent's `next` replaced us
+            pause = 0 if told else live.longer_pause(pause)
+            live.listen(client, name, terminal)  # the agent's `next` replaced us
 
     async def by_keyboard(session: Managed) -> None:
         while True:
@@ -86,14 +84,14 @@ async def attend(home: Home, store: Store, name: str, command: list[str]) -> Non
     if task := asyncio.current_task():  # so that the agent ends with us
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    with (home.path / f"cursor-{key}.lock").open("w") as lock:
+    with (client.home.path / f"cursor-{key}.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            known = store.notes.get(f"cursor-session:{key}")
+            known = live.managed_session(client, key)
             managed = Managed(command, workspace, known, keyboard.permits, show)
             async with managed as session:
-                store.notes.put(f"cursor-session:{key}", session.session)
-                store.listeners.put(name, wake, own_identity())
+                live.keep_managed_session(client, key, session.session)
+                live.listen(client, name, terminal)
                 note(f"Listening as {name}@ in {workspace}. Type to the agent; Ctrl-C leaves.")
                 await asyncio.gather(by_mail(session), by_keyboard(session))
         except BlockingIOError:

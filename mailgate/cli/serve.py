@@ -1,4 +1,4 @@
-"""`mailgate serve`, which wires the transports to the gateway, and `mailgate profile`."""
+"""`mailgate serve` and `mailgate profile`."""
 
 import asyncio
 import logging
@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,11 +18,11 @@ from mailgate.config.disk import write_private
 from mailgate.config.file import load
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
-from mailgate.store.store import Store
-from mailgate.transports.base import Transport
 
 if TYPE_CHECKING:
     from structlog.typing import EventDict
+
+    from mailgate.gateway.daemon import Gateway
 
 
 def serve() -> None:
@@ -43,50 +42,25 @@ def prepared_home() -> Home:
 
 def run_gateway(home: Home) -> None:
     """Serve until a signal says to stop."""
-    _import_plain_structlog()
-    from mailgate.cli import welcome
-    from mailgate.gateway.daemon import Gateway
-    from mailgate.gateway.settings import Site, load_settings, version_of
+    from mailgate.gateway.api.serving import gateway_on
+    from mailgate.gateway.settings import ConfigFile
 
-    async def run(site: Site) -> None:
+    config_file = ConfigFile(home)
+    settings = config_file.current().settings
+
+    async def run(gateway: "Gateway") -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await Gateway(site).run(stop, lambda: print(_greeting(home, settings)))
+        await gateway.run(stop, lambda: print(_greeting(home, settings)))
 
     # The loop gives up the GIL at each system call. At the usual 5 ms to get it back from a thread
-    # that reads a large mail, one command would take a tenth of a second.
+    # that reads a mail, one command would take a tenth of a second.
     sys.setswitchinterval(0.0003)
-    version, settings = version_of(home.config), load_settings(home.config)
-    with home.locked():
-        store = Store(home.path)
-        site = Site(home, store, settings, _transports(home, settings), version)
-        welcome.starting(settings, store)
-        _log_to_stderr(site.redact)
-        asyncio.run(run(site))
-        store.close()
-
-
-def _transports(home: Home, settings: Settings) -> list[Transport]:
-    transports: list[Transport] = []
-    if settings.local:
-        from mailgate.transports.local.office import PostOffice
-
-        transports.append(PostOffice(settings.local, home))
-    if settings.mailbox:
-        from mailgate.transports.mailbox.account import Account
-
-        transports.append(Account(settings.mailbox, home))
-    return transports
-
-
-def _import_plain_structlog() -> None:
-    """It loads Rich if it can, for tracebacks that we do not use: 5 MiB in an idle gateway."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        import_module("structlog")
-        del sys.modules["rich"]
+    _log_to_stderr(config_file.redact)
+    with gateway_on(home, config_file) as gateway:
+        asyncio.run(run(gateway))
 
 
 def _log_to_stderr(redact: Callable[[str], str]) -> None:

@@ -14,6 +14,10 @@ import platformdirs
 from mailgate.config.base import ConfigError
 
 
+class HomeInUse(ConfigError):
+    """Another gateway has the lock."""
+
+
 @dataclass(frozen=True)
 class Home:
     """Settings and state of one gateway."""
@@ -86,7 +90,7 @@ class Home:
                 except BlockingIOError:
                     time.sleep(0.02)
             else:
-                raise ConfigError(
+                raise HomeInUse(
                     f"A gateway (process {self.serving()}) already runs on {self.path}. "
                     "Stop it first, or give this one another MAILGATE_HOME."
                 )

@@ -1,1 +1,1 @@
-"""Admission, routing, prompts, scheduling, mail commands and the outbox."""
+"""Everything between the transports and the agents. A mail passes inbound, work and outbound."""

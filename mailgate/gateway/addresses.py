@@ -1,12 +1,12 @@
-"""The address book: whom an alias means, and how the agents are introduced."""
+"""The address book: whom an alias means."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mailgate.config.settings import Settings
 from mailgate.mail.addressing import Addressing
-from mailgate.mail.model import Attachment, Content
 from mailgate.mail.render.vcard import vcard
+from mailgate.store.store import Store
 
 HELP = "help"
 MAX_AGENTS = 10  # in one mail
@@ -21,9 +21,18 @@ class Addressees:
 
 
 @dataclass(frozen=True)
-class Directory:
+class AddressBook:
     settings: Settings
     live: tuple[str, ...] = ()  # the names that terminal sessions have taken
+
+    @classmethod
+    def of(cls, settings: Settings, store: Store) -> "AddressBook":
+        return cls(settings, tuple(store.live_sessions.all()))
+
+    @property
+    def first_agent(self) -> str:
+        """Who a mail of the gateway's own speaks as, so that a reply to it reaches an agent."""
+        return next(iter(self.settings.agents), HELP)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -67,44 +76,3 @@ class Directory:
         notes = {name: agent.description for name, agent in self.settings.agents.items()}
         notes |= {name: ", ".join(members) for name, members in self.settings.groups.items()}
         return {name: vcard(name, addressing.address(name, reader), notes[name]) for name in notes}
-
-    def introduction(self, addressing: Addressing, reader: str, opening: str) -> Content:
-        """The mail from `help@`. It holds the reader's secret, so it is for that reader alone."""
-        settings, lines = self.settings, [opening, ""]
-
-        def entry(alias: str, *facts: object) -> str:
-            return f"- `{addressing.address(alias, reader)}`: " + "; ".join(
-                str(fact) for fact in facts if fact
-            )
-
-        for name, agent in settings.agents.items():
-            model = " ".join(filter(None, (agent.backend, agent.model)))
-            access = agent.backend != "command" and f"{agent.access} access"
-            place = agent.workdir and f"in `{agent.workdir}`"
-            lines.append(entry(name, agent.description, model, access, place))
-        lines += [entry(name, ", ".join(members)) for name, members in settings.groups.items()]
-        lines += [entry(name, "a live terminal session") for name in self.live]
-        if settings.projects and settings.agents:
-            lines += ["", "Add a project to any agent's name to have it work there:", ""]
-            first = next(iter(settings.agents))
-            lines += [entry(f"{first}.{n}", f"`{p.path}`") for n, p in settings.projects.items()]
-        cards = self.cards(addressing, reader)
-        files = tuple(Attachment(f"{name}.vcf", "text/vcard", cards[name]) for name in cards)
-        return Content("notice", "\n".join(lines) + _MANUAL, attachments=files)
-
-
-_MANUAL = """
-
-Reply to an answer to go on with that conversation. Put several agents in To or Cc to ask \
-them side by side, or start with `@NAME` to pick one. Forwards and attachments reach them too.
-
-As the first line of a reply:
-
-- `/status` says what each agent is doing.
-- `/stop` ends the thread's work at once.
-- `/retry` runs a failed mail again.
-- `/undo` takes back the changes of the answer that you reply to, and later ones.
-- `/merge` lands the thread's branch, in a project with worktrees.
-
-The attached cards put the agents in your address book.
-"""

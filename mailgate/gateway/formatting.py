@@ -19,9 +19,9 @@ def money(dollars: float) -> str:
 def clock(moment: float) -> str:
     """A time on the gateway's machine, with the day unless that is today."""
     then = datetime.fromtimestamp(moment).astimezone()
-    return f"{then:%H:%M %Z}" + (
-        "" if then.date() == datetime.now().date() else f" on {then:%d %b}"
-    )
+    if then.date() == datetime.now().date():
+        return f"{then:%H:%M %Z}"
+    return f"{then:%H:%M %Z on %d %b}"
 
 
 def midnight(days: int = 0) -> float:
@@ -35,7 +35,7 @@ def receipt(usage: Usage, seconds: float) -> list[str]:
     parts = [] if usage.cost is None else [money(usage.cost)]
     parts.append(duration(seconds))
     if usage.steps:
-        parts.append(f"{usage.steps} turn{'s' * (usage.steps > 1)}")
+        parts.append("1 turn" if usage.steps == 1 else f"{usage.steps} turns")
     if usage.input_tokens or usage.output_tokens:
         parts.append(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out")
     return parts

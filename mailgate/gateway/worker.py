@@ -15,11 +15,14 @@ RETRY_SECONDS = 2
 LONGEST_WAIT = 60
 
 
-async def keep_working(alarm: asyncio.Event, work: Callable[[], Awaitable[float | None]]) -> None:
-    """Run `work` now and at each alarm. It returns the seconds until it is due anyway, or None."""
+async def keep_working(woken: asyncio.Event, work: Callable[[], Awaitable[float | None]]) -> None:
+    """Run `work` now and whenever `woken` is set. 
+
+    It returns the seconds until it is due anyway, or None.
+    """
     failing = False
     while True:
-        alarm.clear()
+        woken.clear()
         try:
             due, failing = await work(), False
         except Exception as error:
@@ -29,7 +32,7 @@ async def keep_working(alarm: asyncio.Event, work: Callable[[], Awaitable[float 
             due, failing = RETRY_SECONDS, True
         with suppress(TimeoutError):
             async with asyncio.timeout(None if due is None else min(due, LONGEST_WAIT)):
-                await alarm.wait()
+                await woken.wait()
 
 
 async def until_stored(step: Callable[[], Awaitable[None]]) -> None:

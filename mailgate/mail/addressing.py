@@ -5,7 +5,7 @@ plus tag (RFC 5233) otherwise. A sender's secret, or else a mail's token, follow
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from hmac import compare_digest
 
@@ -81,3 +81,10 @@ class Addressing:
         if self.own_domain and domain == self.account.partition("@")[2]:
             return None if address in self.senders else local
         return None
+
+
+def redact(text: str, holders: Iterable[Addressing]) -> str:
+    """The text without the secrets of any of these."""
+    for addressing in holders:
+        text = addressing.redact(text)
+    return text

@@ -4,24 +4,27 @@ import time
 from dataclasses import dataclass
 
 from mailgate.store.database import Database
+from mailgate.store.notify import Topic
 from mailgate.store.spool import Kept
 
 ACCEPTED = "accepted"
 
 
 @dataclass(frozen=True)
-class Taken:
+class QueuedMail:
+    """A mail that a transport has handed over."""
+
     id: int
     transport: str
     size: int
     recipients: tuple[str, ...]
     folder: str
-    from_shell: bool
-    thread_id: int | None
-    arrived_at: float
-    taken_at: float
+    from_shell: bool  # a command of the user's wrote it, so it needs no proof
+    thread_id: int | None  # if that command chose the thread
+    arrived_at: float  # at the provider
+    taken_at: float  # by us
     decided_at: float | None
-    rule: str
+    rule: str  # `ACCEPTED`, or the check that refused it
     detail: str
     sender: str
     subject: str
@@ -43,7 +46,7 @@ class Arrivals:
         from_shell: bool = False,
         thread: int | None = None,
     ) -> int:
-        return self._db.insert(
+        number = self._db.insert(
             "arrivals",
             transport=transport,
             size=size,
@@ -55,33 +58,38 @@ class Arrivals:
             taken_at=time.time(),
             raw=raw,
         )
+        self._db.changed(Topic.ARRIVALS)
+        return number
 
-    def get(self, number: int) -> Taken | None:
-        return self._db.one(Taken, "arrivals WHERE id = ?", number)
+    def get(self, number: int) -> QueuedMail | None:
+        return self._db.one(QueuedMail, "arrivals WHERE id = ?", number)
 
     def raw(self, number: int) -> Kept | None:
         raw: Kept | None = self._db.value("SELECT raw FROM arrivals WHERE id = ?", number)
         return raw
 
-    def undecided(self) -> list[Taken]:
-        return self._db.all(Taken, "arrivals WHERE decided_at IS NULL ORDER BY id")
+    def undecided(self) -> list[QueuedMail]:
+        return self._db.all(QueuedMail, "arrivals WHERE decided_at IS NULL ORDER BY id")
 
-    def undecided_before(self, taken: Taken) -> list[int]:
+    def undecided_before(self, mail: QueuedMail) -> list[int]:
         sql = """SELECT id FROM arrivals INDEXED BY arrivals_undecided
                  WHERE decided_at IS NULL AND id < ? AND transport = ?"""
-        return self._db.column(sql, taken.id, taken.transport)
+        return self._db.column(sql, mail.id, mail.transport)
 
     def describe(self, number: int, sender: str, subject: str, detail: str) -> None:
         self._db.update("arrivals", number, sender=sender, subject=subject, detail=detail)
 
     def decide(self, number: int, rule: str, identity: str | None = None) -> None:
         self._db.update("arrivals", number, decided_at=time.time(), rule=rule, identity=identity)
+        self._db.changed()
 
     def reopen(self, number: int) -> bool:
         """Have a refused mail judged again, if it is still kept."""
         sql = """UPDATE arrivals SET decided_at = NULL, rule = '', detail = ''
                  WHERE id = ? AND identity IS NULL AND raw IS NOT NULL"""
-        return self._db.run(sql, number).rowcount > 0
+        reopened = self._db.run(sql, number).rowcount > 0
+        self._db.changed(Topic.ARRIVALS)
+        return reopened
 
     def first_with(self, identity: str) -> int | None:
         number: int | None = self._db.value("SELECT id FROM arrivals WHERE identity = ?", identity)
@@ -91,7 +99,7 @@ class Arrivals:
         """The identities that begin so, of mail taken since a time; each with its mail."""
         sql = """SELECT identity, id FROM arrivals
                  WHERE identity > ?1 AND identity < ?1 || char(0x10FFFF) AND taken_at >= ?2"""
-        return {row[0]: row[1] for row in self._db.run(sql, prefix, since)}
+        return dict(self._db.rows(sql, prefix, since))
 
     def turns_asked(self, sender: str, since: float, until: float) -> int:
         sql = """SELECT count(*) FROM arrivals
@@ -100,21 +108,21 @@ class Arrivals:
                  WHERE rule = 'accepted' AND sender = ? AND arrived_at BETWEEN ? AND ?"""
         return int(self._db.value(sql, sender, since, until))
 
-    def refused(self, since: float) -> list[Taken]:
+    def refused(self, since: float) -> list[QueuedMail]:
         source = """arrivals INDEXED BY arrivals_by_rule
                     WHERE rule != 'accepted' AND rule != 'own-mail' AND decided_at > ?
                     ORDER BY id"""
-        return self._db.all(Taken, source, since)
+        return self._db.all(QueuedMail, source, since)
 
     def refused_before(self, rule: str, sender: str, since: float) -> bool:
         sql = """SELECT 1 FROM arrivals
                  WHERE rule != 'accepted' AND rule = ? AND decided_at > ? AND sender = ?"""
         return bool(self._db.value(sql, rule, since, sender))
 
-    def latest(self, count: int, *, only_refused: bool = False) -> list[Taken]:
+    def latest(self, count: int, *, only_refused: bool = False) -> list[QueuedMail]:
         source = """arrivals WHERE NOT ? OR rule NOT IN ('accepted', 'own-mail', '')
                     ORDER BY id DESC LIMIT ?"""
-        return self._db.all(Taken, source, only_refused, count)[::-1]
+        return self._db.all(QueuedMail, source, only_refused, count)[::-1]
 
     def refused_beyond(self, size: int) -> dict[int, str | None]:
         """Unproven mail that is kept, past the newest so many bytes; each with its spool file."""
@@ -124,7 +132,7 @@ class Arrivals:
                      FROM arrivals INDEXED BY arrivals_by_rule WHERE rule != 'accepted'
                      AND identity IS NULL AND decided_at IS NOT NULL AND raw IS NOT NULL
                  ) WHERE total > ?"""
-        return {row[0]: row[1] for row in self._db.run(sql, size)}
+        return dict(self._db.rows(sql, size))
 
     def forget_raw(self, number: int) -> None:
         self._db.update("arrivals", number, raw=None)

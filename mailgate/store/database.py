@@ -1,24 +1,25 @@
-"""One SQLite connection: durable transactions, migrations, and rows as dataclasses.
+"""One SQLite connection: durable transactions, and rows as dataclasses.
 
-Calls block, briefly, and a transaction never spans an `await`. Large mails go to the spool.
+Calls block, briefly, and a transaction never spans an `await`. Anything large goes to the spool.
 """
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_origin
 
-from mailgate.store.migrations import MIGRATIONS
+from mailgate.store.notify import Notifier, Topic
 
 Row = TypeVar("Row")
 
 
 class StoreError(Exception):
-    """The database cannot be used now: a full disk, damage, or a newer release's format."""
+    """The database cannot be used now: a full disk, damage, or another release's format."""
 
 
 def _damaged(path: Path, cause: object) -> StoreError:
@@ -31,6 +32,7 @@ def _damaged(path: Path, cause: object) -> StoreError:
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors into a StoreError that says what to do."""
     try:
         yield
     except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
@@ -40,54 +42,29 @@ def _explained(path: Path) -> Iterator[None]:
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             raise _damaged(path, error) from error
         # SQLite says "full" only for a plain write, and not when it sets up its shared memory.
-        vague = name.startswith("SQLITE_IOERR")
-        raise StoreError(f"{path}: {error}{'; is the disk full?' * vague}") from error
-
-
-class _Cursor(sqlite3.Cursor):
-    """Rows are read from the disk as they are asked for, so any of them can meet damage."""
-
-    path: Path
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        with _explained(self.path):
-            return iter(self.fetchall())
+        hint = "; is the disk full?" if name.startswith("SQLITE_IOERR") else ""
+        raise StoreError(f"{path}: {error}{hint}") from error
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, notifier: Notifier) -> None:
+        self.path = path
+        self._notifier = notifier
+        self._must_broadcast = False
         with _explained(path):
             path.touch(0o600)
             self._connection = sqlite3.connect(path, timeout=10, isolation_level=None)
-        self._connection.row_factory = sqlite3.Row
         # FULL, because in WAL mode anything less can lose a commit that we have acknowledged.
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON"):
             self.run(f"PRAGMA {pragma}")
-        self.run("PRAGMA cache_size=-512")  # KiB; the kernel caches the file too
-        if self.value("PRAGMA user_version") != len(MIGRATIONS):
-            self._migrate()
 
     def close(self) -> None:
         self._connection.close()
 
-    def _migrate(self) -> None:
-        with self.transaction():
-            version = self.value("PRAGMA user_version")
-            if version > len(MIGRATIONS):
-                raise StoreError(f"{self._path} is from a newer mailgate; upgrade to open it")
-            for script in MIGRATIONS[version:]:
-                statement = ""  # `executescript` would commit first
-                for line in script.splitlines(keepends=True):
-                    if sqlite3.complete_statement(statement := statement + line):
-                        self.run(statement)
-                        statement = ""
-            self.run(f"PRAGMA user_version={len(MIGRATIONS)}")
-
     def check(self) -> None:
         """Read every page, to find damage that no query has met yet. Raises StoreError."""
         if self.value("PRAGMA quick_check(1)") != "ok":
-            raise _damaged(self._path, "it fails SQLite's check")
+            raise _damaged(self.path, "it fails SQLite's check")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -101,12 +78,32 @@ class Database:
             self.run("COMMIT")
         finally:
             self._connection.rollback()
+        if self._must_broadcast:
+            self.changed()
+
+    def changed(self, *topics: Topic) -> None:
+        """Wake the workers on these topics, and other processes once the change is committed."""
+        self._notifier.notify(*topics)
+        self._must_broadcast = self._connection.in_transaction
+        if not self._must_broadcast:
+            self._notifier.broadcast()
 
     def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
-        with _explained(self._path):
-            cursor = self._connection.cursor(_Cursor)
-            cursor.path = self._path
-            return cursor.execute(sql, [_stored(value) for value in values])
+        with _explained(self.path):
+            return self._connection.execute(sql, [_to_column(value) for value in values])
+
+    def rows(self, sql: str, *values: Any) -> list[Any]:
+        with _explained(self.path):  # rows are read as they are fetched, so that can meet damage
+            return self.run(sql, *values).fetchall()
+
+    def value(self, sql: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        with _explained(self.path):
+            row = self.run(sql, *values).fetchone()
+        return row[0] if row else None
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *values)]
 
     def insert(self, table: str, **columns: Any) -> int:
         marks = ", ".join("?" * len(columns))
@@ -117,19 +114,12 @@ class Database:
         changes = ", ".join(f"{column} = ?" for column in columns)
         self.run(f"UPDATE {table} SET {changes} WHERE id = ?", *columns.values(), row)
 
-    def value(self, sql: str, *values: Any) -> Any:
-        with _explained(self._path):
-            rows = self.run(sql, *values).fetchmany(1)
-        return rows[0][0] if rows else None
-
-    def column(self, sql: str, *values: Any) -> list[Any]:
-        return [row[0] for row in self.run(sql, *values)]
-
     def all(self, shape: type[Row], source: str, *values: Any) -> list[Row]:
         """Rows with the columns that `shape` has as fields. `source` is what follows FROM."""
-        columns, lists = _columns(cast(Any, shape))
-        rows = map(dict, self.run(f"SELECT {columns} FROM {source}", *values))
-        return [shape(**row | {name: _loaded(row[name]) for name in lists}) for row in rows]
+        loaders = _loaders(cast(Any, shape))
+        rows = self.rows(f"SELECT {', '.join(loaders)} FROM {source}", *values)
+        loads = loaders.values()
+        return [shape(*(load(cell) for load, cell in zip(loads, row, strict=True))) for row in rows]
 
     def one(self, shape: type[Row], source: str, *values: Any) -> Row | None:
         return next(iter(self.all(shape, f"{source} LIMIT 1", *values)), None)
@@ -138,20 +128,32 @@ class Database:
         return self.all(shape, f"{table} WHERE id = ?", row)[0]
 
 
-@cache
-def _columns(shape: Any) -> tuple[str, list[str]]:
-    structured = [f.name for f in fields(shape) if get_origin(f.type) in (tuple, dict)]
-    return ", ".join(f.name for f in fields(shape)), structured
+def columns_of(row: Any) -> dict[str, Any]:
+    """A dataclass's fields, less its id."""
+    return {name: value for name, value in vars(row).items() if name != "id"}
 
 
-def _stored(value: Any) -> Any:
-    if isinstance(value, tuple | list | dict):
-        return json.dumps(value)
+def _to_column(value: Any) -> Any:
+    if isinstance(value, tuple | list | dict) or is_dataclass(value):
+        return json.dumps(value, default=vars)
     if isinstance(value, str) and not value.isascii():
         return value.encode(errors="replace").decode()  # JSON from a child can hold half a pair
     return value
 
 
-def _loaded(text: str | None) -> Any:
-    value = json.loads(text or "{}")
-    return tuple(value) if isinstance(value, list) else value
+@cache
+def _loaders(shape: Any) -> dict[str, Callable[[Any], Any]]:
+    """For each field of a dataclass, what turns its column into its value."""
+    return {field.name: _loader(field.type) for field in fields(shape)}
+
+
+def _loader(kind: Any) -> Callable[[Any], Any]:
+    if get_origin(kind) is tuple:
+        return lambda text: tuple(json.loads(text))
+    if get_origin(kind) is dict:
+        return lambda text: json.loads(text or "{}")
+    if hasattr(kind, "from_json"):
+        return cast(Callable[[Any], Any], kind.from_json)
+    if kind is bool or (isinstance(kind, type) and issubclass(kind, Enum)):
+        return cast(Callable[[Any], Any], kind)
+    return lambda value: value

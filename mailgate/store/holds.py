@@ -1,18 +1,26 @@
-"""Reasons for which jobs wait, and small named values."""
+"""Holds: what keeps jobs from starting for longer than a turn takes."""
 
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 from mailgate.store.database import Database
+from mailgate.store.notify import Topic
+
+
+class HoldKind(StrEnum):
+    USAGE_LIMIT = "usage limit"
+    LOGIN = auto()
+    TERMINAL = auto()  # a thread is open in `mailgate resume`
 
 
 @dataclass(frozen=True)
 class Hold:
-    name: str
+    name: str  # of the account, the model or the thread
+    kind: HoldKind
     reason: str
     since: float
-    until: float | None = None
-    holder: str | None = None
-    told: tuple[str, ...] = ()
+    until: float | None = None  # when the account is tried again
+    holder: str | None = None  # the process with which a terminal's hold ends
 
 
 class Holds:
@@ -26,25 +34,7 @@ class Holds:
 
     def lift(self, name: str) -> None:
         self._db.run("DELETE FROM holds WHERE name = ?", name)
+        self._db.changed(Topic.JOBS)
 
     def all(self) -> dict[str, Hold]:
         return {hold.name: hold for hold in self._db.all(Hold, "holds")}
-
-
-class Notes:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    def get(self, name: str) -> str | None:
-        value: str | None = self._db.value("SELECT value FROM notes WHERE name = ?", name)
-        return value
-
-    def put(self, name: str, value: str | None) -> None:
-        if value is None:
-            self._db.run("DELETE FROM notes WHERE name = ?", name)
-        else:
-            self._db.run("INSERT OR REPLACE INTO notes (name, value) VALUES (?, ?)", name, value)
-
-    def under(self, prefix: str) -> dict[str, str]:
-        sql = "SELECT name, value FROM notes WHERE instr(name, ?) = 1"
-        return {row[0].removeprefix(prefix): row[1] for row in self._db.run(sql, prefix)}

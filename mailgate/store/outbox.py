@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from mailgate.store.database import Database
+from mailgate.store.notify import Topic
 from mailgate.store.spool import Kept
 
 
@@ -27,11 +28,13 @@ class Outbox:
         self._db.insert(
             "outbox", message_id=message, transport=transport, recipients=recipients, raw=raw
         )
+        self._db.changed(Topic.OUTBOX)
 
     def withdraw(self, message: int, transport: str) -> None:
         """Take a mail back: from here if it is still here, and from the inbox in any case."""
         self._db.run("DELETE FROM outbox WHERE message_id = ?", message)
         self._db.insert("outbox", message_id=message, transport=transport, recipients=())
+        self._db.changed(Topic.OUTBOX)
 
     def all(self) -> list[Unsent]:
         return self._db.all(Unsent, "outbox ORDER BY id")
@@ -52,6 +55,7 @@ class Outbox:
 
     def sent(self, number: int) -> None:
         self._db.run("DELETE FROM outbox WHERE id = ?", number)
+        self._db.changed(Topic.SENT)
 
     def defer(self, unsent: Unsent, error: str) -> None:
         error = unsent.error if unsent.shortened_at else error  # the short copy quotes it
@@ -60,16 +64,20 @@ class Outbox:
     def shorten(self, number: int, error: str) -> None:
         """Have a short copy sent. The bytes stay whole, in case that is refused too."""
         self._db.update("outbox", number, error=error, shortened_at=time.time())
+        self._db.changed(Topic.OUTBOX)
 
     def refuse(self, number: int, error: str) -> None:
         self._db.update("outbox", number, error=error, refused_at=time.time())
+        self._db.changed()
 
     def try_again(self, thread: int | None = None) -> bool:
         """Have refused mail sent again in full, and say whether there was any."""
         sql = """UPDATE outbox SET refused_at = NULL, shortened_at = NULL
                  WHERE refused_at IS NOT NULL AND (?1 IS NULL
                      OR ?1 = (SELECT thread_id FROM messages WHERE id = outbox.message_id))"""
-        return self._db.run(sql, thread).rowcount > 0
+        found = self._db.run(sql, thread).rowcount > 0
+        self._db.changed(Topic.OUTBOX)
+        return found
 
     def give_up(self, before: float) -> None:
         """Forget refused mail that was written before a time. Its thread keeps its text."""

@@ -1,4 +1,4 @@
-"""Large mails as files, so that writing one never holds the database or the event loop."""
+"""Large mails and texts as files, so that writing one never holds the database or the loop."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mailgate.store.database import StoreError
 
-INLINE = 256 * 1024
+INLINE = 256 * 1024  # bytes of a mail that the database holds itself
 
 Kept = bytes | str  # the mail itself, or the name of its file
 
@@ -32,31 +32,35 @@ def write_durably(path: Path, data: bytes) -> None:
 
 class Spool:
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
+        self.directory = directory
         directory.mkdir(mode=0o700, exist_ok=True)
 
-    async def keep(self, raw: bytes) -> Kept:
-        """What to put in a `raw` column."""
-        if len(raw) <= INLINE:
-            return raw
-        name = f"{secrets.token_hex(12)}.eml"
+    def write(self, name: str, data: bytes) -> str:
+        """Write a file and return its name. Blocks. Raises StoreError."""
         try:
-            await asyncio.to_thread(write_durably, self._directory / name, raw)
+            write_durably(self.directory / name, data)
         except OSError as error:
-            raise StoreError(f"{self._directory}: {error.strerror}") from error
+            raise StoreError(f"{self.directory}: {error.strerror}") from error
         return name
+
+    def keep_now(self, raw: bytes) -> Kept:
+        """What to put in a `raw` column. Blocks if the mail is large."""
+        return raw if len(raw) <= INLINE else self.write(f"{secrets.token_hex(12)}.eml", raw)
+
+    async def keep(self, raw: bytes) -> Kept:
+        return raw if len(raw) <= INLINE else await asyncio.to_thread(self.keep_now, raw)
 
     async def read(self, kept: Kept) -> bytes:
         if isinstance(kept, bytes):
             return kept
-        return await asyncio.to_thread((self._directory / kept).read_bytes)
+        return await asyncio.to_thread((self.directory / kept).read_bytes)
 
     def discard(self, kept: Kept | None) -> None:
         if isinstance(kept, str):
-            (self._directory / kept).unlink(missing_ok=True)
+            (self.directory / kept).unlink(missing_ok=True)
 
     def sweep(self, wanted: set[str]) -> None:
-        """Remove files that no row names. A young one may be about to be named."""
-        for path in self._directory.iterdir():
+        """Remove files that no row names. A young one stays, as its row may be about to follow."""
+        for path in self.directory.iterdir():
             if path.name not in wanted and path.stat().st_mtime < time.time() - 3600:
                 path.unlink()

@@ -1,4 +1,4 @@
-"""The transports that a config names. Their servers and clients are imported on first use."""
+"""The transports that a config has. Each brings large libraries, so it is imported when used."""
 
 from mailgate.config.home import Home
 from mailgate.config.leaks import read_leaks
@@ -8,28 +8,31 @@ from mailgate.transports.base import Transport
 from mailgate.transports.local import addresses as local
 from mailgate.transports.mailbox import addresses as mailbox
 
-LOCAL, MAILBOX = "local", "mailbox"
 
-
-def transports(home: Home, settings: Settings) -> list[Transport]:
-    """Raises ConfigError if a sender's secret is missing."""
-    found: list[Transport] = []
+def transports_of(home: Home, settings: Settings) -> list[Transport]:
+    transports: list[Transport] = []
     if settings.local:
         from mailgate.transports.local.office import PostOffice
 
-        found.append(PostOffice(settings.local, home))
+        transports.append(PostOffice(settings.local, home))
     if settings.mailbox:
         from mailgate.transports.mailbox.account import Account
 
-        found.append(Account(settings.mailbox, home))
-    return found
+        transports.append(Account(settings.mailbox, home))
+    return transports
 
 
-def addressing_of(home: Home, settings: Settings, *, secrets: bool) -> dict[str, Addressing]:
-    """Each transport's addresses, from the nearest one to the one that reaches furthest."""
-    found = {LOCAL: local.addressing(settings.local)} if settings.local else {}
+def addressing_of(settings: Settings, *, secrets: bool) -> dict[str, Addressing]:
+    """Each transport's addresses by its name, the built-in post office's first."""
+    found = {"local": local.addressing(settings.local)} if settings.local else {}
     if (account := settings.mailbox) and secrets:
-        found[MAILBOX] = mailbox.current_addressing(account, account.secrets(), read_leaks(home))
+        leaks = read_leaks(Home.find())
+        found["mailbox"] = mailbox.current_addressing(account, account.secrets(), leaks)
     elif account:
-        found[MAILBOX] = mailbox.addressing(account, secrets=False)
+        found["mailbox"] = mailbox.addressing(account, secrets=False)
     return found
+
+
+def away_transport(settings: Settings) -> str:
+    """The transport that reaches the owner anywhere: a provider's mailbox, if there is one."""
+    return "mailbox" if settings.mailbox else "local"

@@ -1,36 +1,45 @@
-"""A mail of ours that the provider took and the reader's server then refused (RFC 3464)."""
+"""A mail of ours that the provider took and the reader's server then refused (RFC 3464).
+
+Nothing proves a bounce, but only a reader of the mail knows its id, and only readers are told.
+"""
 
 import re
 
-from mailgate.gateway.outbound.reply import OUR_ID, Writer
-from mailgate.gateway.settings import Site
+from mailgate.gateway.inbound.stages import Unproven
+from mailgate.gateway.markers import OUR_ID
+from mailgate.gateway.outbound.notices import is_due
 from mailgate.mail.model import Verbatim
 from mailgate.mail.sanitize import one_line
-from mailgate.transports.base import Refused
+from mailgate.store.messages import Message, MessageKind
 
-SEARCHED = 128 * 1024  # the report, and the header of the returned mail, come first
+SEARCHED = 128 * 1024  # bytes; the report, and the header of the returned mail, come first
 MAX_RESENT = 4000  # characters
 
 _FAILED = re.compile(r"^Action: *failed", re.I | re.M)
 _CAUSE = re.compile(r"^(?:Diagnostic-Code|Status): *(.*(?:\n[ \t].*)*)", re.I | re.M)
+_WORTH_RESENDING = (MessageKind.ANSWER, MessageKind.APPROVAL, MessageKind.FAILURE)
 
 
-def check(site: Site, writer: Writer, transport: str, raw: bytes) -> None:
-    """Raises Refused for such a bounce, having sent the mail's words again, short and once.
+def reason(mail: Unproven) -> str | None:
+    ours, cause = _returned(mail)
+    return f"our {ours.kind} in thread {ours.thread_id} came back: {cause}" if ours else None
 
-    Nothing proves a bounce, but only a reader of the mail knows its id, and only readers get it.
-    """
-    store, text = site.store, raw[:SEARCHED].decode("latin-1")
-    ids = OUR_ID.findall(text)[:50] if _FAILED.search(text) else []
-    found = filter(None, (store.threads.find(each, transport) for each in ids))
-    if (mail := max(found, key=lambda message: message.id, default=None)) is None:
+
+def send_again(mail: Unproven, reason: str) -> None:
+    """Send the start of the returned mail's words, once."""
+    ours, cause = _returned(mail)
+    if ours is None or ours.kind not in _WORTH_RESENDING:
         return
-    cause = site.redact(one_line("; ".join(_CAUSE.findall(text)[:2]), 300))
-    if mail.kind in ("answer", "approval", "failure") and mail.parent_id:
-        with store.transaction():
-            if not store.notes.get(f"bounced:{mail.id}"):
-                store.notes.put(f"bounced:{mail.id}", cause or "no cause given")
-                blocks = Verbatim("Why", cause), Verbatim("It began", mail.text[:MAX_RESENT])
-                words = f"A mail from **{mail.author}** came back undelivered."
-                writer.notice(store.threads.message(mail.parent_id), words, *blocks)
-    raise Refused("bounce", f"our {mail.kind} in thread {mail.thread_id} came back: {cause}")
+    parent = mail.store.messages.parent_of(ours)
+    if parent and is_due(mail.store, f"bounced:{ours.id}", every=None):
+        blocks = Verbatim("Why", cause), Verbatim("It began", ours.text[:MAX_RESENT])
+        mail.writer.notice(parent, f"A mail from **{ours.author}** came back undelivered.", *blocks)
+
+
+def _returned(mail: Unproven) -> tuple[Message | None, str]:
+    """The mail of ours that this one returns, and the server's words."""
+    text = mail.raw[:SEARCHED].decode("latin-1") if mail.head.automatic else ""
+    ids = OUR_ID.findall(text)[:50] if _FAILED.search(text) else []
+    found = filter(None, (mail.store.messages.find(each, mail.queued.transport) for each in ids))
+    cause = mail.config.redact(one_line("; ".join(_CAUSE.findall(text)[:2]), 300))
+    return max(found, key=lambda message: message.id, default=None), cause

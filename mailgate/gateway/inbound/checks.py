@@ -1,53 +1,231 @@
-"""The ordered, named rules that a mail must pass. `mailgate log` shows which one refused it.
+"""The ordered, named checks that a mail must pass. `mailgate log` shows which one refused it.
 
-Each raises Refused. A refused sender is told nothing, since the address may be forged.
+A check is a function that gives the reason why a mail must not run, or None. What follows depends
+on its stage. Until a mail is `Placed` its sender is told nothing, since the address may be forged
+or a robot's. A `Placed` mail is kept in its thread, and its sender is told the reason.
 """
 
-from mailgate.gateway.settings import Site
-from mailgate.mail.addressing import Addressing
-from mailgate.mail.model import Head
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from mailgate.gateway.inbound import bounces, duplicates, responders, sent_folder
+from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
+from mailgate.gateway.outbound.notices import FOR_AN_HOUR, HOUR, alert_parent, is_due
+from mailgate.gateway.work import jobs
+from mailgate.gateway.work.recovery import LATE
+from mailgate.mail.model import Verbatim
 from mailgate.mail.parse.automatic import BY_SUBJECT
-from mailgate.store.arrivals import Taken
-from mailgate.transports.base import MAX_AGE, Proof, Refused
+from mailgate.store.approvals import ApprovalState
+from mailgate.transports.base import MAX_AGE
+
+Stage = TypeVar("Stage", bound=Unproven)
+
+_NOT_RUN = "Your mail was not run."
+_REACTION = "It is an emoji reaction."
 
 
-def before_proof(site: Site, taken: Taken, head: Head) -> None:
-    """The cheap rules. A login to the built-in post office makes most of them needless."""
-    if site.store.threads.wrote(head.original_id or head.message_id):
-        raise Refused("own-mail", "mailgate wrote it")
-    # After a login, only a mark counts: a subject that looks like an auto-reply's is the user's.
-    if head.automatic and not (taken.transport == "local" and head.automatic == BY_SUBJECT):
-        raise Refused("automatic", head.automatic)
-    if taken.transport == "local":
-        return
-    addressing = site.addressing[taken.transport]
-    if head.sender is None:
-        raise Refused("bad-from", "it needs one From field with one plain address")
-    if not addressing.person(head.sender.address):
-        raise Refused("stranger", "to allow this address, add it under [[mailbox.senders]]")
-    if head.repeated:
-        raise Refused("repeated-header", f"it has more than one {', '.join(head.repeated)}")
-    _addressed(addressing, head)
+@dataclass(frozen=True)
+class Check(Generic[Stage]):
+    name: str
+    stage: type[Stage]
+    reason: Callable[[Stage], str | None]
+    # Runs in the transaction that records the refusal. For a `Placed` mail the default is `tell`.
+    then: Callable[[Stage, str], None] | None = None
 
 
-def after_proof(site: Site, taken: Taken, head: Head) -> None:
-    """Against replay: a signed mail stays valid when someone else sends it on (RFC 6376 §8.6)."""
-    if taken.transport != "local":
-        _addressed(site.addressing[taken.transport], head)
+def first_failed(mail: Unproven) -> tuple[Check[Any], str] | None:
+    """The first check of a mail's stage that it fails, with the reason."""
+    for check in CHECKS:
+        if check.stage is type(mail) and (reason := check.reason(mail)):
+            return check, reason
+    return None
 
 
-def date_fault(taken: Taken, proof: Proof) -> str | None:
-    """Why a proven mail may be an old one that someone has sent again, if it may."""
-    if taken.transport == "local" or taken.from_shell:
+def _own_id(mail: Unproven) -> str | None:
+    wrote = mail.store.messages.wrote(mail.head.original_id or mail.head.message_id)
+    return "mailgate wrote it" if wrote else None
+
+
+def _automatic(mail: Unproven) -> str | None:
+    """After a login only a mark counts: a subject that looks like an auto-reply's is the user's."""
+    if mail.traits.logs_in and mail.head.automatic == BY_SUBJECT:
         return None
-    if proof.head.date is None:
+    return mail.head.automatic
+
+
+def _bad_from(mail: Unproven) -> str | None:
+    if mail.traits.logs_in or mail.head.sender:
+        return None
+    return "it needs one From field with one plain address"
+
+
+def _stranger(mail: Unproven) -> str | None:
+    sender = mail.head.sender
+    if mail.traits.logs_in or (sender and mail.addressing.person(sender.address)):
+        return None
+    return "to allow this address, add it under [[mailbox.senders]]"
+
+
+def _repeated_header(mail: Unproven) -> str | None:
+    if mail.traits.logs_in or not mail.head.repeated:
+        return None
+    return f"it has more than one {', '.join(mail.head.repeated)}"
+
+
+def _not_in_header(mail: Unproven) -> str | None:
+    """Asked again of the proven header: a signed mail can be sent on by anybody (RFC 6376 §8.6)."""
+    aliases = (mail.addressing.alias(each.address) for each in (*mail.head.to, *mail.head.cc))
+    if mail.traits.logs_in or any(alias is not None for alias in aliases):
+        return None
+    return "no agent is in To or Cc; Bcc starts nothing"
+
+
+def _own_text(mail: Proven) -> str | None:
+    """A provider may strip every mark from our mail to its own account, but its text comes back."""
+    if mail.traits.logs_in or mail.person != mail.addressing.account:
+        return None
+    store, digest = mail.store, mail.reading.fingerprint
+    wrote = store.messages.wrote(None, digest) or digest in store.short_copies
+    return "mailgate wrote it" if wrote else None
+
+
+def _for_nobody(mail: Proven) -> str | None:
+    to = mail.to
+    if not mail.traits.logs_in or to.agents or to.unknown or to.help:
+        return None
+    return "it is for no agent, and is in your inbox"
+
+
+def _date(mail: Proven) -> str | None:
+    """Why it may be an old mail that somebody has sent again."""
+    if mail.traits.logs_in or mail.queued.from_shell:
+        return None
+    if mail.head.date is None:
         # Only a signature can be replayed: no other proof comes with a mere copy of the mail.
-        return "it has no Date that can be read" if proof.method in ("dkim", "verdict") else None
-    if abs(taken.arrived_at - proof.head.date) > MAX_AGE:
+        return (
+            "it has no Date that can be read" if mail.proof.method in ("dkim", "verdict") else None
+        )
+    if abs(mail.queued.arrived_at - mail.head.date) > MAX_AGE:
         return "its Date is over 72 hours from its arrival"
     return None
 
 
-def _addressed(addressing: Addressing, head: Head) -> None:
-    if all(addressing.alias(each.address) is None for each in (*head.to, *head.cc)):
-        raise Refused("not-addressed", "no agent is in To or Cc; Bcc starts nothing")
+def _tell_of_date(mail: Proven, reason: str) -> None:
+    head = mail.head
+    if is_due(mail.store, f"date:{mail.person}"):
+        parent = alert_parent(mail.writer, mail.queued.transport, mail.person, head.subject, head)
+        mail.writer.notice(
+            replace(parent, header_id=head.message_id or "", refs=head.references),
+            f"Your mail was not run: {reason}, so it could be an old one that somebody has sent "
+            "again. If you have just written it, check the clock and the program that sent it, "
+            f"and send it anew.\n\n{FOR_AN_HOUR}",
+        )
+
+
+def _idle_reaction(mail: Proven) -> str | None:
+    """A reaction is answered only if it is to an open request."""
+    if not mail.reading.is_reaction:
+        return None
+    request = mail.store.approvals.asked_by(mail.parent.id if mail.parent else None)
+    return None if request and request.state is ApprovalState.OPEN else _REACTION
+
+
+def _reaction(mail: Placed) -> str | None:
+    return _REACTION if mail.reading.is_reaction else None
+
+
+def _tell_of_reaction(mail: Placed, reason: str) -> None:
+    text = "A reaction approves nothing. The request is still open: reply to that mail itself."
+    mail.writer.notice(mail.message, text)
+
+
+def _rate(mail: Placed) -> str | None:
+    limit, arrived_at = mail.traits.turns_per_hour, mail.queued.arrived_at
+    if limit is None or mail.queued.from_shell:
+        return None
+    asked = mail.store.arrivals.turns_asked(mail.person, arrived_at - HOUR, arrived_at)
+    if asked + max(len(mail.to.agents), 1) <= limit:
+        return None
+    return f"You have reached {limit} turns an hour (mailbox.turns_per_hour)."
+
+
+def _unreadable(mail: Placed) -> str | None:
+    return f"It could not be read: {mail.reading.fault}." if mail.reading.fault else None
+
+
+def _addressing(mail: Placed) -> str | None:
+    if objection := mail.book.objection(replace(mail.to, unknown=())):
+        return objection
+    if other := [name for name in mail.to.projects if name != mail.thread.project]:
+        return (
+            f"This thread keeps its project, {mail.thread.project}. Start another for {other[0]}."
+        )
+    return None
+
+
+def _late(mail: Placed) -> str | None:
+    return LATE if time.time() - mail.queued.arrived_at > MAX_AGE else None
+
+
+def tell(mail: Placed, reason: str, advice: str = "") -> None:
+    mail.writer.notice(mail.message, f"{_NOT_RUN} {advice}".strip(), Verbatim("Why", reason))
+
+
+def _tell_as_failure(mail: Placed, reason: str) -> None:
+    mail.writer.notice(mail.message, _NOT_RUN, Verbatim("Why", reason), kind="failure")
+
+
+def _park(mail: Placed, when: str = "") -> str:
+    """Keep a mail for `/retry`, and give the advice. A command is simply sent again."""
+    if mail.message.intent.command:
+        return ""
+    for agent in mail.message.agents:
+        jobs.set_aside(mail.store, mail.message, agent)
+    return f"Reply `/retry`{when} to run it. "
+
+
+def _offer_retry(mail: Placed, reason: str) -> None:
+    tell(mail, reason, _park(mail))
+
+
+def _offer_retry_later(mail: Placed, reason: str) -> None:
+    advice = _park(mail, " in an hour")
+    if not mail.store.arrivals.refused_before("rate-limit", mail.person, time.time() - HOUR):
+        tell(mail, reason, advice + FOR_AN_HOUR)
+
+
+def _break_loop(mail: Placed, reason: str) -> None:
+    """Only silence ends a loop. A notice that a person has answered with `/retry` fed none."""
+    store = mail.store
+    vouched = any(last.retried for last in store.senders.stopped_as_loop(mail.person, 1))
+    advice = _park(mail)
+    if vouched or not store.arrivals.refused_before("loop", mail.person, time.time() - HOUR):
+        tell(mail, reason, advice + FOR_AN_HOUR)
+
+
+CHECKS: tuple[Check[Any], ...] = (
+    Check("bounce", Unproven, bounces.reason, bounces.send_again),
+    Check("own-mail", Unproven, _own_id),
+    Check("automatic", Unproven, _automatic),
+    Check("bad-from", Unproven, _bad_from),
+    Check("stranger", Unproven, _stranger),
+    Check("repeated-header", Unproven, _repeated_header),
+    Check("not-addressed", Unproven, _not_in_header),
+    # Here the transport proves the sender. It has names of its own for what can fail.
+    Check("not-addressed", Proven, _not_in_header),
+    Check("own-mail", Proven, _own_text),
+    Check("duplicate", Proven, duplicates.reason, duplicates.add_agents),
+    Check("answered", Proven, sent_folder.reason, sent_folder.pass_over),
+    Check("date", Proven, _date, _tell_of_date),
+    Check("not-addressed", Proven, _for_nobody),
+    Check("reaction", Proven, _idle_reaction),
+    # An urgent command, such as `/stop`, skips the rest.
+    Check("reaction", Placed, _reaction, _tell_of_reaction),
+    Check("rate-limit", Placed, _rate, _offer_retry_later),
+    Check("unreadable", Placed, _unreadable, _tell_as_failure),
+    Check("loop", Placed, responders.reason, _break_loop),
+    Check("addressing", Placed, _addressing),
+    Check("late", Placed, _late, _offer_retry),
+)

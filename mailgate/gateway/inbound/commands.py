@@ -1,169 +1,199 @@
-"""The commands that people give by mail. They skip the queue, and each gets a reply."""
+"""The commands that people give by mail. Each gets a reply.
 
-import time
+One that is here is carried out at once, within the transaction that stores its mail, so it must
+not take long. One that does is an action, in `work/actions.py`.
+"""
 
-from mailgate.gateway.formatting import duration, money
-from mailgate.gateway.inbound import words
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mailgate.gateway import status
+from mailgate.gateway.inbound.dispatch import dispatch
 from mailgate.gateway.outbound.reply import Writer, last_of
-from mailgate.gateway.settings import Site
+from mailgate.gateway.work import holds, jobs
+from mailgate.gateway.work.actions import ACTIONS, WORDS_BELOW
+from mailgate.gateway.work.directories import Workspace
+from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.mail.model import Verbatim
-from mailgate.store.threads import Message
-from mailgate.store.turns import Job
-
-WORDS_BELOW = "Words below this command start no turn. They go along with your next mail."
-
-
-class Commands:
-    def __init__(self, site: Site, writer: Writer, scheduler: Scheduler) -> None:
-        self._site = site
-        self._store = site.store
-        self._writer = writer
-        self._scheduler = scheduler
-
-    def run(self, command: str, message: Message, parent: Message | None) -> None:
-        """Carry out a command, within the transaction that stores its mail."""
-        if command == "/stop":
-            self._stop(message)
-        elif command == "/status":
-            self._status(message)
-        else:
-            self._retry(message, parent)
-
-    def _stop(self, message: Message) -> None:
-        store, thread = self._store, message.thread_id
-        dropped, withdrawn, live = [], [], store.items.live()
-        for job in store.jobs.waiting_in(thread):
-            withdrawn.append(job.message_id)
-            store.jobs.set_aside(job.id)
-            dropped.append(f"- Mail waiting for {job.agent} will not run unless you `/retry`.")
-        for approval in store.approvals.open_in(thread).values():
-            store.approvals.close(approval.id, "stopped")
-            dropped.append(f"- The request from {approval.agent} is withdrawn.")
-        for item in store.items.of_thread(thread):
-            if item.closed_at or item.reported_at:  # a report that has come is still mailed
-                continue
-            store.items.close(item)
-            if item in live:
-                withdrawn.append(item.message_id)
-                dropped.append(
-                    f"- {item.agent} already has its mail: stop it in its terminal."
-                    if item.fetched_at
-                    else f"- Mail waiting for {item.agent} will not be handed over."
-                )
-        # Each turn that is cut off answers for itself, once its processes are gone.
-        runs = self._scheduler.runs_in(thread)
-        for run in runs:
-            run.stop(message)
-        if dropped:
-            everyone = last_of([*map(store.threads.message, withdrawn), message])
-            self._notice(everyone, "Stopped.\n\n" + "\n".join(dict.fromkeys(dropped)))
-        elif not runs:
-            text = "Nothing is running or waiting in this thread."
-            if elsewhere := self._elsewhere(message):
-                text += " To stop one of these, reply `/stop` in it."
-            self._notice(message, text, *elsewhere)
-
-    def _notice(self, message: Message, text: str, *blocks: Verbatim) -> None:
-        if words.says_more(message.text):
-            text += f"\n\n{WORDS_BELOW}"
-        self._writer.notice(message, text, *blocks)
-
-    def _status(self, message: Message) -> None:
-        store = self._store
-        lines = self._doings(message.thread_id)
-        blocks = [Verbatim("This thread", "\n".join(lines))] if lines else []
-        blocks += self._elsewhere(message)
-        blocks += [Verbatim("Held", hold.reason) for hold in store.holds.all().values()]
-        text = "Here is what the agents are doing." if blocks else "No agent is working."
-        self._notice(message, text, *blocks)
-
-    def _elsewhere(self, message: Message) -> list[Verbatim]:
-        """The other busy threads that everyone who gets our reply is part of."""
-        threads = self._store.threads
-        busy = {turn.thread_id for turn in self._store.turns.running()}
-        busy |= {approval.thread_id for approval in self._store.approvals.open()}
-        return [
-            Verbatim(threads.subject(thread) or "No subject", "\n".join(self._doings(thread)))
-            for thread in sorted(busy - {message.thread_id})
-            if all(threads.has_reader(thread, reader) for reader in message.readers)
-        ]
-
-    def _doings(self, thread: int) -> list[str]:
-        store, now = self._store, time.time()
-        turns = store.turns.of_thread(thread)
-        states = {turn.agent: "idle" for turn in turns}
-        for job in store.jobs.waiting_in(thread):
-            waited = now - store.threads.message(job.message_id).at
-            states[job.agent] = f"queued for {duration(waited)}"
-        for item in store.items.live():
-            if item.thread_id == thread:
-                state = "working" if item.fetched_at else "yet to fetch its mail"
-                waited = now - (item.fetched_at or item.requested_at)
-                states[item.agent] = f"{state} in its terminal, for {duration(waited)}"
-        for agent, approval in store.approvals.open_in(thread).items():
-            states[agent] = f"waiting for your answer for {duration(now - approval.asked_at)}"
-        for run in self._scheduler.runs_in(thread):
-            states[run.agent] = run.describe()
-        for agent in states:
-            ended = [turn.cost for turn in turns if turn.agent == agent and turn.ended_at]
-            if known := [cost for cost in ended if cost is not None]:
-                states[agent] += f"; {money(sum(known))} in finished turns"
-            elif ended:
-                states[agent] += "; it has reported no cost"
-        return [f"{agent}: {state}" for agent, state in states.items()]
-
-    def _retry(self, message: Message, parent: Message | None) -> None:
-        store, thread = self._store, message.thread_id
-        again = self._unfinished(message, parent)
-        for job in again:
-            if self._site.directory.is_live(job.agent):
-                store.jobs.forget(job.id)
-                text = store.threads.message(job.message_id).text
-                store.items.add(thread, job.message_id, job.agent, text)
-            else:
-                store.jobs.add(thread, job.message_id, job.agent)
-        for agent in dict.fromkeys(job.agent for job in store.jobs.waiting_in(thread)):
-            last = [job for job in again if job.agent == agent][-1:]
-            if last and store.threads.message(last[0].message_id).readers == message.readers:
-                store.jobs.add(thread, message.id, agent)  # so that the answer follows this mail
-        rerun = {(job.message_id, job.agent) for job in again}
-        items = [
-            item
-            for item in store.items.of_thread(thread)
-            if (item.message_id, item.agent) in rerun
-            or (item.agent in message.agents and self._site.directory.is_live(item.agent))
-            if (item.fetched_at or item.closed_at) and not item.reported_at
-        ]
-        for item in items:
-            store.items.reopen(item.id, item.message_id, item.text)
-        held = self._scheduler.try_now(thread)
-        if resent := store.outbox.try_again(thread):
-            self._site.wake(store.threads.get(thread).transport)
-        if not (again or items or held or resent):
-            self._notice(message, "There is nothing to retry: no mail here has failed.")
-
-    def _unfinished(self, message: Message, parent: Message | None) -> list[Job]:
-        """The jobs that the answered notice is about, or else the addressed agents' last ones."""
-        jobs = self._store.jobs.of_thread(message.thread_id)
-        outcomes = {
-            turn.id: turn.outcome for turn in self._store.turns.of_thread(message.thread_id)
-        }
-        latest = {(job.message_id, job.agent): job for job in jobs}.values()
-        failed = [
-            job
-            for job in latest
-            if job.set_aside_at or outcomes.get(job.turn_id or 0) in ("failed", "stopped")
-        ]
-        if parent and parent.turn_id:
-            meant = [job for job in failed if job.turn_id == parent.turn_id]
-        else:
-            meant = [job for job in failed if parent and job.message_id == parent.parent_id]
-        went_on = {job.agent: job.id for job in sorted(latest, key=_id) if job not in failed}
-        recent = [j for j in failed if j.agent in message.agents and j.id > went_on.get(j.agent, 0)]
-        stopped = [job for job in recent if job.set_aside_at and parent and parent.turn_id]
-        return sorted({*meant, *stopped} if meant else recent, key=_id)
+from mailgate.store.approvals import ApprovalState
+from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.messages import Message
+from mailgate.store.store import Store
 
 
-def _id(job: Job) -> int:
-    return job.id
+@dataclass(frozen=True)
+class Call:
+    """One use of a command."""
+
+    store: Store
+    writer: Writer
+    scheduler: Scheduler
+    mail: Message  # `mail.intent.argument` is what followed the command's name
+
+    def reply(self, text: str, *blocks: Verbatim, to: Message | None = None) -> None:
+        below = f"\n\n{WORDS_BELOW}" if self.mail.intent.has_words else ""
+        self.writer.notice(to or self.mail, text + below, *blocks)
+
+
+@dataclass(frozen=True)
+class Command:
+    run: Callable[[Call], None]
+    help: str  # follows the command's name in the mail from `help@`
+    argument: str = ""  # a regular expression for what may follow the name, in lower case
+    urgent: bool = False  # it works past the rate limit, and however late it comes
+
+
+def _status(call: Call) -> None:
+    situation = call.scheduler.situation()
+    lines = status.of_thread(situation, call.mail.thread_id)
+    blocks = [Verbatim("This thread", "\n".join(lines))] if lines else []
+    blocks += _other_threads(call)
+    blocks += [Verbatim("Held", reason) for reason in status.held(situation)]
+    call.reply("Here is what the agents are doing." if blocks else "No agent is working.", *blocks)
+
+
+def _other_threads(call: Call) -> list[Verbatim]:
+    """The other busy threads that everyone who gets our reply is part of."""
+    threads, situation = call.store.threads, call.scheduler.situation()
+    return [
+        Verbatim(
+            threads.subject(each) or "No subject", "\n".join(status.of_thread(situation, each))
+        )
+        for each in status.busy_threads(call.store)
+        if each != call.mail.thread_id
+        if all(threads.has_reader(each, reader) for reader in call.mail.readers)
+    ]
+
+
+def _stop(call: Call) -> None:
+    store, thread = call.store, call.mail.thread_id
+    withdrawn, lines = [], []
+    for job in store.jobs.unfinished_in(thread):
+        if line := _what_stopping_does(store, job):
+            jobs.end(store, job, JobState.STOPPED)
+            withdrawn.append(store.messages.get(job.message_id))
+            lines.append(line)
+    for request in store.approvals.open_in(thread).values():
+        store.approvals.close(request, ApprovalState.STOPPED)
+        lines.append(f"The request from {request.agent} is withdrawn.")
+    # Each turn that is cut off answers for itself, once its processes are gone.
+    runners = call.scheduler.runners_in(thread)
+    for runner in runners:
+        runner.stop(call.mail)
+    if lines:
+        listed = "\n".join(f"- {line}" for line in dict.fromkeys(lines))
+        call.reply(f"Stopped.\n\n{listed}", to=last_of([*withdrawn, call.mail]))
+    elif not runners:
+        text, others = "Nothing is running or waiting in this thread.", _other_threads(call)
+        for job in store.jobs.in_states(thread, JobState.RUNNING):
+            if job.executor is Executor.ACTION:
+                text = f"`{job.agent}` has begun and cannot be stopped. Its reply follows."
+        if others:
+            text += " To stop one of these, reply `/stop` in it."
+        call.reply(text, *others)
+
+
+def _what_stopping_does(store: Store, job: Job) -> str | None:
+    """In words; None for a job that ends by itself."""
+    if job.state is JobState.QUEUED:
+        return {
+            Executor.AGENT: f"Mail waiting for {job.agent} will not run unless you `/retry`.",
+            Executor.LIVE: f"Mail waiting for {job.agent} will not be handed over.",
+            Executor.ACTION: f"`{job.agent}` will not run.",
+        }[job.executor]
+    if job.executor is Executor.LIVE and store.comments.open_in(job.id):
+        return f"{job.agent} already has its mail: stop it in its terminal."
+    return None
+
+
+def _retry(call: Call) -> None:
+    store, mail = call.store, call.mail
+    again = _meant_by_retry(call)
+    queued = _queue_again(call, again)
+    for job in {job.agent: job for job in queued if job.executor is Executor.AGENT}.values():
+        if store.messages.get(job.message_id).readers == mail.readers:
+            # A job for the `/retry` itself makes the answer follow this mail.
+            jobs.queue(store, mail, Executor.AGENT, job.agent, parent=job.id)
+    held = _try_held_accounts(call)
+    resent = store.outbox.try_again(mail.thread_id)
+    if not (again or held or resent):
+        call.reply("There is nothing to retry: no mail here has failed.")
+
+
+def _meant_by_retry(call: Call) -> list[Job]:
+    """The jobs that the answered notice is about, or else the addressed agents' last ones."""
+    store, mail = call.store, call.mail
+    parent = store.messages.parent_of(mail)
+    failed = store.jobs.in_states(mail.thread_id, *jobs.RETRIABLE)
+    # An action that failed has said how to go on. It is not simply run again.
+    failed = [j for j in failed if (j.executor, j.state) != (Executor.ACTION, JobState.FAILED)]
+    if parent and parent.turn_id:
+        meant = [job for job in failed if job.turn_id == parent.turn_id]
+    else:
+        meant = [job for job in failed if parent and job.message_id == parent.parent_id]
+
+    others = store.jobs.in_states(mail.thread_id, JobState.QUEUED, JobState.RUNNING, JobState.DONE)
+    went_on = {job.agent: job.message_id for job in others if job.executor is not Executor.LIVE}
+    addressed = [job for job in failed if job.agent in mail.agents]
+    recent = [job for job in addressed if job.message_id > went_on.get(job.agent, 0)]
+    if not meant:
+        meant = recent
+    elif parent and parent.turn_id:  # with the mail that was waiting behind that turn
+        meant += [job for job in recent if job not in meant and job.state is not JobState.FAILED]
+    unreported = [
+        job
+        for job in others
+        if (job.executor, job.state) == (Executor.LIVE, JobState.RUNNING)
+        if job.agent in mail.agents and job.agent not in call.writer.config.settings.agents
+        if store.comments.open_in(job.id)
+    ]
+    return sorted((*meant, *unreported), key=lambda job: job.message_id)
+
+
+def _queue_again(call: Call, again: list[Job]) -> list[Job]:
+    store, queued = call.store, []
+    refused = [job for job in again if jobs.was_set_aside(job)]
+    for job in again:
+        if job in refused:
+            jobs.discard(store, job)
+            continue
+        executor = job.executor
+        if executor is not Executor.ACTION:  # the name may have changed hands
+            executor = jobs.executor_for(store, call.writer.config.settings, job.agent)
+        jobs.retry(store, job, executor)
+        queued.append(store.jobs.get(job.id))
+    for number in dict.fromkeys(job.message_id for job in refused):
+        agents = tuple(job.agent for job in refused if job.message_id == number)
+        queued += dispatch(call.writer, replace(store.messages.get(number), agents=agents))
+    return sorted(queued, key=lambda job: job.message_id)
+
+
+def _try_held_accounts(call: Call) -> bool:
+    """Cut short the wait of each held account that this thread's mail needs."""
+    store, config, held = call.store, call.writer.config, False
+    for job in store.jobs.in_states(call.mail.thread_id, JobState.QUEUED):
+        if agent := config.settings.agents.get(job.agent):
+            workspace = Workspace.of(store, config, job.thread_id, job.agent)
+            if holds.hasten(store, Account.of(agent, workspace)):
+                jobs.note_told(store, job, "")  # if it is held again, that is news
+                held = True
+    return held
+
+
+def _queue_action(call: Call) -> None:
+    name = call.mail.intent.command
+    if objection := ACTIONS[name].objection(call.scheduler.situation(), call.mail):
+        below = (WORDS_BELOW,) if call.mail.intent.has_words else ()
+        call.writer.write(call.mail, replace(objection, footer=below))
+    else:
+        jobs.queue(call.store, call.mail, Executor.ACTION, name)
+
+
+COMMANDS = {
+    "/status": Command(_status, "says what each agent is doing.", urgent=True),
+    # Stopping too readily does no harm, so any words may follow.
+    "/stop": Command(_stop, "ends the thread's work at once.", ".*", urgent=True),
+    "/retry": Command(_retry, "runs a failed mail again."),
+    **{name: Command(_queue_action, each.help, each.argument) for name, each in ACTIONS.items()},
+}

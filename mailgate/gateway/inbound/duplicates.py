@@ -6,83 +6,61 @@ what a signature covers may make it differ, or whoever holds a signed mail could
 """
 
 import asyncio
-import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from hashlib import sha256
 
-from mailgate.gateway.settings import Site
-from mailgate.mail.model import Head, Mail, Unreadable
-from mailgate.mail.parse.head import open_mail
-from mailgate.mail.parse.read import read_mail
-from mailgate.store.arrivals import Taken
+from mailgate.gateway.inbound.dispatch import dispatch
+from mailgate.gateway.inbound.reading import Reading, read
+from mailgate.gateway.inbound.stages import Proven, Unproven
+from mailgate.gateway.inbound.words import Vocabulary
+from mailgate.gateway.offload import offload
+from mailgate.mail.model import Head, Unreadable
+from mailgate.store.arrivals import QueuedMail
+from mailgate.store.messages import INLINE_TEXT, whole
 from mailgate.transports.base import MAX_AGE, SENT
 
 REPEAT_SECONDS = 600  # within which the same words are a client's second try
 
-_BODY_HASH = re.compile(rb"(?:^|;)\s*bh\s*=([^;]+)")
+
+def reason(mail: Proven) -> str | None:
+    first = mail.store.arrivals.first_with(mail.identity)
+    return f"it came before, as mail {first}" if first else None
 
 
-@dataclass(frozen=True)
-class Copy:
-    """One delivery of a mail."""
-
-    taken: Taken
-    mail: Mail
-    digest: str  # of its words, its files and the fields that its sender chose
-    content: str  # a digest of its words and files alone
-    body_hashes: frozenset[bytes]  # that its DKIM signatures state (RFC 6376 §3.5)
-
-
-def read_copy(taken: Taken, raw: bytes) -> Copy:
-    """Takes long for a large mail. Raises Unreadable."""
-    mail = read_mail(raw)
-    head = mail.head
-    fields = head.date, head.subject, head.to, head.in_reply_to, head.references
-    digest = sha256(repr((fields, mail.body)).encode())
-    content = sha256(repr(mail.body.split()).encode())
-    for file in mail.attachments:
-        digest.update(file.data)
-        content.update(file.data)
-    return Copy(taken, mail, digest.hexdigest(), content.hexdigest(), _body_hashes(raw))
+def add_agents(mail: Proven, reason: str) -> None:
+    """A client may hand one mail over for each recipient in turn. Each gets the first copy."""
+    store = mail.store
+    first = store.messages.of_arrival(store.arrivals.first_with(mail.identity) or 0)
+    if not (first and mail.traits.logs_in) or first.intent.command or first.intent.verdict:
+        return
+    had = {*first.agents, *(job.agent for job in store.jobs.of_message(first.id))}
+    missing = tuple(agent for agent in mail.to.agents if agent not in had)
+    if missing and first.body == mail.reading.mail.body[:INLINE_TEXT]:
+        dispatch(mail.writer, replace(first, agents=missing))
 
 
-def unreadable_copy(taken: Taken, raw: bytes, head: Head) -> Copy:
-    digest = sha256(raw).hexdigest()
-    return Copy(taken, Mail(head), digest, digest, _body_hashes(raw))
+async def identify(mail: Unproven, reading: Reading, person: str, proven_id: str | None) -> str:
+    """A mail's identity: that of the earlier mail which it repeats, or else a new one.
 
-
-def _body_hashes(raw: bytes) -> frozenset[bytes]:
-    with suppress(Unreadable):
-        signatures = open_mail(raw)[0].get("dkim-signature", ())
-        found = (_BODY_HASH.search(signature) for signature in signatures)
-        return frozenset(b"".join(match[1].split()) for match in found if match)
-    return frozenset()
-
-
-async def identify(
-    site: Site, copy: Copy, person: str, message_id: str | None
-) -> tuple[str, int | None]:
-    """A mail's identity, and the earlier mail that it repeats, if any.
-
-    `message_id` is the one that the proof gives. Two mails that are judged at once may get the
-    same new identity, so that the store takes one and the other is compared with it.
+    Two mails that are judged at once may get the same new identity. The store then takes one, and
+    the other is compared with it.
     """
-    arrivals, taken, date = site.store.arrivals, copy.taken, copy.mail.head.date
-    plain = f"{person} {message_id or copy.digest}"
-    if (first := arrivals.first_with(plain)) is None or taken.from_shell:
-        return plain, first
+    arrivals, queued = mail.store.arrivals, mail.queued
+    plain = f"{person} {proven_id or reading.digest}"
+    if (first := arrivals.first_with(plain)) is None or queued.from_shell:
+        return plain
     # The later mails under one id are named by their Date, so that few need to be compared.
-    dated = f"{plain} {date} "
+    dated = f"{plain} {reading.mail.head.date} "
     same_date = arrivals.identities_under(dated)
     earlier = {plain: first} | same_date
-    earlier |= arrivals.identities_under(f"{plain} ", since=taken.taken_at - REPEAT_SECONDS)
+    earlier |= arrivals.identities_under(f"{plain} ", since=queued.taken_at - REPEAT_SECONDS)
     for identity, number in earlier.items():
         other = arrivals.get(number)
         assert other
-        if await _repeats(site, copy, other) if message_id else _repeats_without_id(copy, other):
-            return identity, number
-    return f"{dated}{len(same_date)}", None
+        if await _repeats(mail, reading, other) if proven_id else _is_second_try(mail, other):
+            return identity
+    return f"{dated}{len(same_date)}"
 
 
 def stand_in_id(identity: str) -> str:
@@ -90,38 +68,42 @@ def stand_in_id(identity: str) -> str:
     return f"<{sha256(identity.encode()).hexdigest()[:24]}@missing.mailgate.invalid>"
 
 
-def _repeats_without_id(copy: Copy, other: Taken) -> bool:
-    """The two are alike. But a script's mail without a Date is so each night."""
-    if copy.mail.head.date is not None:
+def _is_second_try(mail: Unproven, other: QueuedMail) -> bool:
+    """The two have no id, and are alike. But so is a script's mail without a Date, each night."""
+    if mail.head.date is not None:
         return True
-    if other.transport == "local":
-        return copy.taken.taken_at - other.taken_at <= REPEAT_SECONDS
-    return copy.taken.arrived_at - other.arrived_at <= REPEAT_SECONDS
+    if mail.traits.logs_in:
+        return mail.queued.taken_at - other.taken_at <= REPEAT_SECONDS
+    return mail.queued.arrived_at - other.arrived_at <= REPEAT_SECONDS
 
 
-async def _repeats(site: Site, copy: Copy, other: Taken) -> bool:
-    store = site.store
-    try:
+async def _repeats(mail: Unproven, reading: Reading, other: QueuedMail) -> bool:
+    store = mail.store
+    with suppress(FileNotFoundError, Unreadable):
         if kept := store.arrivals.raw(other.id):
             raw = await store.spool.read(kept)
-            return _same_mail(site, copy, await asyncio.to_thread(read_copy, other, raw))
-    except (FileNotFoundError, Unreadable):
-        pass
+            earlier = await offload(len(raw), read, raw, Vocabulary({}), ())
+            return _is_same(mail, reading, other, earlier)
     # Only the earlier mail's text is left, which a replay with other MIME fields would not match.
-    date, stored = copy.mail.head.date, store.threads.of_arrival(other.id)
+    date, stored = reading.mail.head.date, store.messages.of_arrival(other.id)
     if date is not None and date > other.arrived_at + MAX_AGE:
         return False
-    if copy.body_hashes or not stored:
+    if reading.body_hashes or not stored:
         return True
-    return stored.body.split() == site.redact(copy.mail.body).split()
+    stored = await asyncio.to_thread(whole, stored, store.spool)
+    return stored.body.split() == reading.mail.body.split()
 
 
-def _same_mail(site: Site, one: Copy, other: Copy) -> bool:
+def _is_same(mail: Unproven, reading: Reading, other: QueuedMail, earlier: Reading) -> bool:
     """Compare two deliveries with one sender and one Message-ID."""
-    head, other_head = one.mail.head, other.mail.head
+    head, other_head = reading.mail.head, earlier.mail.head
+
+    def aliases(of: Head) -> set[str | None]:
+        return {mail.addressing.alias(each.address) for each in (*of.to, *of.cc)} - {None}
+
     if head.date == other_head.date:
         # An account's mail to itself: the provider may have put a banner into the inbox's copy.
-        if (one.taken.folder == SENT) != (other.taken.folder == SENT):
+        if (mail.queued.folder == SENT) != (other.folder == SENT):
             return True
     elif (
         abs((head.date or 0) - (other_head.date or 0)) > REPEAT_SECONDS
@@ -130,13 +112,9 @@ def _same_mail(site: Site, one: Copy, other: Copy) -> bool:
         return False
     if head.subject.split() != other_head.subject.split():
         return False
-    # At the built-in post office, routing adds a copy's further agents to the first one's thread.
-    if one.taken.transport != "local" and _aliases(site, one).isdisjoint(_aliases(site, other)):
+    if not mail.traits.logs_in and aliases(head).isdisjoint(
+        aliases(other_head)
+    ):  # see `add_agents`
         return False
     # Unsigned MIME fields can change how a body reads, but not the hash that was signed.
-    return one.content == other.content or not one.body_hashes.isdisjoint(other.body_hashes)
-
-
-def _aliases(site: Site, copy: Copy) -> set[str | None]:
-    addressing, head = site.addressing[copy.taken.transport], copy.mail.head
-    return {addressing.alias(each.address) for each in (*head.to, *head.cc)} - {None}
+    return reading.content == earlier.content or bool(reading.body_hashes & earlier.body_hashes)

@@ -1,29 +1,37 @@
 """The gateway as a transport sees it. Taking a mail only stores it; judging comes later."""
 
+from dataclasses import dataclass
+
 import structlog
 
 from mailgate.config.base import ConfigError
+from mailgate.gateway.addresses import AddressBook
 from mailgate.gateway.inbound import leaks
-from mailgate.gateway.settings import Site
+from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.store.database import StoreError
+from mailgate.store.store import Store
 from mailgate.transports.base import Arrival, Temporary
 
 log = structlog.get_logger()
 
 
-class Door:
-    """Implements `Intake`."""
+@dataclass(frozen=True)
+class StoringIntake:
+    """Implements `Intake` for one transport."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._store = site.store
+    store: Store
+    config_file: ConfigFile
+    scheduler: Scheduler
+    transport: str
 
     async def take(self, arrival: Arrival, cursor: tuple[str, str] | None = None) -> None:
-        kept = None
+        store, kept = self.store, None
         try:
-            kept = await self._store.spool.keep(arrival.raw)
-            with self._store.transaction():
-                number = self._store.arrivals.add(
+            kept = await store.spool.keep(arrival.raw)
+            config = self.config_file.current()
+            with store.transaction():
+                number = store.arrivals.add(
                     arrival.transport,
                     kept,
                     arrival.size,
@@ -33,36 +41,38 @@ class Door:
                 )
                 if cursor:
                     self.move_cursor(*cursor)
-                if arrival.transport == "mailbox":
-                    leaks.retire_exposed(self._site, number, arrival.raw)
+                leaks.retire_exposed(store, config, number, arrival)
         except (StoreError, Temporary, OSError, ConfigError) as error:
-            self._store.spool.discard(kept)
+            store.spool.discard(kept)
             log.error("cannot store a mail", cause=str(error))
             raise Temporary("the gateway cannot store mail now; is its disk full?") from error
         log.info("stored", mail=number, transport=arrival.transport, size=arrival.size)
-        self._site.catching_up(arrival.transport, arrival.more)
-        self._site.catching_up("admission", True)
-        self._site.wake("admission")
+        self.scheduler.catching_up("admission", True)
+        self.scheduler.catching_up(arrival.transport, arrival.more)
 
     def cursor(self, name: str) -> str | None:
-        return self._store.notes.get(f"cursor:{name}")
+        return self.store.cursors.get(name)
 
     def move_cursor(self, name: str, value: str) -> None:
         try:
-            self._store.notes.put(f"cursor:{name}", value)
+            self.store.cursors.put(name, value)
         except StoreError as error:
             raise Temporary(str(error)) from error
 
     def refusal(self, recipients: tuple[str, ...]) -> str | None:
-        addressing, directory = self._site.addressing["local"], self._site.directory
+        config = self.config_file.current()
+        addressing, book = (
+            config.addressing[self.transport],
+            AddressBook.of(config.settings, self.store),
+        )
         aliases = [addressing.alias(recipient) for recipient in recipients]
         if None in aliases:
-            known = ", ".join(addressing.address(name) for name in directory.names)
+            known = ", ".join(addressing.address(name) for name in book.names)
             return f"This post office relays nothing. It takes mail for: {known}."
-        return directory.objection(directory.resolve(filter(None, aliases)))
+        return book.objection(book.resolve(filter(None, aliases)))
 
     def knows(self, ids: tuple[str, ...]) -> bool:
-        return any(map(self._store.threads.by_marker, ids))
+        return any(map(self.store.messages.by_marker, ids))
 
     def report(self, transport: str, trouble: str | None) -> None:
-        self._site.report(transport, trouble)
+        self.config_file.report(transport, trouble)

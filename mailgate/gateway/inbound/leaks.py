@@ -8,17 +8,23 @@ A secret is retired as the mail is stored, not as it is judged, because mail is 
 order. It still proves that mail and every earlier one.
 """
 
+from collections.abc import Iterable
 from hashlib import sha256
 
 import structlog
 
 from mailgate.config.leaks import record_leak
-from mailgate.gateway.outbound import notices as alerts
-from mailgate.gateway.outbound.reply import OUR_ID, Writer
-from mailgate.gateway.settings import Site
+from mailgate.gateway.addresses import AddressBook
+from mailgate.gateway.inbound.stages import Unproven
+from mailgate.gateway.markers import OUR_ID
+from mailgate.gateway.outbound import notices
+from mailgate.gateway.outbound.reply import Writer
+from mailgate.gateway.settings import Config
+from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Content, Head, Unreadable, Verbatim
 from mailgate.mail.parse.head import read_head
-from mailgate.store.arrivals import Taken
+from mailgate.store.store import Store
+from mailgate.transports.base import Arrival
 
 log = structlog.get_logger()
 
@@ -32,95 +38,97 @@ _OLD_ADDRESS = (
     "A mail came to a secret address that you no longer have, so it started nothing.\n\n"
     "If it was yours and has had no answer, send it again: reply to this notice with its words, "
     "or write to `{address}`. If it was not, there is nothing to do.\n\n"
-    "More such mail gets no notice for an hour; `mailgate log` lists it."
+    f"{notices.FOR_AN_HOUR}"
 )
 
 
-def retire_exposed(site: Site, arrival: int, raw: bytes) -> None:
-    """Retire each secret that this mail shows to others. Raises OSError or ConfigError."""
-    addressing = site.addressing["mailbox"]
+def retire_exposed(store: Store, config: Config, number: int, arrival: Arrival) -> None:
+    """Retire each secret that a mail shows to others. Raises OSError or ConfigError."""
+    addressing = config.addressing[arrival.transport]
     if not addressing.secrets:
         return
     try:
-        head = read_head(raw)
+        head = read_head(arrival.raw)
     except Unreadable:
         return
     # Our own mail names all of its readers, but each one's copy goes to that reader alone.
     if OUR_ID.fullmatch(head.original_id or head.message_id or ""):
         return
+    book = AddressBook.of(config.settings, store)
     people = [each.address for each in (head.sender, *head.to, *head.cc) if each]
-    for secret in _suffixes(site, head) & set(addressing.secrets.values()):
+    for secret in _suffixes(addressing, head) & set(addressing.secrets.values()):
         owners = tuple(person for person, own in addressing.secrets.items() if own == secret)
-        if not all(_may_know(site, address, secret, owners) for address in people):
-            record_leak(site.home, secret, owners)
-            site.store.notes.put(f"leaked-by:{_digest(secret)}", str(arrival))
-            log.warning("a secret has leaked and is replaced", mail=arrival, of=", ".join(owners))
+        if not all(_may_know(addressing, book, address, secret) for address in people):
+            record_leak(config.home, secret, owners)
+            store.leaks.put(_digest(secret), number)
+            log.warning("a secret has leaked and is replaced", mail=number, of=", ".join(owners))
 
 
-def _may_know(site: Site, address: str, secret: str, owners: tuple[str, ...]) -> bool:
-    addressing = site.addressing["mailbox"]
+def _may_know(addressing: Addressing, book: AddressBook, address: str, secret: str) -> bool:
+    is_owner = addressing.secrets.get(addressing.person(address) or "") == secret
     # An address that holds the secret may be that of the owner's gateway on another mailbox.
-    if addressing.person(address) in owners or f"--{secret}@" in address:
+    if is_owner or f"--{secret}@" in address:
         return True
     if (alias := addressing.alias(address)) is None:
         return False
     # On a catch-all domain, a name that is no agent's may have a mailbox of its own.
-    return not (addressing.own_domain and site.directory.resolve([alias]).unknown)
+    return not (addressing.own_domain and book.resolve([alias]).unknown)
 
 
-def valid_on_arrival(site: Site, taken: Taken) -> frozenset[str]:
+def valid_on_arrival(mail: Unproven) -> frozenset[str]:
     """The retired secrets that had not leaked before this mail was stored."""
     return frozenset(
         secret
-        for secret in site.addressing[taken.transport].retired
-        if taken.id <= int(site.store.notes.get(f"leaked-by:{_digest(secret)}") or 0)
+        for secret in mail.addressing.retired
+        if mail.queued.id <= (mail.store.leaks.get(_digest(secret)) or 0)
     )
 
 
-def former_owners(site: Site, taken: Taken, head: Head) -> list[str]:
+def former_owners(mail: Unproven) -> list[str]:
     """The allowed senders at whose retired addresses this mail arrived."""
-    addressing = site.addressing[taken.transport]
-    if not addressing.retired:
-        return []
-    retired = (_suffixes(site, head) & addressing.retired.keys()) - valid_on_arrival(site, taken)
-    return [s for s in addressing.senders if any(s in addressing.retired[r] for r in retired)]
+    addressing = mail.addressing
+    used = (_suffixes(addressing, mail.head) & addressing.retired.keys()) - valid_on_arrival(mail)
+    owners = {person for secret in used for person in addressing.retired[secret]}
+    return [person for person in addressing.senders if person in owners]
 
 
-def send_new_addresses(site: Site, writer: Writer) -> None:
+def send_new_addresses(writer: Writer, commands: Iterable[str]) -> None:
     """Mail the new addresses to each sender whose secret was replaced, once for each secret."""
-    if not (addressing := site.addressing.get("mailbox")):
-        return
-    store = site.store
-    for person in addressing.replaced:
-        note, digest = f"addresses-sent:{person}", _digest(addressing.secrets[person])
-        if store.notes.get(note) != digest:
+    store = writer.store
+    for transport, addressing in writer.config.addressing.items():
+        for person in addressing.replaced:
+            alert = f"addresses-sent:{person}:{_digest(addressing.secrets[person])}"
             with store.transaction():
-                content = site.directory.introduction(addressing, person, _NEW_ADDRESSES)
-                parent = alerts.stand_in(site, person, "Your agents have new addresses")
-                writer.write(parent, content, text="")
-                store.notes.put(note, digest)
+                if notices.is_due(store, alert, every=None):
+                    book = AddressBook.of(writer.config.settings, store)
+                    content = notices.introduction(
+                        book, addressing, person, _NEW_ADDRESSES, commands
+                    )
+                    subject = "Your agents have new addresses"
+                    writer.write(
+                        notices.alert_parent(writer, transport, person, subject), content, text=""
+                    )
 
 
-def report_old_address(site: Site, writer: Writer, person: str, head: Head) -> None:
+def report_old_address(mail: Unproven, person: str) -> None:
     """Tell a sender of mail to their old address. It is unproven, so it is only described."""
-    addressing, sender = site.addressing["mailbox"], head.sender.address if head.sender else "?"
+    addressing, head, writer = mail.addressing, mail.head, mail.writer
+    sender = head.sender.address if head.sender else "?"
     # Counted apart, so that an outsider's mail cannot use up the notice about the owner's own.
     source = "own" if addressing.person(sender) == person else "other"
-    with site.store.transaction():
-        if alerts.is_due(site.store, f"old-address:{source}:{person}"):
-            parent = alerts.stand_in(site, person, "A mail came to an old address", head)
+    with mail.store.transaction():
+        if notices.is_due(mail.store, f"old-address:{source}:{person}"):
+            subject = "A mail came to an old address"
+            parent = notices.alert_parent(writer, mail.queued.transport, person, subject, head)
             aliases = (addressing.alias(each.address) for each in (*head.to, *head.cc))
-            known = (alias for alias in aliases if alias and site.directory.resolve([alias]).agents)
-            text = _OLD_ADDRESS.format(
-                address=addressing.address(next(known, parent.agents[0]), person)
-            )
-            label = site.redact(f"From: {sender}\nSubject: {head.subject[:200]}")
-            content = Content("notice", text, (Verbatim("The mail", label),))
-            writer.write(parent, content, text="")
+            known = (alias for alias in aliases if alias and mail.book.resolve([alias]).agents)
+            address = addressing.address(next(known, parent.agents[0]), person)
+            label = mail.config.redact(f"From: {sender}\nSubject: {head.subject[:200]}")
+            text = _OLD_ADDRESS.format(address=address)
+            writer.write(parent, Content("notice", text, (Verbatim("The mail", label),)), text="")
 
 
-def _suffixes(site: Site, head: Head) -> set[str]:
-    addressing = site.addressing["mailbox"]
+def _suffixes(addressing: Addressing, head: Head) -> set[str]:
     return {addressing.suffix(each.address) for each in (*head.to, *head.cc)}
 
 

@@ -12,7 +12,8 @@ from itertools import takewhile
 from pathlib import PurePath
 
 from mailgate.gateway.inbound import words
-from mailgate.store.threads import EXCERPT, Received, Sent, Threads
+from mailgate.gateway.inbound.stages import Placed
+from mailgate.store.senders import EXCERPT, Received, Senders, Sent
 
 MAX_FORM_LETTERS = 4  # in a row; with the mail that set them off, that is five turns
 MAX_REPEATS = 50  # in a row, of a short text or one that `/retry` has shown to be a person's
@@ -37,17 +38,37 @@ _LONGEST_SERIAL = 200  # characters looked at
 _PUNCTUATION = "!\"#'()*,.:;<>?[]`“”‘’«»…、。「」"
 
 
-def is_responding(threads: Threads, person: str, mail: Received) -> bool:
+def reason(mail: Placed) -> str | None:
+    message, intent = mail.message, mail.message.intent
+    if mail.queued.from_shell or intent.verdict or intent.command:
+        return None
+    subject = f"{message.subject}\n" if intent.subject_is_request else ""
+    received = Received(
+        id=message.id,
+        at=mail.queued.taken_at,
+        subject=message.subject,
+        text=subject + message.text[:EXCERPT],
+        forwarded=message.forwarded[:EXCERPT],
+        files=message.files,
+        parent_id=message.parent_id,
+        answers_ours=mail.parent is not None and mail.parent.is_ours,
+    )
+    if is_responding(mail.store.senders, mail.person, received):
+        return "It repeats your earlier mails, each after one of ours, as an auto-responder would."
+    return None
+
+
+def is_responding(senders: Senders, person: str, mail: Received) -> bool:
     """Whether this mail, which is not stored yet, is one too many of an auto-responder's."""
-    mails = [mail, *threads.received(person, LOOK_BACK)]  # the newest first
-    stopped = threads.stopped_as_loop(person, LOOK_BACK)
-    if _is_known(threads, person, mails, stopped):
+    mails = [mail, *senders.received(person, LOOK_BACK)]  # the newest first
+    stopped = senders.stopped_as_loop(person, LOOK_BACK)
+    if _is_known(senders, person, mails, stopped):
         return True
-    return _ends_run(threads, person, mails, stopped)
+    return _ends_run(senders, person, mails, stopped)
 
 
 def _is_known(
-    threads: Threads, person: str, mails: list[Received], stopped: list[Received]
+    senders: Senders, person: str, mails: list[Received], stopped: list[Received]
 ) -> bool:
     """Whether it is the form letter that was stopped last, set off again by a later answer."""
     if not stopped or stopped[0].retried:
@@ -55,7 +76,7 @@ def _is_known(
     mail, form = mails[0], _words_of(stopped[0])
     if not form or not form <= _words_of(mail):
         return False
-    ours = threads.sent(person, mails[:3][-1].id, MAX_SENT)
+    ours = senders.sent(person, mails[:3][-1].id, MAX_SENT)
     return (
         _all_prompted([mail], ours)
         and _says_nothing_new(mail, form.union(_words([stopped[0].subject])), ours)
@@ -64,7 +85,7 @@ def _is_known(
 
 
 def _ends_run(
-    threads: Threads, person: str, mails: list[Received], stopped: list[Received]
+    senders: Senders, person: str, mails: list[Received], stopped: list[Received]
 ) -> bool:
     if len(mails) <= MAX_FORM_LETTERS:
         return False
@@ -74,7 +95,7 @@ def _ends_run(
         return False
     run = list(takewhile(lambda each: form <= _words_of(each), mails))
     before = mails[len(run) : len(run) + 2]  # a response may cross the sender's own next mail
-    ours = threads.sent(person, (before or run)[-1].id, MAX_SENT)
+    ours = senders.sent(person, (before or run)[-1].id, MAX_SENT)
     if not _all_prompted(run, ours):
         return False
     # The sender's other mail shows their signature, and their provider's banner, maybe as a quote.

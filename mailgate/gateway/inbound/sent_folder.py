@@ -16,15 +16,23 @@ from dataclasses import replace
 import structlog
 
 from mailgate.gateway.addresses import HELP
-from mailgate.gateway.inbound.unsigned import is_marker
-from mailgate.gateway.outbound import notices as alerts
-from mailgate.gateway.outbound.reply import OUR_ID, Writer
-from mailgate.gateway.settings import Site
+from mailgate.gateway.inbound.stages import Proven
+from mailgate.gateway.markers import OUR_ID, is_marker
+from mailgate.gateway.outbound.delivery import Delivery
+from mailgate.gateway.outbound.notices import alert_parent, is_due
+from mailgate.gateway.outbound.reply import Writer
+from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work import jobs
+from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.mail.model import Address, Head, Verbatim
-from mailgate.store.arrivals import Taken
+from mailgate.store.approvals import ApprovalState
+from mailgate.store.arrivals import QueuedMail
 from mailgate.store.database import StoreError
-from mailgate.store.threads import Message
-from mailgate.transports.base import SentMail, Temporary
+from mailgate.store.jobs import JobState
+from mailgate.store.messages import MessageKind
+from mailgate.store.notify import Topic
+from mailgate.store.store import Store
+from mailgate.transports.base import SentMail, Temporary, Transport
 
 log = structlog.get_logger()
 
@@ -37,6 +45,7 @@ MAX_REFUSALS = 4
 OUTAGE_SECONDS = 300
 DAY = 86400
 
+_SECOND = "second-gateway"  # names its trouble and its alert
 _NOT_RUN_AGAIN = (
     "The Sent folder holds replies that this gateway does not know. It was started from a backup, "
     "or another gateway has used its mailbox.\n\n"
@@ -50,13 +59,46 @@ _SECOND_GATEWAY = (
 )
 
 
-class SentFolder:
-    """For a gateway without a mailbox at a provider, it does nothing."""
+def reason(mail: Proven) -> str | None:
+    if not mail.answered_elsewhere:
+        return None
+    return "Sent holds a reply to it that this gateway did not write"
 
-    def __init__(self, site: Site, writer: Writer) -> None:
-        self._site = site
-        self._store = site.store
-        self._writer = writer
+
+def pass_over(mail: Proven, reason: str) -> None:
+    """Record a mail as if it had run here, so that neither its copies nor its request run."""
+    store = mail.store
+    store.arrivals.decide(mail.queued.id, "answered", mail.identity)
+    request = store.approvals.asked_by(mail.parent.id if mail.parent else None)
+    if request and request.state is ApprovalState.OPEN:
+        store.approvals.close(request, ApprovalState.ELSEWHERE)
+    _tell_not_run(mail.writer, mail.queued.transport, mail.person)
+
+
+def _tell_not_run(writer: Writer, transport: str, person: str) -> None:
+    """A reply in Sent may be no more than "working on this", so the sender has to know."""
+    if _SECOND not in writer.store.troubles and is_due(writer.store, f"answered:{person}"):
+        parent = alert_parent(writer, transport, person, "Answered mail was not run again")
+        writer.notice(parent, _NOT_RUN_AGAIN)
+
+
+class SentFolder:
+    """For a transport that `shares_sent`. Queued jobs wait until it has first been read."""
+
+    def __init__(
+        self,
+        store: Store,
+        config_file: ConfigFile,
+        transport: Transport,
+        scheduler: Scheduler,
+        delivery: Delivery,
+    ) -> None:
+        self._store = store
+        self._config_file = config_file
+        self._transport = transport
+        self._scheduler = scheduler
+        self._delivery = delivery
+        self.woken = store.notifier.subscribe(Topic.SENT)
         self._settled = asyncio.Event()  # Sent has been read, or mail has waited long enough
         self._read_at: float | None = None  # by the wall clock, which goes on during sleep
         self._due = 0.0
@@ -66,56 +108,47 @@ class SentFolder:
         self._refusals = 0  # failures in a row while the inbox could be read
         self._failing_since = 0.0
         self._second_seen_at: float | None = None
-        self._told: set[str] = set()
+        self._unchecked = {
+            job.id
+            for job in store.jobs.unfinished()
+            if store.threads.get(job.thread_id).transport == transport.name
+        }
+        scheduler.unchecked |= self._unchecked
 
-    def hold_waiting_jobs(self) -> None:
-        """Keep the jobs that a start finds from running until Sent has been read."""
-        if "mailbox" in self._site.transports:
-            self._site.unchecked_jobs = {
-                job.id
-                for job in self._store.jobs.waiting()
-                if self._store.threads.get(job.thread_id).transport == "mailbox"
-            }
-
-    async def answered(self, taken: Taken, head: Head) -> bool:
+    async def has_answer(self, queued: QueuedMail, head: Head) -> bool:
         """Whether another copy of the gateway has replied to this mail. May wait to read Sent."""
-        if taken.transport != "mailbox":
-            return False
-        if self._must_read_for(taken):
+        if self._must_read_for(queued):
             self._settled.clear()
             self._due = 0
-            self._site.wake("sent-folder")
+            self.woken.set()
             await self._settled.wait()
         ids = filter(None, (head.message_id, head.original_id))
-        times = filter(None, (self._store.notes.get(f"answered:{each}") for each in ids))
         # A reply from before the mail was written is to another one with the same Message-ID.
-        written = min(taken.arrived_at, head.date or taken.arrived_at)
-        return any(float(at) >= int(written) for at in times)
+        written = int(min(queued.arrived_at, head.date or queued.arrived_at))
+        return any(at >= written for at in filter(None, map(self._store.foreign_answers.get, ids)))
 
-    def _must_read_for(self, taken: Taken) -> bool:
-        if taken.from_shell or self._refusals >= MAX_REFUSALS:
+    def _must_read_for(self, queued: QueuedMail) -> bool:
+        if queued.from_shell or self._refusals >= MAX_REFUSALS:
             return False
         if self._read_at is None or self._second_seen_at is not None:
             return True
-        return time.time() - max(taken.arrived_at, self._read_at) > FRESH_SECONDS
+        return time.time() - max(queued.arrived_at, self._read_at) > FRESH_SECONDS
 
     def _given_up(self) -> bool:
         outage = time.monotonic() - self._failing_since
         return self._refusals >= MAX_REFUSALS or outage > OUTAGE_SECONDS
 
     async def work(self) -> float | None:
-        if "mailbox" not in self._site.transports:
-            return None
-        if self._mails_sent != self._site.mails_sent:
-            self._mails_sent, self._pause = self._site.mails_sent, PAUSES[0]
+        if self._mails_sent != self._delivery.mails_sent:
+            self._mails_sent, self._pause = self._delivery.mails_sent, PAUSES[0]
             self._due = min(self._due, time.monotonic() + self._pause)
         if time.monotonic() >= self._due:
             pause = await self._try_reading()
             self._due = time.monotonic() + pause
             if not self._failures or self._given_up():
                 self._settled.set()
-                self._site.unchecked_jobs.clear()
-                self._site.wake("scheduler")
+                self._scheduler.unchecked -= self._unchecked
+                self._store.notifier.notify(Topic.JOBS)
         return self._due - time.monotonic()
 
     async def _try_reading(self) -> float:
@@ -128,118 +161,93 @@ class SentFolder:
             if not self._failures:
                 self._failing_since = time.monotonic()
             self._failures += 1
-            self._refusals = 0 if self._store.notes.get("trouble:mailbox") else self._refusals + 1
+            is_outage = self._transport.name in self._store.troubles
+            self._refusals = 0 if is_outage else self._refusals + 1
             trouble = f"Sent cannot be read, to check that mail has not been answered: {error}"
-            self._site.report("sent-folder", trouble)
+            self._config_file.report("sent-folder", trouble)
             return min(RETRY[0] * 2.0 ** min((self._refusals or self._failures) - 1, 10), RETRY[1])
-        self._site.report("sent-folder", None)
+        self._config_file.report("sent-folder", None)
         if self._second_seen_at and time.monotonic() - self._second_seen_at > DAY:
             self._second_seen_at = None
-            self._site.report("second-gateway", None)
+            self._config_file.report(_SECOND, None)
         self._failures, self._refusals, self._read_at = 0, 0, time.time()
         self._pause = min(self._pause * 4, PAUSES[1])
         return self._pause
 
     async def _read(self) -> None:
-        store, account = self._store, self._site.account
-        note = f"sent-cursor:{account.addressing.account}"
+        store, name = self._store, f"sent {self._transport.addressing.account}"
         # Without a cursor, only what was sent after our last mail came in can be news.
         last = store.arrivals.latest(1)
         since = (last[0].arrived_at if last else time.time()) - DAY
-        async for mails, cursor in account.read_sent(store.notes.get(note), since):
+        async for mails, cursor in self._transport.read_sent(store.cursors.get(name), since):
+            writer = Writer(store, self._config_file.current())
             with store.transaction():
-                foreign = [mail for mail in mails if self._adopt(mail)]
+                foreign = [mail for mail in mails if self._adopt(writer, mail)]
                 if foreign and self._read_at is not None:
-                    self._report_second_gateway()
+                    self._report_second_gateway(writer)
                 if foreign:
-                    self._drop_waiting({i: mail for mail in foreign for i in _answered_ids(mail)})
-                store.notes.put(note, cursor)
+                    self._park_answered(writer)
+                store.cursors.put(name, cursor)
 
-    def _adopt(self, mail: SentMail) -> bool:
+    def _adopt(self, writer: Writer, mail: SentMail) -> bool:
         """Take note of a mail if another copy of the gateway wrote it, and say whether one did.
 
         It is stored without its text. That lets a reply to it find its thread and its agent.
         """
-        site, head = self._site, mail.head
-        marker, addressing = _own_marker(site, head), site.addressing["mailbox"]
-        if marker is None or self._store.threads.by_marker(marker):
+        head, addressing = mail.head, self._transport.addressing
+        marker = self._own_marker(head)
+        if marker is None or self._store.messages.by_marker(marker):
             return False
-        for message_id in _answered_ids(mail):
-            self._store.notes.put(f"answered:{message_id}", str(mail.stored_at))
+        for header_id in _answered_ids(mail):
+            self._store.foreign_answers.put(header_id, mail.stored_at)
         people = (addressing.person(each.address) for each in (*head.to, *head.cc))
         if readers := tuple(dict.fromkeys(filter(None, people))):
             alias = head.sender.name if head.sender else ""  # which is our display name
             about = replace(head, to=(Address(addressing.address(alias or HELP)),), cc=())
-            parent = alerts.stand_in(site, readers[0], head.subject, about)
+            parent = alert_parent(writer, self._transport.name, readers[0], head.subject, about)
             message = replace(
                 parent,
-                kind="notice",
+                kind=MessageKind.NOTICE,
                 at=mail.stored_at,
                 author=parent.agents[0],
-                message_id=head.message_id or marker,
+                header_id=head.message_id or marker,
                 readers=readers,
                 marker=marker,
             )
-            self._store.threads.add(message)
+            self._store.messages.add(message)
         return True
 
-    def _drop_waiting(self, answers: dict[str, SentMail]) -> None:
-        """Take back what waits here for mail that has been answered, given by its Message-ID."""
+    def _own_marker(self, head: Head) -> str | None:
+        """The marker of a mail that mailgate wrote; None for a person's mail.
+
+        Every provider keeps References, where the marker stands just before the id of the mail
+        answered. But it can stand there in a person's reply too, so that is not enough where the
+        account is a sender's own, or the mail answered is one of mailgate's.
+        """
+        is_person = head.sender and self._transport.addressing.person(head.sender.address)
+        marked = head.automatic or OUR_ID.fullmatch(head.original_id or head.message_id or "")
+        if (is_person or OUR_ID.fullmatch(head.in_reply_to or "")) and not marked:
+            return None
+        return next(filter(is_marker, reversed(head.references[-2:])), None)
+
+    def _park_answered(self, writer: Writer) -> None:
         store = self._store
+        for job in store.jobs.unfinished():
+            mail = store.messages.get(job.message_id)
+            answered_at = store.foreign_answers.get(mail.header_id) or 0
+            if job.state is JobState.QUEUED and answered_at >= int(mail.at):
+                jobs.end(store, job, JobState.PARKED)
+                _tell_not_run(writer, self._transport.name, mail.author)
 
-        def done(message: Message) -> bool:
-            answer = answers.get(message.message_id)
-            if answer is None or answer.stored_at < int(message.at):
-                return False
-            self.tell_not_run(message.author)
-            return True
-
-        for job in list(store.jobs.waiting()):
-            if done(store.threads.message(job.message_id)):
-                store.jobs.set_aside(job.id)
-        for item in store.items.live():
-            if not item.fetched_at and done(store.threads.message(item.message_id)):
-                store.items.close(item)
-
-    def close_request(self, parent: Message | None) -> None:
-        """Close the request for approval that an answered mail replied to, lest it run twice."""
-        if parent:
-            for request in self._store.approvals.open_in(parent.thread_id).values():
-                if request.message_id == parent.id:
-                    self._store.approvals.close(request.id, "elsewhere")
-
-    def tell_not_run(self, person: str) -> None:
-        """Once after a start, since a reply in Sent may be no more than "working on this"."""
-        if person not in self._told and self._second_seen_at is None:
-            parent = alerts.stand_in(self._site, person, "Answered mail was not run again")
-            self._writer.notice(parent, _NOT_RUN_AGAIN)
-            self._told.add(person)
-
-    def _report_second_gateway(self) -> None:
-        site, addressing = self._site, self._site.addressing["mailbox"]
+    def _report_second_gateway(self, writer: Writer) -> None:
+        addressing = self._transport.addressing
         text = _SECOND_GATEWAY.format(account=addressing.account)
         self._second_seen_at = time.monotonic()
-        site.report("second-gateway", text)
-        if alerts.is_due(self._store, "second-gateway", every=30 * DAY):
-            parent = alerts.stand_in(site, addressing.senders[0], "Two gateways use one mailbox")
-            where = Verbatim("This gateway", f"{socket.gethostname()}: {site.home.path}")
-            self._writer.notice(parent, text, where)
-
-
-def _own_marker(site: Site, head: Head) -> str | None:
-    """The marker of a mail that mailgate wrote; None for a person's mail.
-
-    Every provider keeps References, where the marker stands just before the id of the mail
-    answered. But it can stand there in a person's reply too, so that is not enough where the
-    account is a sender's own, or the mail answered is one of mailgate's.
-    """
-    sender = head.sender.address if head.sender else ""
-    marked = head.automatic or OUR_ID.fullmatch(head.original_id or head.message_id or "")
-    personal = site.addressing["mailbox"].person(sender) or OUR_ID.fullmatch(head.in_reply_to or "")
-    if personal and not marked:
-        return None
-    markers = (each for each in head.references[:-3:-1] if is_marker(each))
-    return next(markers, None)
+        self._config_file.report(_SECOND, text)
+        if is_due(self._store, _SECOND, every=30 * DAY):
+            subject, owner = "Two gateways use one mailbox", addressing.senders[0]
+            where = Verbatim("This gateway", f"{socket.gethostname()}: {writer.config.home.path}")
+            writer.notice(alert_parent(writer, self._transport.name, owner, subject), text, where)
 
 
 def _answered_ids(mail: SentMail) -> list[str]:

@@ -1,155 +1,126 @@
 """Where a proven mail belongs: the mail that it answers, its agents, and its stored form."""
 
 import asyncio
-import secrets
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
-from functools import partial
+from pathlib import Path
 
 from mailgate.gateway.addresses import MAX_AGENTS, Addressees
-from mailgate.gateway.inbound import words
-from mailgate.gateway.inbound.unsigned import marker
-from mailgate.gateway.settings import Site
-from mailgate.gateway.work.directories import save_attachments
-from mailgate.mail.model import Attachment, Mail
-from mailgate.mail.quotes.history import unheld
-from mailgate.mail.signature import MAX_BANNER, Habits
-from mailgate.store.arrivals import Taken
-from mailgate.store.threads import Message, Thread
-from mailgate.transports.base import Refused
+from mailgate.gateway.inbound.reading import Reading
+from mailgate.gateway.inbound.stages import Proven, Unproven
+from mailgate.gateway.markers import marker
+from mailgate.mail.filenames import safe_name
+from mailgate.mail.model import Attachment, Head
+from mailgate.store.messages import Message, MessageKind
+from mailgate.store.spool import write_durably
+from mailgate.store.threads import Thread, new_thread
+from mailgate.workspace.paths import ThreadPaths
 
-EARLIER_MAILS = 50  # of a sender, from which their signature is known
-
-
-@dataclass(frozen=True)
-class Admitted:
-    taken: Taken
-    mail: Mail
-    person: str
-    proof: str
-    identity: str  # what its duplicates share
-    fault: str = ""  # why it could not be read
+MAX_REFERENCES = 200
 
 
-def parent_of(site: Site, admitted: Admitted) -> Message | None:
+def parent_of(mail: Unproven, reading: Reading, person: str) -> Message | None:
     """The mail that this one answers: by id, never by subject, and for participants only."""
-    threads, head = site.store.threads, admitted.mail.head
-    if admitted.mail.is_forward:  # clients give forwards References too
+    store, head = mail.store, reading.mail.head
+    if reading.mail.is_forward:  # clients give forwards References too
         return None
-    token = words.request_token(admitted.mail.text)
-    recent = head.references[::-1]
+    recent = _references(head)[::-1]
     # Where a provider replaced our Message-ID, our marker is the nearest thing to it.
-    markers = [each for each in recent[:4] if threads.by_marker(each)]
-    for each in filter(None, (token and marker(token), head.in_reply_to, *markers, *recent)):
-        found = threads.find(each, admitted.taken.transport)
-        if found and threads.has_reader(found.thread_id, admitted.person):
+    markers = [each for each in recent[:4] if store.messages.by_marker(each)]
+    linked = reading.token and marker(reading.token)
+    for each in filter(None, (linked, head.in_reply_to, *markers, *recent)):
+        found = store.messages.find(each, mail.queued.transport)
+        if found and store.threads.has_reader(found.thread_id, person):
             return found
     return None
 
 
-def answers_directly(mail: Mail, parent: Message) -> bool:
+def answers_directly(reading: Reading, parent: Message) -> bool:
     """False for a reply to somebody else's reply to it, where a "yes" is meant for them."""
-    head, token = mail.head, words.request_token(mail.text)
-    if token and marker(token) == parent.marker:
+    head = reading.mail.head
+    if reading.token and marker(reading.token) == parent.marker:
         return True
-    if parent.message_id in (*head.references, head.in_reply_to):
-        return parent.message_id == (head.in_reply_to or head.references[-1])
+    if parent.header_id in (*head.references, head.in_reply_to):
+        return parent.header_id == (head.in_reply_to or head.references[-1])
     return parent.marker in head.references[-3:]  # then come its parent, and its new Message-ID
 
 
-def addressees(site: Site, admitted: Admitted, parent: Message | None) -> Addressees:
-    head, directory = admitted.mail.head, site.directory
-    addressing = site.addressing[admitted.taken.transport]
+def addressees(mail: Unproven, reading: Reading, parent: Message | None) -> Addressees:
+    head, book = reading.mail.head, mail.book
     written = [each.address for each in (*head.to, *head.cc)]
-    aliases = [addressing.alias(each) for each in admitted.taken.recipients or written]
+    aliases = [mail.addressing.alias(each) for each in mail.queued.recipients or written]
     named = [alias for alias in aliases if alias]
     # A client that ignores Reply-To sends to the bare account, with the other agents in Cc.
-    bare = admitted.taken.transport != "local" and "" in aliases[: len(head.to)]
+    bare = not mail.traits.logs_in and "" in aliases[: len(head.to)]
     if parent and (not named or bare):
-        named = [*(parent.agents if parent.kind == "mail" else [parent.author]), *named]
-    to = directory.resolve(named)
-    picked = directory.resolve(words.picks(admitted.mail.text))
+        named = [*([parent.author] if parent.is_ours else parent.agents), *named]
+    to, picked = book.resolve(named), book.resolve(reading.picks)
     if picked.agents or picked.help:
         return replace(picked, projects=picked.projects or to.projects)
-    review = site.store.reviews.of_thread(parent.thread_id) if parent else None
+    review = mail.store.reviews.of_thread(parent.thread_id) if parent else None
     if review and parent and parent.document and to.agents == (parent.author,):
         return replace(to, agents=(review.agent,))  # the file may have changed hands since
-    if not named and admitted.taken.transport == "local":
-        raise Refused("not-addressed", "it is for no agent, and is in your inbox")
     return to
 
 
-async def message_of(
-    site: Site, admitted: Admitted, thread: Thread, parent: Message | None, to: Addressees
-) -> Message:
-    mail, head, redact = admitted.mail, admitted.mail.head, site.redact
-    addressing = site.addressing[thread.transport]
+def thread_of(mail: Proven) -> Thread:
+    """Its thread, which may not be stored yet. The first project named in a thread stays."""
+    number = mail.parent.thread_id if mail.parent else mail.queued.thread_id
+    thread = mail.store.threads.get(number) if number else new_thread(mail.queued.transport)
+    return replace(thread, project=thread.project or next(iter(mail.to.projects), None))
+
+
+async def message_of(mail: Proven, thread: Thread) -> Message:
+    """The mail as a message, without its intent. Its attachments are saved."""
+    parts, head, redact, addressing = (
+        mail.reading.mail,
+        mail.head,
+        mail.config.redact,
+        mail.addressing,
+    )
     written = [each.address for each in (*head.to, *head.cc)]
-    people = [admitted.person, *filter(None, map(addressing.person, written))]
+    people = [mail.person, *filter(None, map(addressing.person, written))]
     outsiders = [a for a in written if not addressing.person(a) and addressing.alias(a) is None]
-    quoted = redact(mail.quoted)
-    if quoted and parent:
-        quoted = await asyncio.to_thread(unheld, quoted, site.store.threads.texts(thread.id))
     files: tuple[str, ...] = ()
-    if mail.attachments:
-        named = await asyncio.to_thread(
-            lambda: list(map(partial(_redacted, site), mail.attachments))
-        )
-        files = await save_attachments(site.home, thread, admitted.taken.id, named)
-    text = mail.text
-    borrowed = mail.forwarded and (":" in head.subject[:15] or head.subject in mail.forwarded)
-    if not (parent or borrowed or words.own_lines(text)):
-        text = f"{head.subject}\n\n{text}".strip()  # the subject is the instruction
+    if parts.attachments:
+        directory = ThreadPaths(mail.config.home, thread.token).attachments / str(mail.queued.id)
+        files = await asyncio.to_thread(_save, parts.attachments, directory)
     return Message(
         id=0,
         thread_id=thread.id,
-        kind="mail",
-        at=admitted.taken.arrived_at,
-        author=admitted.person,
-        message_id=head.message_id or f"<{secrets.token_hex(12)}@missing.mailgate.invalid>",
+        kind=MessageKind.MAIL,
+        at=mail.queued.arrived_at,
+        author=mail.person,
+        header_id=head.message_id or "",
         subject=redact(head.subject),
         readers=tuple(dict.fromkeys(people)),
-        agents=to.agents[:MAX_AGENTS],
+        agents=mail.to.agents[:MAX_AGENTS],
         outsiders=tuple(dict.fromkeys(map(redact, outsiders))),
-        refs=head.references or tuple(filter(None, [head.in_reply_to])),
+        refs=_references(head),
         thread_index=head.thread_index,
-        arrival_id=admitted.taken.id,
-        parent_id=parent.id if parent else None,
-        text=redact(text),
-        forwarded=redact(mail.forwarded),
-        quoted=quoted,
+        arrival_id=mail.queued.id,
+        parent_id=mail.parent.id if mail.parent else None,
         files=files,
-        problems=tuple(map(redact, (*mail.problems, *_mistyped(site, text)))),
-        body=redact(mail.body),
+        problems=(*parts.problems, *map(redact, _mistyped(mail))),
+        text=parts.text,
+        forwarded=parts.forwarded,
+        quoted=parts.quoted,
+        body=parts.body,
     )
 
 
-def habits_of(site: Site, admitted: Admitted) -> Habits:
-    """What the sender's earlier mail shows to be their signature, or their provider's banner."""
-    taken, sender = admitted.taken, admitted.mail.head.sender
-    earlier = site.store.threads.habits(admitted.person, taken.transport, taken.id, EARLIER_MAILS)
-    return Habits.of(sender.name if sender else "", [] if taken.from_shell else earlier)
+def _references(head: Head) -> tuple[str, ...]:
+    """Of a long list, the first and the last ones, as RFC 5537 §3.4.4 trims it."""
+    ids = head.references or tuple(filter(None, [head.in_reply_to]))
+    return ids[:1] + ids[1:][-MAX_REFERENCES:]
 
 
-def with_banner_set_aside(admitted: Admitted, habits: Callable[[], Habits]) -> Admitted:
-    """The mail with its banner quoted, where that would otherwise change what the mail means."""
-    mail = admitted.mail
-    lines = words.own_lines(mail.text)[: MAX_BANNER + 1]
-    if not (mail.forwarded or any(map(words.is_instruction, lines[1:]))):
-        return admitted
-    text = words.without_banner(mail.text, habits())
-    if mail.forwarded and not habits().unexplained(words.own_lines(text)):
-        text = f"-- \n{text}" if words.own_lines(text) else text  # so that it is no note
-    elif not words.is_instruction(text):
-        return admitted
-    return replace(admitted, mail=replace(mail, text=text))
-
-
-def _mistyped(site: Site, text: str) -> list[str]:
+def _mistyped(mail: Proven) -> list[str]:
     """An `@NAME` that picked nobody may be code, such as `@property`, or a slip."""
-    picks = words.picks(text)[:MAX_AGENTS]
-    names = site.directory.names if picks else ()
+    picks = mail.reading.picks[:MAX_AGENTS]
+    names = mail.book.names if picks else ()
     return [
         f"@{pick} is no agent, so it was taken as text. Did you mean @{near}?"
         for pick in picks
@@ -158,9 +129,18 @@ def _mistyped(site: Site, text: str) -> list[str]:
     ]
 
 
-def _redacted(site: Site, file: Attachment) -> Attachment:
-    """An attached mail or vCard can hold a secret address."""
-    data = file.data
-    if file.content_type.startswith(("text/", "message/")):
-        data = site.redact(data.decode("latin-1")).encode("latin-1")  # byte for byte
-    return replace(file, name=site.redact(file.name), data=data)
+def _save(files: Sequence[Attachment], directory: Path) -> tuple[str, ...]:
+    """Save a mail's files, and give their paths within the thread's attachments. Blocks."""
+    names: dict[str, str] = {}  # by their form in a file system that ignores case
+    directory.mkdir(parents=True, exist_ok=True)
+    try:
+        for file in files:
+            name = safe_name(file.name)
+            while name.casefold() in names:
+                name = f"{len(names) + 1}-{name}"
+            names[name.casefold()] = name
+            write_durably(directory / name, file.data)
+    except OSError:
+        shutil.rmtree(directory, ignore_errors=True)
+        raise
+    return tuple(f"{directory.name}/{name}" for name in names.values())

@@ -4,46 +4,33 @@ Anyone could have changed those, so they are ignored. Such a sender's replies fi
 a token in the address that we give them, since To is signed.
 """
 
+import time
 from dataclasses import replace
 
-from mailgate.gateway.settings import Site
+from mailgate.gateway.inbound.stages import Unproven
+from mailgate.gateway.markers import marker
 from mailgate.mail.model import Head, Mail
 
-_KNOWN = ("icloud.com", "me.com", "mac.com")
 
-
-def marker(token: str) -> str:
-    """The id by which a reply finds one of our mails, whatever became of its Message-ID."""
-    return f"<{token}@thread.mailgate.invalid>"
-
-
-def is_marker(message_id: str) -> bool:
-    return message_id == marker(message_id[1:].partition("@")[0])
-
-
-def needs_token(site: Site, person: str) -> bool:
-    known = person.rpartition("@")[2] in _KNOWN
-    return known or site.store.notes.get(f"unsigned-threads:{person}") is not None
-
-
-def as_proven(site: Site, transport: str, person: str, mail: Mail, proven: Head) -> Mail:
+def as_proven(given: Unproven, person: str, mail: Mail, proven: Head) -> Mail:
     """The mail with only what its proof covers, and a word on what that costs it."""
-    given, problems = mail.head, list(mail.problems)
-    addressing, threads = site.addressing[transport], site.store.threads
+    addressing, messages, problems = given.addressing, given.store.messages, list(mail.problems)
     # An id that the proof does not cover cannot tell duplicates, but our answer must name it.
-    head = replace(proven, message_id=given.message_id)
-    ids = tuple(filter(None, (*given.references, given.in_reply_to)))
+    head = replace(proven, message_id=mail.head.message_id)
+    ids = tuple(filter(None, (*mail.head.references, mail.head.in_reply_to)))
     # Only for a reply: a client also offers such an address again for a new mail.
     if ids and not (head.in_reply_to or head.references):
         markers = (marker(addressing.suffix(each.address)) for each in head.to)
-        if parent := next(filter(None, map(threads.by_marker, markers)), None):
-            head = replace(head, in_reply_to=parent.message_id, references=(parent.message_id,))
-        elif not mail.is_forward and any(threads.find(each, transport) for each in ids[-4:]):
-            site.store.notes.put(f"unsigned-threads:{person}", "seen")
+        if parent := next(filter(None, map(messages.by_marker, markers)), None):
+            head = replace(head, in_reply_to=parent.header_id, references=(parent.header_id,))
+        elif not mail.is_forward and any(
+            messages.find(i, given.queued.transport) for i in ids[-4:]
+        ):
+            given.store.token_senders.put(person, time.time())
             problems.append(
                 "Your provider did not sign which mail this answers, so it began a new thread. "
                 "From this answer on, Reply keeps the thread."
             )
-    if not head.cc and any(addressing.alias(each.address) for each in given.cc):
+    if not head.cc and any(addressing.alias(each.address) for each in mail.head.cc):
         problems.append("Your provider did not sign Cc, so it was ignored. Put every agent in To.")
     return replace(mail, head=head, problems=tuple(problems))

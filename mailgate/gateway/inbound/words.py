@@ -5,13 +5,17 @@ Only unquoted lines count, and forwarded material never gets here.
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
+from mailgate.gateway.markers import REQUEST_LINE
 from mailgate.mail import signature
+from mailgate.mail.signature import MAX_BANNER, Habits
+from mailgate.store.intents import Verdict
 
-UNDO_ANYWAY = "/undo force"
+MAX_HOSTS = 1000  # in one mail
 
-_COMMANDS = ("/stop", "/status", "/retry", "/merge", "/undo", UNDO_ANYWAY)
 _YES = (
     r"y|yes|yep|yeah|yup|ok|okay|sure|fine|alright|all right|go|go ahead|go on|go for it|proceed"
     r"|sure thing|do|(do|run) (it|that|this)|you (can|may)|(that|it)(['’]s| is) (fine|ok|okay)"
@@ -23,8 +27,8 @@ _NO = r"n|no|nope|deny|denied|declined?|reject(ed)?|nein|non|não|нет|いい�
 _COURTESY = r"and|please|pls|thanks|thank you|thx|bitte|danke|merci|gracias|por favor|ありがとう"
 _NAME = r"[@＠]([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)?)(?!['’])[:,、：]?\s*"
 _PICK = re.compile(f"(?:{_NAME})+")
-_TOKEN = re.compile(r"\[request[\s+]([0-9a-f]{20})\]")
 _BARE_GREETING = re.compile(r"(hi|hello|hey)[,!.]?", re.I)
+_AROUND = " \t.,!;:。、\"'“”「」*_`()👍🙂😊🙏👌✅\ufe0f"  # a word, without changing its meaning
 _HOST = re.compile(
     r"https?://([a-z0-9.-]+)"
     # Without a scheme, only endings that no common file name has: `setup.sh` is a domain too.
@@ -40,20 +44,77 @@ def _made_of(needed: str, allowed: str) -> re.Pattern[str]:
 
 
 _VERDICTS = {
-    "yes": _made_of(_YES, _COURTESY),
-    "always": _made_of("always", f"{_YES}|{_COURTESY}"),
-    "no": _made_of(_NO, _COURTESY),
+    Verdict.YES: _made_of(_YES, _COURTESY),
+    Verdict.ALWAYS: _made_of("always", f"{_YES}|{_COURTESY}"),
+    Verdict.NO: _made_of(_NO, _COURTESY),
 }
 
 
-def _without_token(text: str) -> str:
-    """Some clients turn a reply link's line breaks into spaces, so its token ends a line too."""
-    lines = text.split("\n")
-    return "\n".join(line if _is_quoted(line) else _TOKEN.sub("\n", line) for line in lines)
+@dataclass(frozen=True)
+class Vocabulary:
+    """What is needed to understand one sender."""
+
+    commands: Mapping[str, str]  # each with a regular expression for its argument
+    name: str = ""
+    earlier: Sequence[tuple[str, bool]] = ()  # their last mails, as `Habits.of` takes them
 
 
-def _is_quoted(line: str) -> bool:
-    return line.lstrip().startswith(">")
+@dataclass(frozen=True)
+class Words:
+    """One mail's text. Each property is worked out when first used, and most mail needs few."""
+
+    written: str
+    vocabulary: Vocabulary
+    forwards: bool = False  # the mail holds a forward, to which these words are the note
+
+    @cached_property
+    def habits(self) -> Habits:
+        return Habits.of(self.vocabulary.name, self.vocabulary.earlier)
+
+    @cached_property
+    def below_banner(self) -> str:
+        """The text with its provider's banner marked as a quote."""
+        left = self.habits.banner_length(signature.typed_lines(self.written), self._is_instruction)
+        lines = self.written.split("\n")
+        for number, line in enumerate(lines):
+            if left and signature.typed_lines(line):
+                lines[number], left = f"> {line}", left - 1
+        return "\n".join(lines)
+
+    @cached_property
+    def text(self) -> str:
+        """The text to read. A banner is looked for only where it would change the meaning."""
+        lines = own_lines(self.written)[1 : MAX_BANNER + 1]
+        if not (self.forwards or any(map(self._is_instruction, lines))):
+            return self.written
+        lines = own_lines(self.below_banner)
+        if self.forwards and not self.habits.unexplained(lines):
+            return ""  # a banner and a signature are no note
+        return self.below_banner if lines and self._is_instruction(lines[0]) else self.written
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return own_lines(self.text)
+
+    @property
+    def first(self) -> str:
+        return self.lines[0] if self.lines else ""
+
+    @property
+    def says_more(self) -> bool:
+        """Whether the sender typed anything for this mail below its first line."""
+        return bool(self.lines[1:] and self.habits.unexplained(self.lines[1:]))
+
+    @property
+    def hosts(self) -> list[str]:
+        found = _HOST.findall("\n".join(self.lines).lower())
+        hosts = dict.fromkeys((linked or bare).rstrip(".") for linked, bare in found)
+        return list(hosts)[:MAX_HOSTS]
+
+    def _is_instruction(self, line: str) -> bool:
+        """Whether a line is meant for the gateway: a command, verdict, pick or number."""
+        commands = self.vocabulary.commands
+        return bool(command(line, commands) or verdict(line) or picks(line) or numbers(line))
 
 
 def paragraphs(text: str) -> list[list[str]]:
@@ -68,88 +129,55 @@ def own_lines(text: str) -> list[str]:
     return _below_greeting(signature.own_lines(_without_token(text)))
 
 
-def _below_greeting(lines: list[str]) -> list[str]:
-    return lines[1:] if lines[1:] and _BARE_GREETING.fullmatch(lines[0]) else lines
+def request_token(text: str) -> str | None:
+    """The token of the mail whose reply link wrote this text."""
+    unquoted = (line for line in text.splitlines() if not is_quoted(line))
+    return next((found[1] for line in unquoted if (found := REQUEST_LINE.search(line))), None)
 
 
-def without_banner(text: str, habits: signature.Habits) -> str:
-    """The text with its banner marked as a quote, so that the first line is the sender's."""
-    left = habits.banner_length(signature.typed_lines(text), is_instruction)
-    lines = text.split("\n")
-    for number, line in enumerate(lines):
-        if left and signature.typed_lines(line):
-            lines[number], left = f"> {line}", left - 1
-    return "\n".join(lines)
+def is_quoted(line: str) -> bool:
+    return line.lstrip().startswith(">")
 
 
-def _bare(line: str) -> str:
-    """A line without letter case, width, or the punctuation around it. A question mark stays."""
-    return (
-        unicodedata.normalize("NFKC", line)
-        .casefold()
-        .strip(" \t.,!;:。、\"'“”「」*_`()👍🙂😊🙏👌✅\ufe0f")
-    )
-
-
-def _first(text: str) -> str:
-    line = next(iter(own_lines(text)), "")
-    picked = _PICK.match(line)
-    return _bare(line[picked.end() :] if picked else line)
-
-
-def picks(text: str) -> list[str]:
+def picks(line: str) -> list[str]:
     """The aliases in an opening `@NAME`, or several."""
-    found = _PICK.match(next(iter(own_lines(text)), ""))
+    found = _PICK.match(line)
     return re.findall(_NAME, found[0].lower()) if found else []
 
 
-def command(text: str) -> str | None:
-    """A command stands alone on its line, or "/merge these two functions" would be one."""
-    line = " ".join(_first(text).rstrip("?").split()).removesuffix(" please")
-    if re.match(r"/stop[\s,.!]", line):  # stopping too readily does no harm
-        return "/stop"
-    return line if line in _COMMANDS else None
+def command(line: str, commands: Mapping[str, str]) -> tuple[str, str] | None:
+    """A command and its argument. It stands alone, or "/merge these two files" would be one."""
+    found = re.fullmatch(r"(/\w+)(?:[\s,.!]+(.*))?", _bare(line).rstrip("?"))
+    if found is None or found[1] not in commands:
+        return None
+    argument = " ".join((found[2] or "").split()).removesuffix("please").strip()
+    return (found[1], argument) if re.fullmatch(f"|{commands[found[1]]}", argument) else None
 
 
-def verdict(text: str) -> str | None:
-    """`yes`, `always` or `no`, if the first line says that and nothing else."""
-    line = re.sub(r"[\s,.!;、。+—–-]+", " ", _first(text)[:200]).strip() + " "
-    return next((name for name, pattern in _VERDICTS.items() if pattern.fullmatch(line)), None)
+def verdict(line: str) -> Verdict | None:
+    """Yes, always or no, if a line says that and nothing else."""
+    phrases = re.sub(r"[\s,.!;、。+—–-]+", " ", _bare(line)[:200]).strip() + " "
+    return next((each for each, pattern in _VERDICTS.items() if pattern.fullmatch(phrases)), None)
 
 
-def is_instruction(text: str) -> bool:
-    """Whether the first line is meant for the gateway: a command, verdict, pick or number."""
-    return bool(command(text) or verdict(text) or picks(text) or _numbers(text))
+def numbers(line: str) -> list[int]:
+    """The numbers of which a line consists, as in "1 and 3"."""
+    parts = re.split(r"[\s,、&]+(?:and\s+)?", _bare(line).lstrip("#"))
+    return list(map(int, parts)) if all(re.fullmatch(r"\d{1,3}", each) for each in parts) else []
 
 
-def says_more(text: str) -> bool:
-    """Whether there is anything for an agent besides a command."""
-    return command(text) != _first(text) or len(own_lines(text)) > 1
+def _bare(line: str) -> str:
+    """A line without picks, letter case, width, or the punctuation around it. A "?" stays."""
+    picked = _PICK.match(line)
+    rest = line[picked.end() :] if picked else line
+    return unicodedata.normalize("NFKC", rest).casefold().strip(_AROUND)
 
 
-def _numbers(text: str) -> list[int]:
-    numbers = re.split(r"[\s,、&]+(?:and\s+)?", _first(text).lstrip("#"))
-    return list(map(int, numbers)) if all(re.fullmatch(r"\d{1,3}", n) for n in numbers) else []
+def _without_token(text: str) -> str:
+    """Some clients turn a reply link's line breaks into spaces, so its token ends a line too."""
+    lines = text.split("\n")
+    return "\n".join(line if is_quoted(line) else REQUEST_LINE.sub("\n", line) for line in lines)
 
 
-def choice(text: str, options: Sequence[str]) -> str | None:
-    """The options whose numbers the first line gives, one a line."""
-    numbers = _numbers(text)
-    if numbers and all(0 < number <= len(options) for number in numbers):
-        return "\n".join(options[number - 1] for number in numbers)
-    return None
-
-
-def request_line(token: str) -> str:
-    """Binds a reply link to its request, since some clients drop a link's In-Reply-To."""
-    return f"[request {token}]"
-
-
-def request_token(text: str) -> str | None:
-    unquoted = (line for line in text.splitlines() if not _is_quoted(line))
-    return next((found[1] for line in unquoted if (found := _TOKEN.search(line))), None)
-
-
-def hosts(text: str) -> set[str]:
-    found = _HOST.findall("\n".join(own_lines(text)).lower())
-    return {(linked or bare).rstrip(".") for linked, bare in found}
+def _below_greeting(lines: list[str]) -> list[str]:
+    return lines[1:] if lines[1:] and _BARE_GREETING.fullmatch(lines[0]) else lines

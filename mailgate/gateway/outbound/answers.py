@@ -3,26 +3,47 @@
 import os
 from dataclasses import replace
 
-from mailgate.agents.base import Failure, Outcome
-from mailgate.gateway.work import approvals
-from mailgate.gateway.work.attempts import Interrupted
-from mailgate.mail.model import Attachment, Content, Verbatim
+from mailgate.agents.base import Failure, Outcome, Request
+from mailgate.mail.model import Attachment, Content, Link, Verbatim
 from mailgate.workspace.changes import Changes
 
 MAX_INLINE_DIFF = 300  # lines
 
+_ASKS = {
+    "command": ("asks to run this command outside the sandbox, with your rights", "Command"),
+    "fetch": ("asks to fetch this address, which can carry data to its host", "Address"),
+    "plan": ("asks you to approve this plan", "Plan"),
+    "question": ("has a question", "Question"),
+}
+_ALWAYS = {"command": "this exact command", "fetch": "this host"}
 
-def cut_off(how: str) -> Failure:
-    return Interrupted(
-        f"The turn was interrupted: the gateway {how} while it ran.",
-        "Its processes have been ended. It may have done part of its work.",
-    )
+
+def asking(agent: str, request: Request, workdir: str) -> Content:
+    """The request comes first, so that nothing the agent wrote can pose as it."""
+    asks, title = _ASKS[request.kind]
+    answers = ["yes", "no"]
+    how = "Reply `yes` or `no`."
+    if request.kind == "question":
+        answers = [str(number + 1) for number in range(len(request.options))]
+        how = "Reply with an option's number, or in your own words."
+    else:
+        if request.kind in _ALWAYS and request.scope:
+            answers.append("always")
+            how += f" `always` approves {_ALWAYS[request.kind]} for the rest of this thread."
+        how += " Another first line declines, and goes to the agent."
+    blocks = [Verbatim(title, request.shown, "bash" if request.kind == "command" else "")]
+    if request.kind == "command":
+        blocks.append(Verbatim("Directory", workdir))
+    if request.reason:
+        blocks.append(Verbatim("Its reason", request.reason))
+    links = tuple(Link(answer.capitalize(), answer) for answer in answers)
+    return Content("approval", f"**{agent}** {asks}.\n\n{how}", tuple(blocks), links)
 
 
 def answer(agent: str, outcome: Outcome, workdir: str) -> Content:
     content = Content("answer", outcome.text.strip() or f"({agent} finished without a word.)")
     if outcome.request:
-        content = approvals.asking(agent, outcome.request, workdir)
+        content = asking(agent, outcome.request, workdir)
         if said := outcome.text.strip():
             content = replace(content, blocks=(*content.blocks, Verbatim("It said", said)))
     denied = [f"Denied: {', '.join(outcome.denied)}"] if outcome.denied else []

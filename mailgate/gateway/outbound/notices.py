@@ -1,50 +1,105 @@
-"""Notices about mail that no thread holds, or about the gateway itself. Each is for one sender."""
+"""The gateway's own mails that several places send: the list of agents, alerts and "working"."""
 
 import time
-from dataclasses import replace
+from collections.abc import Iterable
 
-from mailgate.gateway.addresses import HELP
-from mailgate.gateway.outbound.reply import opening
-from mailgate.gateway.settings import Site
-from mailgate.mail.model import Head
+from mailgate.agents.registry import backend
+from mailgate.gateway.addresses import AddressBook
+from mailgate.gateway.outbound.reply import Writer, first_mail
+from mailgate.mail.addressing import Addressing
+from mailgate.mail.model import Attachment, Content, Head
+from mailgate.store.messages import Message, MessageKind
 from mailgate.store.store import Store
-from mailgate.store.threads import Message, new_thread
+from mailgate.store.threads import new_thread
 
 HOUR = 3600
+FOR_AN_HOUR = "More such mail gets no notice for an hour; `mailgate log` lists it."
+
+_MANUAL = """
+Reply to an answer to go on with that conversation. Put several agents in To or Cc to ask \
+them side by side, or start with `@NAME` to pick one. Forwards and attachments reach them too.
+
+As the first line of a reply:
+
+{commands}
+
+The attached cards put the agents in your address book.
+"""
 
 
-def is_due(store: Store, name: str, every: float = HOUR) -> bool:
-    """True once in so many seconds for each name. Call it in the transaction of the notice."""
-    last = store.notes.get(f"alerted:{name}")
-    if last and abs(time.time() - float(last)) < every:  # the clock may have been set back
+def introduction(
+    book: AddressBook, addressing: Addressing, reader: str, opening: str, commands: Iterable[str]
+) -> Content:
+    """The mail from `help@`. It holds the reader's secret, so it is for that reader alone."""
+    settings, lines = book.settings, [opening, ""]
+
+    def entry(alias: str, *facts: object) -> str:
+        described = "; ".join(str(fact) for fact in facts if fact)
+        return f"- `{addressing.address(alias, reader)}`: {described}"
+
+    for name, agent in settings.agents.items():
+        model = " ".join(filter(None, (agent.backend, agent.model)))
+        has_level = agent.writes or backend(agent.backend).capabilities.confines
+        access = f"{agent.access} access" if has_level else ""
+        place = f"in `{agent.workdir}`" if agent.workdir else ""
+        lines.append(entry(name, agent.description, model, access, place))
+    lines += [entry(name, ", ".join(members)) for name, members in settings.groups.items()]
+    lines += [entry(name, "a live terminal session") for name in book.live]
+    if settings.projects and settings.agents:
+        lines += ["", "Add a project to any agent's name to have it work there:", ""]
+        for name, project in settings.projects.items():
+            lines.append(entry(f"{book.first_agent}.{name}", f"`{project.path}`"))
+    lines.append(_MANUAL.format(commands="\n".join(f"- {command}" for command in commands)))
+    cards = book.cards(addressing, reader)
+    files = tuple(Attachment(f"{name}.vcf", "text/vcard", cards[name]) for name in cards)
+    return Content("notice", "\n".join(lines), attachments=files)
+
+
+def is_due(store: Store, alert: str, every: float | None = HOUR) -> bool:
+    """True once in so many seconds, or only once. Call it in the transaction of the notice."""
+    last = store.alerts.get(alert)
+    # By its distance, since the clock may have been set back.
+    if last is not None and (every is None or abs(time.time() - last) < every):
         return False
-    store.notes.put(f"alerted:{name}", str(time.time()))
+    store.alerts.put(alert, time.time())
     return True
 
 
-def stand_in(site: Site, person: str, subject: str, about: Head | None = None) -> Message:
-    """A parent for `Writer.write`, by which a notice goes through the provider to this person.
+def alert_parent(
+    writer: Writer, transport: str, person: str, subject: str, about: Head | None = None
+) -> Message:
+    """What to answer with a notice that is about no stored mail, and is for this person alone.
 
     A reply to the notice reaches the agents and the thread that the mail `about` was meant for.
     """
-    threads, directory, head = site.store.threads, site.directory, about or Head()
-    aliases = [site.addressing["mailbox"].alias(each.address) for each in (*head.to, *head.cc)]
-    to = directory.resolve(filter(None, aliases))
-    if earlier := known_ancestor(site, head, person):
-        thread = threads.get(earlier.thread_id)
+    store, config, head = writer.store, writer.config, about or Head()
+    book = AddressBook.of(config.settings, store)
+    aliases = (config.addressing[transport].alias(each.address) for each in (*head.to, *head.cc))
+    to = book.resolve(filter(None, aliases))
+    for header_id in filter(None, (head.in_reply_to, *reversed(head.references))):
+        earlier = store.messages.find(header_id, transport)
+        if earlier and store.threads.has_reader(earlier.thread_id, person):
+            thread = store.threads.get(earlier.thread_id)
+            break
     else:
-        thread = threads.save(new_thread("mailbox", next(iter(to.projects), None)))
-    agent = next(iter((*to.agents, *directory.settings.agents)), HELP)
-    return replace(
-        opening(thread, site.redact(subject), person, agent), agents=to.agents or (agent,)
-    )
+        thread = store.threads.save(new_thread(transport, next(iter(to.projects), None)))
+    return first_mail(thread, config.redact(subject), person, *(to.agents or [book.first_agent]))
 
 
-def known_ancestor(site: Site, head: Head, person: str) -> Message | None:
-    """The nearest stored mail that this one follows, in a thread that the person is part of."""
-    threads = site.store.threads
-    for message_id in filter(None, (head.in_reply_to, *reversed(head.references))):
-        found = threads.find(message_id, "mailbox")
-        if found and threads.has_reader(found.thread_id, person):
-            return found
-    return None
+def working(writer: Writer, mail: Message, agent: str, text: str, turn: int | None = None) -> None:
+    """Send a sign of life. Where it cannot be taken back, a mail gets only one."""
+    traits = writer.config.traits.get(writer.store.threads.get(mail.thread_id).transport)
+    if traits and (traits.withdraws or not _working_mails(writer.store, mail)):
+        writer.write(mail, Content("working", text), agent, turn_id=turn)
+
+
+def withdraw_working(store: Store, mails: Iterable[Message], agent: str, turn: int | None) -> None:
+    """Take back an agent's signs of life for these mails, behind the mail that replaces them."""
+    for mail in mails:
+        for sign in _working_mails(store, mail):
+            if sign.author == agent and sign.turn_id in (None, turn):
+                store.outbox.withdraw(sign.id, store.threads.get(mail.thread_id).transport)
+
+
+def _working_mails(store: Store, mail: Message) -> list[Message]:
+    return [each for each in store.messages.replies(mail.id) if each.kind is MessageKind.WORKING]

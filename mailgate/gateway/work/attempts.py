@@ -6,10 +6,12 @@ nothing, so no mail runs twice.
 """
 
 from collections.abc import Awaitable, Callable
+from copy import deepcopy
+from dataclasses import replace
 from enum import Enum, auto
 
 from mailgate.agents.base import Failure, Outcome, Progress, SessionLost, TooLong, Unavailable
-from mailgate.store.turns import TurnRecord
+from mailgate.store.sessions import Session
 
 REBUILT = "The session could not go on, so it was rebuilt from the thread."
 
@@ -29,22 +31,41 @@ class Interrupted(Failure):
     """The gateway ended the turn. That says nothing about its session."""
 
 
-class Session:
-    """One turn's attempts, and what the next turn is to go on from."""
+class Stopped(Interrupted):
+    """By `/stop`."""
 
-    def __init__(self, record: TurnRecord, new_progress: Callable[..., Progress]) -> None:
-        self._record = record
+
+def cut_off(how: str) -> Interrupted:
+    return Interrupted(
+        f"The turn was interrupted: the gateway {how} while it ran.",
+        "Its processes have been ended. It may have done part of its work.",
+    )
+
+
+class Attempts:
+    """One turn's attempts, and the session that they leave."""
+
+    def __init__(self, session: Session, new_progress: Callable[..., Progress]) -> None:
+        self._session = session
         self._new_progress = new_progress
-        self.progress = new_progress(record.session, **record.memory)
-        self.heard_before = record.heard_up_to  # the last message that it held, by its id
-        self.told = record.heard_up_to  # and holds once it has taken the prompt
+        self.progress = new_progress(session.program_id, **deepcopy(session.memory))
+        self.heard_before = session.heard_up_to  # the last message that it held, by its id
+        self.told = session.heard_up_to  # and holds once it has taken the prompt
         self.rebuilt = False
 
-    @property
-    def heard_up_to(self) -> int:
-        if not self.progress.session:
-            return 0
-        return self.told if self.progress.heard else self.heard_before
+    def session_after(self, session: Session) -> Session:
+        """The stored session, brought up to date with how far the last attempt got."""
+        progress, before = self.progress, self._session
+        # A fork that came to nothing is to be made again.
+        must_fork = before.must_fork and progress.session in (None, before.program_id)
+        heard = self.told if progress.heard else self.heard_before
+        return replace(
+            session,
+            program_id=before.program_id if must_fork else progress.session,
+            must_fork=must_fork,
+            heard_up_to=heard if progress.session else 0,
+            memory={"totals": progress.totals, "bookmarks": progress.bookmarks},
+        )
 
     async def run(
         self, ask: Callable[[Context], Awaitable[Outcome]], *, remembers: bool, failed_before: bool
@@ -52,15 +73,15 @@ class Session:
         """Call `ask` for each attempt. Raises the last attempt's Failure."""
         worn_out = self.progress.totals.get(_FAILURES, 0) >= _MOST_FAILURES
         old = None
-        if self._record.session and remembers and not worn_out:
+        if self._session.program_id and remembers and not worn_out:
             try:
                 return await self._attempt(ask, Context.RESUMED)
             except Failure as error:
                 if not self._may_try_again(error, failed_before, SessionLost):
                     raise
                 old = self.progress, self.heard_before, self.told
-        had_session = bool(self._record.session and remembers)
-        self.rebuilt = had_session and bool(self._record.heard_up_to or self._record.borrowed)
+        had_session = bool(self._session.program_id and remembers)
+        self.rebuilt = had_session and bool(self._session.heard_up_to or self._session.must_fork)
         try:
             return await self._rebuild(ask, failed_before)
         except Failure:

@@ -1,176 +1,190 @@
 """Putting together what a back end needs for one turn, from the thread as it is stored."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from mailgate.agents.base import Decision, Progress, TurnSpec
 from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
-from mailgate.gateway.inbound import words
-from mailgate.gateway.work import approvals
-from mailgate.gateway.work import comments as review
-from mailgate.gateway.work import prompt as prompts
-from mailgate.gateway.work.approvals import Conditions
+from mailgate.gateway.offload import MAX_IN_THREAD, offload
+from mailgate.gateway.work import approvals, comments, prompt, transcript
 from mailgate.gateway.work.attempts import Context
 from mailgate.gateway.work.directories import Workspace
-from mailgate.store.items import Item
-from mailgate.store.threads import Message
-from mailgate.store.turns import Approval, Job, TurnRecord
+from mailgate.gateway.work.prompt import Prompt
+from mailgate.store.approvals import Approval
+from mailgate.store.comments import Comment
+from mailgate.store.intents import IntentKind
+from mailgate.store.jobs import Job, JobState
+from mailgate.store.messages import Message, MessageKind
+from mailgate.store.sessions import Session
+from mailgate.store.store import Store
+from mailgate.store.turns import Turn
+from mailgate.workspace.loan import Loan
+
+
+def is_read_only(session: Session, mails: Sequence[Message]) -> bool:
+    """Whether a turn only carries on with forwards that came without a note."""
+    orders = [
+        mail for mail in mails if mail.intent.kind in (IntentKind.PROMPT, IntentKind.COMMENTS)
+    ]
+    orders += [
+        mail for mail in mails if mail.intent.kind is IntentKind.COMMAND and mail.intent.has_words
+    ]
+    return all(map(prompt.is_bare_forward, orders)) if orders else session.read_only
 
 
 @dataclass(frozen=True)
 class Briefing:
+    store: Store
     workspace: Workspace
-    record: TurnRecord
+    session: Session  # as the turn found it
+    turn: Turn
     agent: Agent
-    jobs: Sequence[Job]
+    jobs: Sequence[Job]  # as they were queued
     mails: Sequence[Message]
-    comments: Sequence[Item]
-    workdir: Path
     attachments: Path
     scratch: Path
     budget: float | None
+    preparing: asyncio.Lock  # held while writing files that the thread's turns share
+
+    @cached_property
+    def approval(self) -> Approval | None:
+        """The request that these mails have closed."""
+        closed = next((job.approval_id for job in self.jobs if job.approval_id), None)
+        return self.store.approvals.get(closed) if closed else None
 
     @property
-    def _conditions(self) -> Conditions:
-        return Conditions(str(self.workdir), self.agent.access)
-
     def lapse(self) -> str:
         """Why the approval that these mails give no longer holds; empty if it does."""
-        approval, store = self._approval(), self.workspace.site.store
-        if approval is None or not approval.allowed:
+        if self.approval is None or not self.approval.allowed:
             return ""
-        return approvals.conditions_of(store, approval).change_to(self._conditions)
+        return approvals.lapse(self.approval, Path(self.turn.workdir), self.agent.access)
 
-    async def turn(self, progress: Progress, context: Context) -> tuple[TurnSpec, int]:
-        """The turn, and the last message that its session will then have been told of."""
-        site, record, project = self.workspace.site, self.record, self.workspace.project
-        store, resume = site.store, context is Context.RESUMED
-        heard = record.heard_up_to if resume else 0
-        news = store.threads.messages(record.thread_id, after=heard)
-        jobs = [job for job in store.jobs.of_thread(record.thread_id) if job.agent == record.agent]
-        decision = self._decision()
-        if decision and not (resume or decision.allowed):
-            decision = None  # a new session has asked for nothing
-        prompt = await self._prompt(news, jobs, decision, context)
-        said = store.threads.texts(record.thread_id, "mail")
-        named = await asyncio.to_thread(lambda: set().union(*map(words.hosts, said)))
-        agent, tree = self._agent(jobs), self.workspace.worktree
-        loan = self.workspace.loan
-        turn = TurnSpec(
+    async def spec(self, progress: Progress, context: Context) -> tuple[TurnSpec, int]:
+        """One attempt, and the last message that its session will then have been told of."""
+        store, workspace, turn = self.store, self.workspace, self.turn
+        project, tree, loan = workspace.project, workspace.worktree, workspace.loan
+        resume, workdir, agent = context is Context.RESUMED, Path(turn.workdir), self.agent
+        if self.session.read_only and backend(agent.backend).capabilities.confines:
+            agent = agent.model_copy(update={"access": "read"})
+        decision = self._decision(resume=resume)
+        if resume and decision and decision.allowed:
+            # Resuming an approved call sends no prompt, so the news waits for the next turn.
+            text, told = await self._with_approval(), self.session.heard_up_to
+        else:
+            last = store.messages.last(turn.thread_id)
+            told = last.id if last else 0
+            text = await self._prompt(context, told, decision)
+        commands, hosts = approvals.granted(store, turn.thread_id, workdir)
+        spec = TurnSpec(
             agent=agent,
-            prompt=prompt,
-            instructions=prompts.instructions(record.agent, agent, loan.copy if loan else None),
-            workdir=self.workdir,
+            prompt=text,
+            instructions=prompt.instructions(turn.agent, agent, loan.copy if loan else None),
+            workdir=workdir,
             attachments=self.attachments,
             scratch=self.scratch,
-            process_tag=record.marker,
+            process_tag=turn.process_tag,
             progress=progress,
-            session=record.session if resume else None,
-            fork=resume and bool(record.borrowed),
+            session=self.session.program_id if resume else None,
+            fork=resume and self.session.must_fork,
             decision=decision,
-            hidden=self.workspace.hidden if backend(agent.backend).capabilities.confines else (),
-            withheld=site.settings.secret_variables(),
-            writable=project.writable if project else (),
+            hidden=workspace.hidden if backend(agent.backend).capabilities.confines else (),
+            withheld=workspace.config.settings.secret_variables(),
+            writable=workspace.writable,
             readable=project.readable if project else (),
             checkout=tree.project if tree else None,
             branches=await asyncio.to_thread(tree.branches) if tree and agent.writes else None,
             network=project.network if project else (),
-            hosts=approvals.granted(store, record.thread_id, "fetch", self._conditions) | named,
-            commands=approvals.granted(store, record.thread_id, "command", self._conditions),
+            hosts=hosts | store.threads.hosts(turn.thread_id),
+            commands=commands,
             budget=self.budget,
         )
-        # Resuming an approved call sends no prompt, so the news waits for the next turn.
-        resumes_call = resume and decision and decision.allowed
-        told = heard if resumes_call else max([heard, *(m.id for m in news)])
-        return turn, told
+        return spec, told
 
-    def _agent(self, jobs: list[Job]) -> Agent:
-        """A forward without a note is not the sender's instruction, so nothing may change."""
-        if not (self.agent.writes and backend(self.agent.backend).capabilities.confines):
-            return self.agent
-        orders = self._orders(jobs)
-        silent = all(mail.forwarded and not words.own_lines(mail.text) for mail in orders)
-        return self.agent.model_copy(update={"access": "read"}) if silent else self.agent
-
-    def _orders(self, jobs: list[Job]) -> list[Message]:
-        """The mails that the work is for. A verdict on a request only carries on earlier work."""
-        store = self.workspace.site.store
-        closing = {job.message_id for job in jobs if job.approval_id}
-        for turn in sorted({job.turn_id for job in jobs if job.turn_id}, reverse=True):
-            mails = (store.threads.message(job.message_id) for job in jobs if job.turn_id == turn)
-            told = filter(prompts.worth_telling, mails)
-            if orders := [m for m in told if not (m.id in closing and words.verdict(m.text))]:
-                return orders
-        return []
-
-    def _approval(self) -> Approval | None:
-        closed = next((job.approval_id for job in self.jobs if job.approval_id), None)
-        return self.workspace.site.store.approvals.get(closed) if closed else None
-
-    def _decision(self) -> Decision | None:
-        if (approval := self._approval()) is None:
+    def _decision(self, *, resume: bool) -> Decision | None:
+        if self.approval is None:
             return None
-        decision = approvals.decision(approval)
-        return replace(decision, allowed=False) if self.lapse() else decision
+        allowed = self.approval.allowed and not self.lapse
+        if not (resume or allowed):  # a new session has asked for nothing
+            return None
+        return Decision(approvals.request_of(self.approval), allowed, self.approval.answer)
 
-    async def _prompt(
-        self, news: list[Message], jobs: list[Job], decision: Decision | None, context: Context
-    ) -> str:
-        store, resume = self.workspace.site.store, context is Context.RESUMED
-        if resume and decision and decision.allowed:
-            mail = self.mails[0]
-            if not (words.typed_lines(mail.text)[1:] or mail.files or mail.forwarded):
-                return ""
-            earlier = []
-        else:
-            earlier = self._earlier(news, jobs, resume=resume)
-        seen = (resume and self.mails[0].id <= self.record.heard_up_to) or words.verdict(
-            self.mails[0].text
+    async def _with_approval(self) -> str:
+        """What goes along with an approved call: the mail, if it holds more than its verdict."""
+        mail = self.mails[0]
+        if not (mail.intent.has_more or mail.files or mail.forwarded):
+            return ""
+        return await self._written(Prompt(self.store.spool, self.attachments, [mail]), ())
+
+    async def _prompt(self, context: Context, up_to: int, decision: Decision | None) -> str:
+        store, first = self.store, self.mails[0]
+        resume, brief = context is Context.RESUMED, context is Context.BRIEF
+        earlier, complete = prompt.fitting(self._news(up_to, resume=resume))
+        if brief and earlier:
+            earlier, complete = [], False
+        whole_thread = None
+        if not complete:
+            async with self.preparing:
+                whole_thread = await transcript.bring_up_to_date(
+                    store, self.turn.thread_id, self.attachments
+                )
+        heard = resume and first.id <= self.session.heard_up_to
+        new = Prompt(
+            store.spool,
+            self.attachments,
+            self.mails,
+            earlier,
+            whole_thread,
+            answered={m.id: answer for m in self.mails if (answer := self._older_answer(m))},
+            again=bool(self.jobs[0].turn_id) and (heard or first.intent.kind is IntentKind.VERDICT),
+            brief=brief,
         )
-        again = bool(seen) and store.jobs.ran_before(self.jobs[0])
-        answered = {mail.id: answer for mail in self.mails if (answer := self._older_answer(mail))}
-
-        def write() -> str:
-            text = prompts.prompt(
-                self.mails,
-                earlier,
-                self.attachments,
-                answered=answered,
-                again=again,
-                brief=context is Context.BRIEF,
-            )
-            return text + review.listing(self.comments, self.workspace.loan)
-
         opening = ""
-        if lapse := self.lapse():
-            opening = f"Your last request has lapsed and was not carried out: {lapse}. "
+        if self.lapse:
+            opening = f"Your last request has lapsed and was not carried out: {self.lapse}. "
             opening += "The answer below approves nothing. Say so, and ask again if need be.\n\n"
         elif decision and not decision.allowed:
             opening = "Your last request was not approved.\n\n"
-        return opening + await asyncio.to_thread(write)
+        return opening + await self._written(new, comments.open_in(store, self.jobs))
 
-    def _earlier(self, news: list[Message], jobs: list[Job], *, resume: bool) -> list[Message]:
-        """The context, less the agent's own mail, which reaches it as a job, now or later."""
-        own = {job.message_id for job in jobs if not job.turn_id and not job.set_aside_at}
-        own |= {job.message_id for job in jobs if resume and job.approval_id}
-        own |= {mail.id for mail in self.mails}
+    async def _written(self, new: Prompt, listed: Sequence[Comment]) -> str:
+        size = sum(MAX_IN_THREAD + 1 if mail.overflow else 0 for mail in new.mails)
+        size += comments.size_of(*(comment.file for comment in listed))
+        return await offload(size, _text, new, listed, self.workspace.loan)
 
-        def is_own_answer(message: Message) -> bool:
-            return message.kind in ("answer", "approval") and message.author == self.record.agent
+    def _news(self, up_to: int, *, resume: bool) -> Iterator[Message]:
+        """What the session has not been told, newest first, less the mails that are its jobs."""
+        store, name, thread = self.store, self.turn.agent, self.turn.thread_id
+        waiting = store.jobs.in_states(thread, JobState.QUEUED, JobState.RUNNING)
+        own = {job.message_id for job in waiting if job.agent == name}
+        heard = self.session.heard_up_to if resume else 0
+        for message in store.messages.newest_first(thread, after=heard, before=up_to + 1):
+            known = resume and self._is_in_session(message)
+            if prompt.is_for_agents(message) and message.id not in own and not known:
+                yield message
 
-        return [
-            message
-            for message in news
-            if message.id not in own and prompts.worth_telling(message)
-            if not (resume and is_own_answer(message))
-        ]
+    def _is_in_session(self, message: Message) -> bool:
+        """Whether the session wrote a message, or got it as the answer to its request."""
+        name = self.turn.agent
+        if message.is_ours:
+            return message.author == name and message.kind is not MessageKind.UNDO
+        jobs = self.store.jobs.of_message(message.id)
+        return any(job.agent == name and job.approval_id and job.turn_id for job in jobs)
 
     def _older_answer(self, mail: Message) -> Message | None:
-        """The answer that a mail replies to, if its author has written another since."""
-        threads = self.workspace.site.store.threads
-        parent = threads.message(mail.parent_id) if mail.parent_id else None
-        older = parent and parent.kind == "answer" and threads.answered_since(parent)
-        return parent if older else None
+        """The answer that a mail replies to, if the thread has had another since."""
+        parent = self.store.messages.parent_of(mail)
+        if (
+            parent
+            and parent.kind is MessageKind.ANSWER
+            and self.store.messages.answered_since(parent)
+        ):
+            return parent
+        return None
+
+
+def _text(new: Prompt, listed: Sequence[Comment], loan: Loan | None) -> str:
+    return new.text() + comments.listing(listed, loan)

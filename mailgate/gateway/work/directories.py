@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,134 +10,84 @@ from pathlib import Path
 
 from mailgate.agents.base import Failure
 from mailgate.agents.files import credential_stores, private_temp
-from mailgate.agents.git import GitError
+from mailgate.agents.git import Git, GitError
 from mailgate.agents.process import environment, spawn
 from mailgate.agents.registry import backend
 from mailgate.config.defaults import repository
-from mailgate.config.home import Home
 from mailgate.config.settings import Agent, Project
-from mailgate.gateway.settings import Site
-from mailgate.mail.filenames import safe_name
-from mailgate.mail.model import Attachment
-from mailgate.store.spool import write_durably
+from mailgate.gateway.settings import Config
+from mailgate.store.store import Store
 from mailgate.store.threads import Thread
 from mailgate.workspace.loan import Loan
+from mailgate.workspace.paths import ThreadPaths
 from mailgate.workspace.worktree import Worktree
-
-
-def attachments_of(home: Home, thread: Thread) -> Path:
-    return home.threads / thread.token / "attachments"
-
-
-def refused_mail_of(home: Home, thread: Thread) -> Path:
-    """For mails of ours that a server took only in short."""
-    return home.threads / thread.token / "refused"
-
-
-async def save_attachments(
-    home: Home, thread: Thread, mail: int, files: Sequence[Attachment]
-) -> tuple[str, ...]:
-    """Save a mail's files, and give their paths within the thread's attachments."""
-    directory = attachments_of(home, thread) / str(mail)
-    names: dict[str, tuple[str, bytes]] = {}
-    for file in files:
-        name = safe_name(file.name)
-        while name.casefold() in names:
-            name = f"{len(names) + 1}-{name}"
-        names[name.casefold()] = name, file.data
-
-    def save() -> None:
-        directory.mkdir(parents=True, exist_ok=True)
-        try:
-            for name, data in names.values():
-                write_durably(directory / name, data)
-        except OSError:
-            shutil.rmtree(directory, ignore_errors=True)
-            raise
-
-    await asyncio.to_thread(save)
-    return tuple(f"{mail}/{name}" for name, _ in names.values())
-
-
-def worktree_of(site: Site, thread: Thread) -> Worktree | None:
-    """The thread's worktree, made or not. One that exists is kept when the setting is dropped."""
-    project = site.settings.projects.get(thread.project or "")
-    path = site.home.threads / thread.token / "worktree"
-    if project and not thread.workdir and (project.worktree or path.exists()):
-        return Worktree(project.path, path, f"mailgate/{thread.token}")
-    return None
-
-
-def unstage(thread: Thread) -> None:
-    """Remove the copy of a thread's files, once none of its turns runs."""
-    with suppress(OSError):
-        shutil.rmtree(private_temp() / thread.token)
-
-
-def _loan(site: Site, thread: Thread, agent: Agent | None, desk: Path) -> Loan | None:
-    """Outside a project or repository, a confined agent gets the file under review and no more."""
-    if not thread.workdir or thread.project or (agent and not _is_confined(agent)):
-        return None
-    review = site.store.reviews.of_thread(thread.id)
-    if review is None or repository(Path(review.path).parent):
-        return None
-    return Loan(Path(review.path), desk)
-
-
-def _is_confined(agent: Agent) -> bool:
-    return agent.access != "full" and backend(agent.backend).capabilities.confines
 
 
 @dataclass(frozen=True)
 class Workspace:
-    site: Site
+    """Where one agent works in one thread."""
+
+    config: Config
     thread: Thread
     project: Project | None
-    worktree: Worktree | None
+    worktree: Worktree | None  # made or not
     place: Path  # the working directory, or the worktree around it
     loan: Loan | None = None  # of a file under review that lies in no project
 
     @classmethod
-    def of(cls, site: Site, thread: Thread, agent: Agent | None) -> "Workspace":
-        project = site.settings.projects.get(thread.project or "")
-        worktree = worktree_of(site, thread)
-        choices = (
-            Path(thread.workdir) if thread.workdir else None,
-            worktree.path if worktree else None,
-            project.path if project else None,
-            agent.workdir if agent else None,
-        )
-        desk = site.home.threads / thread.token / "desk"
-        if loan := _loan(site, thread, agent, desk):
-            return cls(site, thread, None, None, desk, loan)
-        return cls(site, thread, project, worktree, next(filter(None, choices), desk))
+    def of(cls, store: Store, config: Config, thread_id: int, agent_name: str = "") -> "Workspace":
+        thread, agent = store.threads.get(thread_id), config.settings.agents.get(agent_name)
+        paths = ThreadPaths(config.home, thread.token)
+        project = config.settings.projects.get(thread.project or "")
+        if thread.workdir:
+            if file := _lone_file(store, thread, agent):
+                return cls(config, thread, None, None, paths.desk, Loan(file, paths.desk))
+            return cls(config, thread, project, None, Path(thread.workdir))
+        # A worktree that exists is kept when the setting is dropped.
+        if project and (project.worktree or paths.worktree.exists()):
+            worktree = Worktree(project.path, paths.worktree, f"mailgate/{thread.token}")
+            return cls(config, thread, project, worktree, worktree.path)
+        place = project.path if project else agent and agent.workdir
+        return cls(config, thread, project, None, place or paths.desk)
+
+    @property
+    def paths(self) -> ThreadPaths:
+        return ThreadPaths(self.config.home, self.thread.token)
+
+    @property
+    def writable(self) -> tuple[Path, ...]:
+        return self.project.writable if self.project else ()
 
     @cached_property
     def hidden(self) -> tuple[Path, ...]:
-        home = self.site.home
+        """What a confined agent cannot read, even within a place that it may."""
+        home = self.config.home
         linked = (home.maildir.resolve(), home.config.resolve())  # they may lead out of the home
-        places = (
-            home.path,
-            *(p for p in linked if not p.is_relative_to(home.path)),
-            private_temp(),
-        )
-        return (*places, *self.site.settings.secret_files(), *credential_stores())
+        outside = (path for path in linked if not path.is_relative_to(home.path))
+        secret = (*self.config.settings.secret_files(), *credential_stores())
+        return (home.path, *outside, private_temp(), *secret)
+
+    def git(self) -> Git | None:
+        """Git in the worktree, found without trusting its files; None if there is none. Blocks."""
+        with suppress(GitError):
+            return self.worktree.own() if self.worktree else None
+        return None
 
     async def open(self) -> Path:
         """Make sure of the working directory, and return it. Raises Failure."""
         if self.thread.project and not self.project:
             cause = f"The project {self.thread.project} is no longer in the config."
             raise Failure(cause, "Add it again, or start a new thread.")
-        for path in self.project.writable if self.project else ():
+        for path in self.writable:
             with suppress(OSError):  # the sandbox opens only what exists
                 path.mkdir(parents=True)
         if self.worktree:
             try:
-                return await asyncio.to_thread(self._check_out, self.worktree)
+                return await asyncio.to_thread(_check_out, self.worktree)
             except GitError as error:
                 advice = "The project needs a git repository with at least one commit."
                 raise Failure("The worktree could not be made.", advice, str(error)) from None
-        if self.place.is_relative_to(self.site.home.threads):
+        if self.place == self.paths.desk:
             self.place.mkdir(parents=True, exist_ok=True)
         if self.loan:
             try:
@@ -150,20 +99,15 @@ class Workspace:
             raise Failure("The working directory does not exist.", advice, str(self.place))
         return self.place
 
-    def _check_out(self, worktree: Worktree) -> Path:
-        if not (worktree.checked_out.exists() and worktree.path.exists()):
-            worktree.create()
-        return worktree.workdir
-
-    async def set_up(self, workdir: Path, marker: str) -> None:
+    async def set_up(self, workdir: Path, process_tag: str) -> None:
         """Run the project's `setup` in a new worktree, before any agent has touched it."""
         if not (self.worktree and self.project) or self.worktree.is_set_up:
             return
         if self.project.setup:
             shell = ["sh", "-c", f"exec >&2; {self.project.setup}"]
-            env = environment(withheld=self.site.settings.secret_variables())
+            env = environment(withheld=self.config.settings.secret_variables())
             env["MAILGATE_PROJECT"] = str(self.project.path)
-            async with spawn(shell, cwd=workdir, env=env, process_tag=marker) as child:
+            async with spawn(shell, cwd=workdir, env=env, process_tag=process_tag) as child:
                 child.stdin.close()
                 status = await child.status()
             if status:
@@ -172,11 +116,10 @@ class Workspace:
         await asyncio.to_thread(self.worktree.note_set_up, ran=bool(self.project.setup))
 
     async def attachments(self, workdir: Path) -> Path:
-        """Where this turn finds the thread's files."""
-        kept = attachments_of(self.site.home, self.thread)
+        """Where a turn finds the thread's files."""
+        kept = self.paths.attachments
         kept.mkdir(parents=True, exist_ok=True)
-        reach = (workdir, *(self.project.writable if self.project else ()))
-        if not any(self.site.home.path.is_relative_to(place) for place in reach):
+        if not any(self.config.home.path.is_relative_to(p) for p in (workdir, *self.writable)):
             return kept
         # The home has to be denied as a whole then, so the turn gets a copy outside it.
 
@@ -187,3 +130,26 @@ class Workspace:
         copy = private_temp() / self.thread.token
         await asyncio.to_thread(shutil.copytree, kept, copy, copy_function=add, dirs_exist_ok=True)
         return copy
+
+    def remove_copied_attachments(self) -> None:
+        """Call this once none of the thread's turns runs."""
+        with suppress(OSError):
+            shutil.rmtree(private_temp() / self.thread.token)
+
+
+def is_confined(agent: Agent) -> bool:
+    return agent.access != "full" and backend(agent.backend).capabilities.confines
+
+
+def _lone_file(store: Store, thread: Thread, agent: Agent | None) -> Path | None:
+    """The file under review, if that is all a confined agent gets: it is in no project."""
+    if thread.project or (agent and not is_confined(agent)):
+        return None
+    review = store.reviews.of_thread(thread.id)
+    return Path(review.path) if review and not repository(Path(review.path).parent) else None
+
+
+def _check_out(worktree: Worktree) -> Path:
+    if not (worktree.checked_out.exists() and worktree.path.exists()):
+        worktree.create()
+    return worktree.workdir

@@ -4,35 +4,38 @@ A running turn ends here, and so does one that the last run of the gateway left 
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import structlog
 
 from mailgate.agents.base import Failure, Outcome, Unavailable, Usage
 from mailgate.agents.git import GitError
 from mailgate.gateway.formatting import money, receipt
-from mailgate.gateway.outbound import answers
-from mailgate.gateway.outbound.reply import Writer, last_of
-from mailgate.gateway.work import approvals, snapshots
-from mailgate.gateway.work import comments as review
-from mailgate.gateway.work.approvals import Conditions
-from mailgate.gateway.work.attempts import Interrupted
+from mailgate.gateway.outbound import answers, notices
+from mailgate.gateway.outbound.reply import Draft, Writer, last_of
+from mailgate.gateway.work import approvals, comments, holds, jobs, snapshots
+from mailgate.gateway.work.attempts import Stopped
 from mailgate.gateway.work.directories import Workspace
-from mailgate.gateway.working import withdraw
+from mailgate.gateway.work.holds import Account
 from mailgate.mail.model import Content
-from mailgate.store.items import Item
-from mailgate.store.threads import Message
-from mailgate.store.turns import Job, TurnRecord
+from mailgate.store.approvals import ApprovalState
+from mailgate.store.comments import Comment
+from mailgate.store.jobs import Job, JobState
+from mailgate.store.messages import Message
+from mailgate.store.sessions import Session
+from mailgate.store.turns import Turn, TurnOutcome
 from mailgate.workspace.changes import Changes
 
 log = structlog.get_logger()
 
-
-class Stopped(Interrupted):
-    """By `/stop`."""
+_JOB_STATES = {
+    TurnOutcome.ANSWERED: JobState.DONE,
+    TurnOutcome.ASKED: JobState.DONE,
+    TurnOutcome.STOPPED: JobState.STOPPED,
+    TurnOutcome.FAILED: JobState.FAILED,
+}
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,21 @@ class Ending:
     """All that is known of a turn once its agent has ended."""
 
     result: Outcome | Failure
-    # The session that the next turn goes on with.
-    session: str | None
-    borrowed: bool
-    heard_up_to: int
-    memory: dict[str, Any]
+    session: Session  # that the next turn goes on with
     access: str = ""
     usage: Usage = field(default_factory=Usage)
     seconds: float | None = None  # not known after a crash
+    worked: bool = True  # the turn may have had effects
     said: str = ""  # by an agent that then failed
     notes: tuple[str, ...] = ()
+
+    @property
+    def outcome(self) -> TurnOutcome:
+        if isinstance(self.result, Outcome):
+            return TurnOutcome.ASKED if self.result.request else TurnOutcome.ANSWERED
+        if isinstance(self.result, Unavailable):
+            return TurnOutcome.HELD
+        return TurnOutcome.STOPPED if isinstance(self.result, Stopped) else TurnOutcome.FAILED
 
 
 @dataclass(frozen=True)
@@ -58,10 +66,10 @@ class Closer:
 
     writer: Writer
     workspace: Workspace
-    record: TurnRecord
-    jobs: Sequence[Job]
-    mails: Sequence[Message]
-    comments: Sequence[Item]
+    turn: Turn
+    batch: Sequence[Job]
+    account: Account | None = None  # if the turn's end says something about it
+    stop_mail: Message | None = None
 
     async def changes(self, last_alive: float | None = None) -> Changes:
         """Put the directory in order after a turn that could write, and say what it changed."""
@@ -70,99 +78,101 @@ class Closer:
             with suppress(GitError, OSError):
                 if other := await asyncio.to_thread(tree.return_to_branch):
                     notes.append(f"It had checked out {other}, and is back on its own branch.")
-        changes = await snapshots.after_turn(self.workspace.site.home, self.record, last_alive)
+        changes = await snapshots.after_turn(self.workspace.config.home, self.turn, last_alive)
         if loan:
             notes += [await asyncio.to_thread(loan.take_back), loan.others()]
         return replace(changes, trouble=" ".join(filter(None, (changes.trouble, *notes))))
 
-    async def close(
-        self,
-        ending: Ending,
-        changes: Changes,
-        stop_mail: Message | None = None,
-        also: Callable[[Message], None] = lambda parent: None,
-    ) -> None:
-        """`also` runs within the transaction, given the mail answered. Raises StoreError."""
-        site, record, result = self.workspace.site, self.record, ending.result
-        store = site.store
-        parent = last_of([*self.mails, *filter(None, [stop_mail])])
+    async def close(self, ending: Ending, changes: Changes) -> None:
+        """Raises StoreError, and can then be called again."""
+        store, turn, result = self.writer.store, self.turn, ending.result
+        mails = [store.messages.get(job.message_id) for job in self.batch]
+        parent = last_of([*mails, *filter(None, [self.stop_mail])])
         draft = None
-        reports: review.Reports = {}
-        if not isinstance(result, Unavailable) or changes.text or ending.said:
-            content, text, document, reports = await self._mail(ending, changes)
-            draft = await self.writer.draft(
-                parent, content, record.agent, turn_id=record.id, text=text, document=document
-            )
+        reported: list[Comment] = []
+        if ending.outcome is not TurnOutcome.HELD or changes.text or ending.said:
+            draft, reported = await self._draft(ending, changes, mails, parent)
         with store.transaction():
-            store.turns.set_session(record.id, ending.session, borrowed=ending.borrowed)
-            store.turns.remember(record.id, ending.heard_up_to, ending.memory)
-            store.turns.end(record.id, _outcome(result), ending.usage.cost)
+            store.sessions.save(ending.session)
+            store.turns.end(turn.id, ending.outcome, ending.usage.cost, ending.session)
             message = draft and self.writer.post(draft)
-            review.close(store, self.comments, reports)
-            also(parent)
+            for comment in reported:
+                store.comments.report(comment, comment.state, comment.note)
+                store.comments.mark_mailed(comment)
+            self._end_jobs(ending)
             if isinstance(result, Outcome) and result.request and message:
-                asked = approvals.to_store(
-                    result.request, Conditions(record.workdir, ending.access)
+                approvals.open_request(
+                    store, turn, result.request, ending.access, message, parent.author
                 )
-                store.approvals.ask(
-                    record.thread_id, message.id, record.agent, parent.author, asked
-                )
-            withdraw(site, record, self.mails[-1])
+            notices.withdraw_working(store, mails, turn.agent, turn.id)
         cost = ending.usage.cost
-        log.info("turn ended", outcome=_outcome(result), cost=cost and money(cost))
+        log.info("turn ended", outcome=ending.outcome.value, cost=cost and money(cost))
 
-    async def _mail(
-        self, ending: Ending, changes: Changes
-    ) -> tuple[Content, str, str, review.Reports]:
-        """The content, its text for other agents, what replies may comment on, and reports."""
-        site, agent, result = self.workspace.site, self.record.agent, ending.result
-        text, document = "", changes.patch.decode(errors="replace")
-        reports: review.Reports = {}
+    def _end_jobs(self, ending: Ending) -> None:
+        store, began = self.writer.store, self.turn.started_at
+        if self.account and isinstance(ending.result, Unavailable):
+            holds.begin(store, self.account, ending.result, began)
+            for job in self.batch:
+                jobs.put_back(store, job, approval_used=ending.worked)
+            return
+        if self.account:
+            holds.lift(store, self.account, began)
+        for job in self.batch:
+            jobs.end(store, job, _JOB_STATES[ending.outcome])
+
+    async def _draft(
+        self, ending: Ending, changes: Changes, mails: Sequence[Message], parent: Message
+    ) -> tuple[Draft, list[Comment]]:
+        """The turn's mail, and the comments that it reports on."""
+        store, redact = self.writer.store, self.writer.config.redact
+        agent, result = self.turn.agent, ending.result
+        for_agents, document = "", changes.patch.decode(errors="replace")
+        reported: list[Comment] = []
         if isinstance(result, Outcome):
-            result = replace(result, text=site.redact(result.text))
-            text = answers.transcript(result)
-            if self.comments and not result.request:
-                rest, reports = review.reported(result.text, self.comments)
+            result = replace(result, text=redact(result.text))
+            for_agents = answers.transcript(result)
+            if changes.text:
+                for_agents += f"\n\nIt changed:\n{changes.text}"
+            if not result.request and (listed := comments.open_in(store, self.batch)):
+                rest, reported = await asyncio.to_thread(comments.reported, result.text, listed)
                 result = replace(result, text=rest or "Here is what became of your comments.")
-            content = answers.answer(agent, result, self.record.workdir)
-            text += changes.text and f"\n\nIt changed:\n{changes.text}"
-            document = document or review.diff_in(result.text)
-        elif isinstance(result, Stopped):
-            content = answers.stopped(agent)
-        elif isinstance(result, Unavailable):
-            content = Content("notice", f"**{agent}** got this far before it had to wait.")
+            content = answers.answer(agent, result, self.turn.workdir)
+            document = document or comments.diff_in(result.text)
         else:
-            content = answers.failure(agent, result, site.redact(result.detail))
-        if isinstance(result, Failure):
-            content = answers.with_words(content, site.redact(ending.said))
-        content = answers.with_changes(content, changes, f"turn-{self.record.id}")
-        if reports:
-            items = [replace(item, **reports[item.id]) for item in self.comments]
-            content, revised = await review.with_outcomes(site.store, content, items)
+            content = answers.with_words(self._cut_short(result), redact(ending.said))
+        content = answers.with_changes(content, changes, f"turn-{self.turn.id}")
+        if reported:
+            content, revised = await comments.with_outcomes(store, content, reported)
             document = revised or document
-        footer = self._footer(content, ending, changes)
-        return replace(content, footer=footer), text, document, reports
+        content = replace(content, footer=self._footer(content, ending, changes, mails))
+        fields = {"turn_id": self.turn.id, "text": for_agents, "document": document}
+        return await self.writer.draft(parent, content, agent, **fields), reported
 
-    def _footer(self, content: Content, ending: Ending, changes: Changes) -> tuple[str, ...]:
-        store, record = self.workspace.site.store, self.record
+    def _cut_short(self, error: Failure) -> Content:
+        agent = self.turn.agent
+        if isinstance(error, Stopped):
+            return answers.stopped(agent)
+        if isinstance(error, Unavailable):
+            return Content("notice", f"**{agent}** got this far before it had to wait.")
+        return answers.failure(agent, error, self.writer.config.redact(error.detail))
+
+    def _footer(
+        self, content: Content, ending: Ending, changes: Changes, mails: Sequence[Message]
+    ) -> tuple[str, ...]:
+        store, turn = self.writer.store, self.turn
         figures = () if ending.seconds is None else receipt(ending.usage, ending.seconds)
-        lines = [" · ".join((record.agent, *figures, f"thread {record.thread_id}"))]
+        lines = [" · ".join((turn.agent, *figures, f"thread {turn.thread_id}"))]
         lines += [*content.footer, *ending.notes]
-        closed = (store.approvals.get(job.approval_id) for job in self.jobs if job.approval_id)
-        if any(each.answer == "declined" and each.request["kind"] != "question" for each in closed):
+        closed = (store.approvals.get(job.approval_id) for job in self.batch if job.approval_id)
+        if any(a.state is ApprovalState.SUPERSEDED and a.kind != "question" for a in closed):
             lines.append("The request was declined, as it is by any reply but a plain yes.")
-        lines += [problem for mail in self.mails for problem in mail.problems]
+        lines += [problem for mail in mails for problem in mail.problems]
         if changes.text:
             lines.append("Reply /undo to take these changes back.")
         if (tree := self.workspace.worktree) and ending.access not in ("", "read"):
             lines.append(f"On the branch {tree.branch}. Reply /merge to land it.")
-        waiting = store.jobs.waiting_in(record.thread_id)
-        if content.kind == "approval" and any(job.agent == record.agent for job in waiting):
-            lines.append("Your later mail waits until this is answered.")
+        if ending.outcome is TurnOutcome.ASKED:
+            queued = store.jobs.in_states(turn.thread_id, JobState.QUEUED)
+            if any(job.agent == turn.agent for job in queued):
+                lines.append("Your later mail waits until this is answered.")
         return tuple(lines)
-
-
-def _outcome(result: Outcome | Failure) -> str:
-    if isinstance(result, Outcome):
-        return "asked" if result.request else "answered"
-    return {Stopped: "stopped", Unavailable: "held"}.get(type(result), "failed")

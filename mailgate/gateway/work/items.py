@@ -1,73 +1,134 @@
-"""A live session's side of the store: taking its waiting mail. Needs no running gateway."""
+"""A live session's side of the store: fetching its mail as items, and reporting on them.
+
+None of this needs a running gateway.
+"""
 
 from dataclasses import replace
-from pathlib import Path
+from enum import StrEnum, auto
+from itertools import takewhile
 from typing import Any
 
 from mailgate.config.home import Home
-from mailgate.gateway.work import comments as review
-from mailgate.gateway.work import prompt as prompts
-from mailgate.gateway.work.directories import attachments_of
+from mailgate.gateway.work import comments, jobs, prompt
+from mailgate.gateway.work.prompt import Prompt
+from mailgate.gateway.work.transcript import bring_up_to_date
 from mailgate.mail.quotes.history import unheld
-from mailgate.store.items import Item
+from mailgate.review.report import REOPENED
+from mailgate.store.comments import Comment, CommentState
+from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.messages import Message, bodies, whole
 from mailgate.store.store import Store
-from mailgate.store.threads import Message
+from mailgate.workspace.paths import ThreadPaths
+
+FIRST_PAUSE = 2.0  # seconds until a failed signal is sent again; doubled each time
+LONGEST_PAUSE = 300.0
 
 
-def waiting(store: Store, name: str) -> list[Item]:
-    return [item for item in store.items.open() if item.agent == name and not item.fetched_at]
+class Receipt(StrEnum):
+    """What became of a report."""
+
+    ACCEPTED = auto()
+    ALREADY_REPORTED = auto()
+    STALE = auto()  # the item has since been stopped or reopened
+    UNKNOWN = auto()
 
 
-def fetch(store: Store, name: str) -> list[Item]:
+def signal_text(name: str) -> str:
+    """All that a signal says. The mail itself is fetched, and so never poses as the user."""
+    return (
+        f"Mail has come for {name}. Run `mailgate next --as {name}` to fetch it, do what it asks, "
+        "and report with `mailgate done`. `mailgate skill` explains both."
+    )
+
+
+def longer_pause(pause: float) -> float:
+    """The pause after a failed signal, given the one before it, or 0."""
+    return min(max(2 * pause, FIRST_PAUSE), LONGEST_PAUSE)
+
+
+def waiting(store: Store, name: str) -> list[Job]:
+    return [job for job in store.jobs.queued(Executor.LIVE) if job.agent == name]
+
+
+def fetch(store: Store, name: str) -> list[Job]:
     """Take all that waits. It is not handed out again unless its sender asks."""
     with store.transaction():
-        items = waiting(store, name)
-        for item in items:
-            store.items.fetched(item.id)
-    return items
+        found = waiting(store, name)
+        for job in found:
+            jobs.start(store, job)
+    return found
 
 
-def describe(home: Home, store: Store, item: Item) -> dict[str, Any]:
-    """An item as `mailgate next` prints it."""
-    message = store.threads.message(item.message_id)
-    attachments = attachments_of(home, store.threads.get(item.thread_id))
-    own = [each for each in store.items.of_thread(item.thread_id) if each.agent == item.agent]
-    batch = [each for each in own if each.message_id == message.id]
-    text = item.text if item.anchor else prompts.body(message, attachments)
-    if item.id == batch[-1].id:
-        text += _besides(store, message, batch, attachments) if item.anchor else ""
-        since = max((each.message_id for each in own if each.message_id < message.id), default=0)
-        context = [
-            each
-            for each in store.threads.messages(item.thread_id, after=since)
-            if each.id < message.id and each.author != item.agent and prompts.worth_telling(each)
-        ]
-        text += f"\n\n{prompts.earlier(context, attachments)}" if context else ""
-    return {
-        "id": item.id,
-        "generation": item.generation,
-        "thread": item.thread_id,
-        "from": message.author,
-        "subject": message.subject,
-        "text": text,
-        "attachments": [str(attachments / name) for name in message.files],
-        "anchor": review.locate(item),
-    }
+def report(store: Store, item: int, generation: int, state: CommentState, note: str) -> Receipt:
+    if (comment := store.comments.get(item)) is None:
+        return Receipt.UNKNOWN
+    store.live_sessions.seen(comment.agent)
+    if comment.generation != generation:
+        return Receipt.STALE
+    if comment.state is not CommentState.OPEN:
+        return Receipt.ALREADY_REPORTED
+    job = store.jobs.get(comment.job_id)
+    if (job.executor, job.state) != (Executor.LIVE, JobState.RUNNING):
+        return Receipt.STALE
+    store.comments.report(comment, state, note)
+    return Receipt.ACCEPTED
 
 
-def _besides(store: Store, message: Message, comments: list[Item], attachments: Path) -> str:
-    """What a mail says outside its comments: below a signature, say, or typed into a quote."""
-    texts = (item.text.replace(review.REOPENED, "\n") for item in comments)
+async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
+    """A job's items, as `mailgate next` prints them."""
+    mail = whole(store.messages.get(job.message_id), store.spool)
+    attachments = ThreadPaths(home, store.threads.get(job.thread_id).token).attachments
+    writing = Prompt(store.spool, attachments)
+    items = store.comments.open_in(job.id)
+    texts = [item.text if item.anchor else writing.body(mail) for item in items]
+    if items:  # the last one carries what belongs to none of them
+        if items[-1].anchor:
+            texts[-1] += _outside_comments(store, mail, items, writing)
+        if context := await _context(store, job, writing):
+            texts[-1] += f"\n\n{context}"
+    return [
+        {
+            "id": item.id,
+            "generation": item.generation,
+            "thread": job.thread_id,
+            "from": mail.author,
+            "subject": mail.subject,
+            "text": text,
+            "attachments": [str(attachments / name) for name in mail.files],
+            "anchor": comments.locate(item),
+        }
+        for item, text in zip(items, texts, strict=True)
+    ]
+
+
+async def _context(store: Store, job: Job, writing: Prompt) -> str:
+    """What others have written in the thread since the session's last mail."""
+
+    def is_news(message: Message) -> bool:
+        return all(each.agent != job.agent for each in store.jobs.of_message(message.id))
+
+    news = takewhile(is_news, store.messages.newest_first(job.thread_id, before=job.message_id))
+    others = (each for each in news if each.author != job.agent and prompt.is_for_agents(each))
+    earlier, complete = prompt.fitting(others)
+    whole_thread = (
+        None if complete else await bring_up_to_date(store, job.thread_id, writing.attachments)
+    )
+    return replace(writing, earlier=earlier, transcript=whole_thread).context()
+
+
+def _outside_comments(store: Store, mail: Message, items: list[Comment], writing: Prompt) -> str:
+    """What a mail says besides its comments: below a signature, say, or typed into a quote."""
+    texts = (item.text.replace(REOPENED, "\n") for item in store.comments.of_job(items[0].job_id))
     said = {line.strip() for text in texts for line in text.split("\n")}
-    lines = [line for line in message.text.split("\n") if line.strip() and line.strip() not in said]
+    lines = [line for line in mail.text.split("\n") if line.strip() and line.strip() not in said]
     own = "\n".join(line for line in lines if not line.lstrip().startswith(">"))
     quotes = "\n".join(line for line in lines if line.lstrip().startswith(">"))
-    held = [each.body for each in store.threads.messages(message.thread_id) if each.id < message.id]
-    quoted = "\n".join(filter(None, (unheld(quotes, held), message.quoted)))
-    if not (own or quoted or message.problems):
+    quotable = store.messages.quotable(store.messages.parent_of(mail), len(quotes))
+    held = bodies(quotable, len(quotes), store.spool)
+    quoted = "\n".join(filter(None, (unheld(quotes, held), mail.quoted)))
+    if not (own or quoted or mail.problems):
         return ""
-    rest = replace(message, text=own, quoted=quoted, files=())
-    altered = " Its quote differs from what was mailed: look for words typed into it." * bool(
-        quoted
-    )
-    return f"\n\nThe mail had more than its comments.{altered}\n\n{prompts.body(rest, attachments)}"
+    heading = "The mail had more than its comments."
+    if quoted:
+        heading += " Its quote differs from what was mailed: look for words typed into it."
+    return f"\n\n{heading}\n\n{writing.body(replace(mail, text=own, quoted=quoted, files=()))}"

@@ -9,84 +9,82 @@ from pathlib import Path
 
 import structlog
 
-from mailgate.agents.claude import placeholders
 from mailgate.agents.process import end_processes
-from mailgate.gateway.hindrances import LATE
-from mailgate.gateway.outbound import answers
+from mailgate.agents.registry import clean_up
 from mailgate.gateway.outbound.reply import Writer
-from mailgate.gateway.settings import Site
-from mailgate.gateway.work import actions
-from mailgate.gateway.work import comments as review
-from mailgate.gateway.work.directories import Workspace, unstage
+from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work import actions, jobs
+from mailgate.gateway.work.attempts import cut_off
+from mailgate.gateway.work.blockers import LASTING, Situation, blockers
+from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.ending import Closer, Ending
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.runner import TICK
 from mailgate.gateway.worker import until_stored
-from mailgate.store.turns import TurnRecord
+from mailgate.store.jobs import Executor, JobState
+from mailgate.store.store import Store
+from mailgate.store.turns import Turn
 from mailgate.transports.base import MAX_AGE
 
 log = structlog.get_logger()
 
+LATE = "It waited over 72 hours for the gateway, and may be out of date."
 
-async def recover(site: Site, writer: Writer, reserve: Reserve) -> None:
-    store, orphans = site.store, site.store.turns.running()
-    if orphans:
-        await end_processes({turn.marker for turn in orphans})
-    await actions.recover(site.home, store)
 
-    async def record() -> None:
+async def recover(store: Store, config_file: ConfigFile, reserve: Reserve) -> None:
+    async def forget_troubles() -> None:
         with store.transaction():
-            _set_aside_late(site, writer)
             store.outbox.try_again()
-            for part in store.notes.under("trouble:"):
-                store.notes.put(f"trouble:{part}", None)
+            for part in store.troubles.all():
+                store.troubles.remove(part)
 
-    await until_stored(record)
+    orphans = store.turns.running()
+    if orphans:
+        await end_processes({turn.process_tag for turn in orphans})
+    await until_stored(forget_troubles)
+    writer = Writer(store, config_file.current())
     answered = reserve.kept()
     for turn in orphans:
-        await until_stored(partial(_close, site, writer, turn, answered.get(turn.marker)))
-    shutil.rmtree(site.home.scratch, ignore_errors=True)
+        await until_stored(partial(_close, writer, turn, answered.get(turn.process_tag)))
+    shutil.rmtree(writer.config.home.scratch, ignore_errors=True)
     if answered:
         reserve.release()
+    for job in store.jobs.running(Executor.ACTION):
+        await actions.carry_out(store, writer.config, job)
+    await until_stored(partial(_park_late, writer))
     reserve.claim()
 
 
-async def _close(site: Site, writer: Writer, turn: TurnRecord, answered: Ending | None) -> None:
+async def _close(writer: Writer, turn: Turn, answered: Ending | None) -> None:
     """End a turn with the answer that a full disk kept back, or else as interrupted."""
-    store, thread = site.store, site.store.threads.get(turn.thread_id)
-    agent = site.settings.agents.get(turn.agent)
-    jobs = [job for job in store.jobs.of_thread(turn.thread_id) if job.turn_id == turn.id]
-    mails = [store.threads.message(number) for number in sorted(job.message_id for job in jobs)]
-    comments = review.take_up(store, turn, mails[-1]) if answered else []
-    closer = Closer(writer, Workspace.of(site, thread, agent), turn, jobs, mails, comments)
-    if turn.backend == "claude":
-        with suppress(OSError):
-            await asyncio.to_thread(placeholders.clear, Path(turn.workdir))
-    scratch = site.home.scratch / turn.marker  # touched at each tick of the turn
-    changes = await closer.changes(
-        scratch.stat().st_mtime + 1.5 * TICK if scratch.exists() else None
-    )
-    ending = answered or Ending(
-        answers.cut_off("crashed or was killed"),
-        session=turn.session,
-        borrowed=turn.borrowed,
-        heard_up_to=turn.heard_up_to,
-        memory=turn.memory,
-    )
-    await closer.close(ending, changes)
-    unstage(thread)
+    store = writer.store
+    workspace = Workspace.of(store, writer.config, turn.thread_id, turn.agent)
+    batch = [job for job in store.jobs.of_turn(turn.id) if job.state is JobState.RUNNING]
+    closer = Closer(writer, workspace, turn, batch)
+    with suppress(OSError):
+        await asyncio.to_thread(clean_up, turn.backend, Path(turn.workdir))
+    scratch = writer.config.home.scratch / turn.process_tag  # touched at each tick of the turn
+    last_alive = scratch.stat().st_mtime + 1.5 * TICK if scratch.exists() else None
+    changes = await closer.changes(last_alive)
+    session = store.sessions.get(turn.thread_id, turn.agent)
+    assert session
+    await closer.close(answered or Ending(cut_off("crashed or was killed"), session), changes)
+    workspace.remove_copied_attachments()
     if not answered:
-        about = {"mail": mails[-1].arrival_id, "agent": turn.agent, "gateway": turn.owner}
-        log.warning("turn was interrupted", **about)
+        mail = store.messages.get(batch[-1].message_id).arrival_id
+        log.warning("turn was interrupted", mail=mail, agent=turn.agent, gateway=turn.gateway_pid)
 
 
-def _set_aside_late(site: Site, writer: Writer) -> None:
-    """Mail that a hold or an open request keeps back is waiting on purpose, and is left."""
-    store, late = site.store, {}
-    for job in () if store.holds.all() else store.jobs.waiting():
-        last = store.threads.last(job.thread_id)
-        if last and time.time() - last.at > MAX_AGE and not store.approvals.open_in(job.thread_id):
-            store.jobs.set_aside(job.id)
-            late[job.message_id] = store.threads.message(job.message_id)
-    for mail in late.values():
-        writer.notice(mail, f"Your mail was not run. {LATE} Reply `/retry` to run it.")
+async def _park_late(writer: Writer) -> None:
+    """Offer mail that could have run over 72 hours ago, instead of running it."""
+    store, situation = writer.store, Situation(writer.store, writer.config, [])
+    late = {}
+    with store.transaction():
+        for job in store.jobs.unfinished():
+            if job.executor is Executor.LIVE or time.time() - (job.due_at or 0) <= MAX_AGE:
+                continue
+            if all(blocker.cause not in LASTING for blocker in blockers(job, situation)):
+                jobs.end(store, job, JobState.PARKED)
+                late[job.message_id] = store.messages.get(job.message_id)
+        for mail in late.values():
+            writer.notice(mail, f"Your mail was not run. {LATE} Reply `/retry` to run it.")

@@ -16,6 +16,7 @@ from typing import Any
 
 from mailgate.agents.base import Outcome, Request, Usage
 from mailgate.gateway.work.ending import Ending
+from mailgate.store.sessions import Session
 
 SIZE = 8 * 1024 * 1024  # compressed, for all such answers together
 
@@ -33,30 +34,30 @@ class Reserve:
                 file.write(bytes(min(lacking, 1 << 20)))
 
     def kept(self) -> dict[str, Ending]:
-        """The answers that are here, by their turns' markers."""
+        """The answers that are here, by their turns' process tags."""
         try:
             with self._path.open("rb") as file:
                 stored = json.loads(zlib.decompress(file.read(int.from_bytes(file.read(4)))))
         except (OSError, zlib.error):
             return {}
-        return {marker: _loaded(fields) for marker, fields in stored.items()}
+        return {tag: _loaded(fields) for tag, fields in stored.items()}
 
-    def keep(self, marker: str, ending: Ending) -> None:
+    def keep(self, tag: str, ending: Ending) -> None:
         """Write an answer, without its attachments if need be. Raises OSError."""
         with self._lock:
-            self._endings[marker] = ending
+            self._endings[tag] = ending
             if len(self._packed()) > self._path.stat().st_size:
-                self._endings[marker] = _without_files(ending)
+                self._endings[tag] = _without_files(ending)
             self._write()
 
-    def release(self, marker: str | None = None) -> None:
+    def release(self, tag: str | None = None) -> None:
         """Forget an answer that is now in the outbox, or all of them."""
         with self._lock, suppress(OSError):
-            self._endings = {m: e for m, e in self._endings.items() if marker and m != marker}
+            self._endings = {m: e for m, e in self._endings.items() if tag and m != tag}
             self._write()
 
     def _packed(self) -> bytes:
-        stored = {marker: asdict(ending) for marker, ending in self._endings.items()}
+        stored = {tag: asdict(ending) for tag, ending in self._endings.items()}
         data = zlib.compress(json.dumps(stored, default=lambda b: b64encode(b).decode()).encode())
         return len(data).to_bytes(4) + data
 
@@ -80,4 +81,5 @@ def _loaded(fields: dict[str, Any]) -> Ending:
     result["request"] = result["request"] and Request(**result["request"])
     result["files"] = tuple((name, b64decode(data)) for name, data in result["files"])
     fields["result"], fields["usage"] = Outcome(**result), Usage(**fields["usage"])
+    fields["session"] = Session(**fields["session"])
     return Ending(**fields)

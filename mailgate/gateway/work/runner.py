@@ -1,4 +1,4 @@
-"""One turn, from its committed start until its agent has ended.
+"""One turn, from its committed start until its mail is queued.
 
 Whatever happens in between ends in a mail to the sender, and the turn is never run again unasked.
 """
@@ -7,7 +7,7 @@ import asyncio
 import os
 import shutil
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,26 +15,28 @@ from typing import Any, TypeVar
 
 import structlog
 
-from mailgate.agents.base import Failure, Outcome, Progress, Unavailable
+from mailgate.agents.base import Failure, Outcome, Progress
 from mailgate.agents.driver import run_turn
-from mailgate.agents.registry import backend, budgeted
+from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
 from mailgate.gateway.formatting import duration, money
-from mailgate.gateway.outbound import answers
+from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.reply import Writer
-from mailgate.gateway.work import comments as review
-from mailgate.gateway.work import snapshots
-from mailgate.gateway.work.attempts import REBUILT, Context, Interrupted, Session
-from mailgate.gateway.work.briefing import Briefing
+from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work import jobs, snapshots
+from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, Interrupted, Stopped, cut_off
+from mailgate.gateway.work.blockers import Claim, Situation
+from mailgate.gateway.work.briefing import Briefing, is_read_only
 from mailgate.gateway.work.directories import Workspace
-from mailgate.gateway.work.ending import Closer, Ending, Stopped
-from mailgate.gateway.work.holds import Holding, account_of
+from mailgate.gateway.work.ending import Closer, Ending
+from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.worker import until_stored
-from mailgate.gateway.working import announce
 from mailgate.store.database import StoreError
-from mailgate.store.threads import Message
-from mailgate.store.turns import Job, TurnRecord
+from mailgate.store.jobs import Job
+from mailgate.store.messages import Message
+from mailgate.store.sessions import Session
+from mailgate.store.turns import TurnOutcome
 from mailgate.workspace.changes import Changes
 
 log = structlog.get_logger()
@@ -42,39 +44,76 @@ log = structlog.get_logger()
 Result = TypeVar("Result")
 
 TICK = 1  # seconds
+LEAST_BUDGET = 0.0001  # US dollars; to an agent program, none at all would mean no limit
 
 
-class Run:
+class Runner:
     def __init__(
         self,
-        writer: Writer,
-        holding: Holding,
+        config_file: ConfigFile,
+        situation: Situation,
+        batch: Sequence[Job],
         reserve: Reserve,
-        workspace: Workspace,
-        record: TurnRecord,
-        jobs: Sequence[Job],
         preparing: asyncio.Lock,
+        situation_now: Callable[[], Situation],
     ) -> None:
-        self.workspace, self.record, self.agent = workspace, record, record.agent
-        self._site, self._store = workspace.site, workspace.site.store
-        self._writer, self._holding, self._reserve = writer, holding, reserve
-        self._preparing = preparing
-        self._jobs = jobs
-        self._mails = [self._store.threads.message(job.message_id) for job in jobs]
-        self._comments = review.take_up(self._store, record, self._mails[-1])
-        self._settings = self._site.settings.agents.get(record.agent)
-        self.account = account_of(self._settings, workspace) if self._settings else None
-        self.writes = bool(self._settings and self._settings.writes)
-        self.budgeted = bool(self._settings and budgeted(self._settings))
+        """Store the turn's start. Call this within a transaction, and then `run`."""
+        store, config, first = situation.store, situation.config, batch[0]
+        self._store, self._config, self._config_file = store, config, config_file
+        self._batch, self._reserve, self._preparing = batch, reserve, preparing
+        self._situation_now = situation_now
+        self._mails = [store.messages.get(job.message_id) for job in batch]
+        self._agent = agent = config.settings.agents.get(first.agent)
+        self.workspace = Workspace.of(store, config, first.thread_id, first.agent)
+        self._account = Account.of(agent, self.workspace) if agent else None
+        self._session = store.sessions.save(self._next_session(first))
+        self.turn = store.turns.start(self._session)
+        for job in batch:
+            jobs.start(store, job, self.turn.id)
+
         self.over = False  # the agent has ended; only its mail is still to be queued
+        self._stored = False
         reporting = partial(Progress, on_session=self._opened, on_outcome=self._conclude)
-        self._session = Session(record, reporting)
+        self._attempts = Attempts(self._session, reporting)
         self._began = time.monotonic()
         self._halt: asyncio.Future[Message | None] = asyncio.Future()
         self._result: asyncio.Future[Outcome | Failure] = asyncio.Future()
-        self._scratch = self._site.home.scratch / record.marker
-        self._booked = False
+        self._scratch = config.home.scratch / self.turn.process_tag
         self._notes: list[str] = []
+
+    def _next_session(self, job: Job) -> Session:
+        """The agent's session in this thread. It starts anew if the back end has changed."""
+        last, now = self._store.sessions.get(job.thread_id, job.agent), time.time()
+        name = self._agent.backend if self._agent else last.backend if last else ""
+        session = last or Session(0, job.thread_id, job.agent, name, "", now)
+        if session.backend != name:
+            session = replace(session, program_id=None, must_fork=False, heard_up_to=0, memory={})
+        return replace(
+            session,
+            backend=name,
+            account=self._account.login if self._account else "",
+            workdir=str(self.workspace.place),
+            read_only=is_read_only(session, self._mails),
+            used_at=now,
+        )
+
+    @property
+    def claim(self) -> Claim:
+        agent, progress = self._agent, self._attempts.progress
+        activity = f"working for {duration(time.monotonic() - self._began)}"
+        if progress.usage.cost is not None:
+            activity += f", {money(progress.usage.cost)} so far"
+        if progress.activity:
+            activity += f" ({progress.activity})"
+        counts = agent and backend(agent.backend).capabilities.budgeted and not self._stored
+        return Claim(
+            self.turn.thread_id,
+            self.turn.agent,
+            directories=(self.workspace.place,) if agent and agent.writes else (),
+            account=self._account,
+            cost=(progress.usage.cost or 0) if counts else None,
+            activity=activity,
+        )
 
     def stop(self, asked_by: Message | None) -> None:
         """End the turn, for a `/stop` mail or else for the gateway's shutdown."""
@@ -85,35 +124,32 @@ class Run:
     def _stop_mail(self) -> Message | None:
         return self._halt.result() if self._halt.done() else None
 
-    @property
-    def cost(self) -> float:
-        """What it has spent and the store does not have yet."""
-        return 0 if self._booked else self._session.progress.usage.cost or 0
-
-    def describe(self) -> str:
-        progress = self._session.progress
-        state = f"working for {duration(time.monotonic() - self._began)}"
-        state += "" if progress.usage.cost is None else f", {money(progress.usage.cost)} so far"
-        return f"{state} ({progress.activity})" if progress.activity else state
-
     async def run(self) -> None:
-        structlog.contextvars.bind_contextvars(mail=self._mails[-1].arrival_id, agent=self.agent)
-        log.info("turn started", turn=self.record.id)
-        announcing = announce(self._site, self._writer, self.record, self._mails[-1])
-        # The mail may leave before the program has. The session stays taken until both are done.
-        working = asyncio.create_task(self._attempt())
+        structlog.contextvars.bind_contextvars(
+            mail=self._mails[-1].arrival_id, agent=self.turn.agent
+        )
+        log.info("turn started", turn=self.turn.id)
+        announcing = asyncio.create_task(self._announce())
+        # The mail may leave before the program has. The session stays claimed until both are done.
+        working = asyncio.create_task(self._work_to_result())
         result = await self._result
         self.over = True
         announcing.cancel()
         if self._stop_mail and not (isinstance(result, Outcome) and not result.request):
             result = Stopped("")  # it came just as the turn ended, and nothing may follow now
         await self._close(self._ending(result))
-        self._booked = True
-        self._store.bell.ring()
         await working
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
 
-    async def _attempt(self) -> None:
+    async def _announce(self) -> None:
+        if traits := self._config.traits.get(self.workspace.thread.transport):
+            await asyncio.sleep(traits.working_after)
+            name, writer = self.turn.agent, Writer(self._store, self._config_file.current())
+            text = f"**{name}** is working on this. Reply `/status` for news, or `/stop`."
+            with suppress(StoreError):
+                notices.working(writer, self._mails[-1], name, text, self.turn.id)
+
+    async def _work_to_result(self) -> None:
         try:
             self._conclude(await self._work())
         except Failure as error:
@@ -129,48 +165,57 @@ class Run:
             self._result.set_result(result)
 
     async def _work(self) -> Outcome:
-        agent, record, workspace = self._settings, self.record, self.workspace
+        store, agent, workspace = self._store, self._agent, self.workspace
         if agent is None:
             raise Failure("That agent is no longer in the config.", "Add it again.")
-        self._scratch.mkdir(parents=True)
         async with self._preparing:
             workdir = await workspace.open()
-            if str(workdir) != record.workdir:  # a project that is a part of its worktree
-                self._store.turns.set_workdir(record.id, str(workdir))
-                self.record = record = replace(record, workdir=str(workdir))
-            await self._limited(workspace.set_up(workdir, record.marker), agent)
+            if str(workdir) != self.turn.workdir:  # a project that is a part of its worktree
+                store.turns.set_workdir(self.turn.id, str(workdir))
+                self.turn = replace(self.turn, workdir=str(workdir))
+                self._session = replace(self._session, workdir=str(workdir))
+            await self._limited(workspace.set_up(workdir, self.turn.process_tag), agent)
             attachments = await workspace.attachments(workdir)
         if agent.writes:
-            self._notes += await self._limited(snapshots.before_turn(workspace, record), agent)
-        limits = (self._site.settings.budget.turn, self._holding.budget_left())
+            self._notes += await self._limited(snapshots.before_turn(workspace, self.turn), agent)
+        limits = (self._config.settings.budget.turn, self._situation_now().budget_left)
+        budgets = [max(limit, LEAST_BUDGET) for limit in limits if limit is not None]
         briefing = Briefing(
-            *(workspace, record, agent, self._jobs, self._mails, self._comments, workdir),
+            store=store,
+            workspace=workspace,
+            session=self._session,
+            turn=self.turn,
+            agent=agent,
+            jobs=self._batch,
+            mails=self._mails,
             attachments=attachments,
             scratch=self._scratch,
-            budget=min((max(limit, 1e-4) for limit in limits if limit is not None), default=None),
+            budget=min(budgets, default=None),
+            preparing=self._preparing,
         )
-        if lapse := briefing.lapse():
-            self._notes.append(f"The request lapsed, and your answer approved nothing: {lapse}.")
-        return await self._session.run(
-            partial(self._ask, briefing),
+        if briefing.lapse:
+            self._notes.append(f"The request lapsed, so nothing was approved: {briefing.lapse}.")
+        previous = store.turns.before(self.turn)
+        return await self._attempts.run(
+            partial(self._attempt, briefing),
             remembers=backend(agent.backend).capabilities.remembers,
-            failed_before=self._store.turns.outcome_before(record) == "failed",
+            failed_before=previous is not None and previous.outcome is TurnOutcome.FAILED,
         )
 
-    async def _ask(self, briefing: Briefing, context: Context) -> Outcome:
-        shutil.rmtree(self._scratch)  # of an earlier attempt
-        self._scratch.mkdir()
-        turn, self._session.told = await briefing.turn(self._session.progress, context)
-        return await self._limited(run_turn(turn), turn.agent)
+    async def _attempt(self, briefing: Briefing, context: Context) -> Outcome:
+        shutil.rmtree(self._scratch, ignore_errors=True)  # of an earlier attempt
+        self._scratch.mkdir(parents=True)
+        spec, self._attempts.told = await briefing.spec(self._attempts.progress, context)
+        return await self._limited(run_turn(spec), spec.agent)
 
-    def _opened(self, session: str) -> None:
-        if session != self.record.session:
-            with self._store.transaction():
-                self._store.turns.set_session(self.record.id, session)
-                self._store.turns.remember(self.record.id, self._session.heard_before, {})
+    def _opened(self, program_id: str) -> None:
+        """Store a new session's id at once, so that it survives a crash."""
+        if program_id != self._session.program_id:
+            new = replace(self._session, program_id=program_id, must_fork=False, memory={})
+            self._store.sessions.save(replace(new, heard_up_to=self._attempts.heard_before))
 
     async def _limited(self, work: Coroutine[Any, Any, Result], agent: Agent) -> Result:
-        """Run until done, stopped or out of time. Ticks are counted, so sleep is not."""
+        """Run until done, stopped or out of time. Ticks are counted, so a laptop's sleep is not."""
         task = asyncio.create_task(work)
         left = agent.timeout
         while left > 0 and not (task.done() or self._halt.done() or self._overspent()):
@@ -184,75 +229,62 @@ class Run:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
         if self._halt.done():
-            raise Stopped("") if self._stop_mail else answers.cut_off("was shut down")
+            raise Stopped("") if self._stop_mail else cut_off("was shut down")
         if left > 0:
             raise Interrupted("The turn was stopped at the day's budget.", "Raise `budget.day`.")
         # A session that hangs before the model has answered may be beyond repair.
-        kind = Interrupted if self._session.progress.worked else Failure
+        kind = Interrupted if self._attempts.progress.worked else Failure
         raise kind(
             f"It timed out after {duration(agent.timeout)}. Its processes have been ended.",
-            f"For longer work, raise `timeout` under `[agents.{self.agent}]`.",
+            f"For longer work, raise `timeout` under `[agents.{self.turn.agent}]`.",
         )
 
     def _overspent(self) -> bool:
         """True if parallel turns have used up the day's budget since this one began."""
-        left = self._holding.budget_left() if self.cost else None
+        left = self._situation_now().budget_left if self._attempts.progress.usage.cost else None
         return left is not None and left < 0
 
     def _ending(self, result: Outcome | Failure) -> Ending:
-        session, progress = self._session, self._session.progress
-        # A fork of a terminal's session that came to nothing is to be made again.
-        borrowed = bool(self.record.borrowed) and progress.session in (None, self.record.session)
-        rebuilt = [REBUILT] if session.rebuilt and progress.worked else []
+        attempts, progress = self._attempts, self._attempts.progress
+        rebuilt = [REBUILT] if attempts.rebuilt and progress.worked else []
         return Ending(
             result,
-            session=self.record.session if borrowed else progress.session,
-            borrowed=borrowed,
-            heard_up_to=session.heard_up_to,
-            memory={"totals": progress.totals, "bookmarks": progress.bookmarks},
-            access=self._settings.access if self._settings else "",
+            attempts.session_after(self._session),
+            access=self._agent.access if self._agent else "",
             usage=progress.usage,
             seconds=time.monotonic() - self._began,
+            worked=progress.worked,
             said=progress.said,
             notes=(*self._notes, *rebuilt),
         )
 
     async def _close(self, ending: Ending) -> None:
         """Store the turn's end, however long the disk is full."""
-        closer = Closer(
-            self._writer, self.workspace, self.record, self._jobs, self._mails, self._comments
-        )
-        reserved = False
+        tag, reserved = self.turn.process_tag, False
 
         async def close(ending: Ending, *, with_changes: bool) -> None:
             nonlocal reserved
+            # With today's addresses: a secret may have been replaced while the turn ran.
+            writer = Writer(self._store, self._config_file.current())
+            closer = Closer(
+                writer, self.workspace, self.turn, self._batch, self._account, self._stop_mail
+            )
             try:
-                changes = await closer.changes() if with_changes else Changes()
-                await closer.close(ending, changes, self._stop_mail, partial(self._hold, ending))
+                await closer.close(ending, await closer.changes() if with_changes else Changes())
             except StoreError:
                 if isinstance(ending.result, Outcome) and not reserved:
                     reserved = True
                     with suppress(OSError):
-                        await asyncio.to_thread(self._reserve.keep, self.record.marker, ending)
+                        await asyncio.to_thread(self._reserve.keep, tag, ending)
                 raise
 
+        writes = self._agent is not None and self._agent.writes
         try:
-            await until_stored(lambda: close(ending, with_changes=self.writes))
+            await until_stored(lambda: close(ending, with_changes=writes))
         except Exception as error:
             log.exception("the turn's mail broke")
             fault = Failure("Its answer met a fault in mailgate.", detail=repr(error))
             await until_stored(lambda: close(replace(ending, result=fault), with_changes=False))
+        self._stored = True
         if reserved:
-            await asyncio.to_thread(self._reserve.release, self.record.marker)
-
-    def _hold(self, ending: Ending, parent: Message) -> None:
-        """Hold the account and queue the mail again, or else lift what held the account."""
-        if self.account is None:
-            return
-        if not isinstance(ending.result, Unavailable):
-            self._holding.end(self.account, self.record.started_at)
-            return
-        self._holding.begin(self.account, ending.result, parent, self.agent)
-        for job in self._jobs:  # an approval is good for one use
-            approval = None if self._session.progress.worked else job.approval_id
-            self._store.jobs.add(job.thread_id, job.message_id, job.agent, approval)
+            await asyncio.to_thread(self._reserve.release, tag)

@@ -1,166 +1,198 @@
-"""Which waiting mail runs next.
+"""Starting the queued jobs that nothing blocks, and telling senders why the others wait.
 
-One turn at a time for a session, one writer at a time in a directory, `max_turns` in all. Jobs go
-oldest first, except that a thread which starts a turn goes to the back of the queue.
+Jobs start oldest first, except that a thread which has just started a turn goes to the back.
 """
 
 import asyncio
-import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
-from pathlib import Path
+from typing import Any
 
-from mailgate.config.settings import Agent
 from mailgate.gateway.outbound.reply import Writer
-from mailgate.gateway.settings import Site
-from mailgate.gateway.work.approvals import LIFETIME
-from mailgate.gateway.work.directories import Workspace, unstage
-from mailgate.gateway.work.holds import Holding, account_of
+from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work import actions, jobs
+from mailgate.gateway.work.blockers import (
+    LASTING,
+    Claim,
+    Situation,
+    blockers,
+    directories_of,
+    tell,
+)
 from mailgate.gateway.work.reserve import Reserve
-from mailgate.gateway.work.runner import Run
-from mailgate.store.turns import Job
+from mailgate.gateway.work.runner import Runner
+from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.notify import Topic
+from mailgate.store.store import Store
+
+BACKLOG_PATIENCE = 10  # seconds; a flood of mail must not keep all turns from starting
+QUIET_SECONDS = 60  # for which a job may wait behind other work before its sender is told
+RECHECK_SECONDS = 5  # for what ends without a notification: a killed terminal, an edited config
+
+_SCHEDULED = (Executor.ACTION, Executor.AGENT)  # live sessions fetch their jobs themselves
 
 
 class Scheduler:
-    def __init__(self, site: Site, writer: Writer, reserve: Reserve) -> None:
+    def __init__(self, store: Store, config_file: ConfigFile, reserve: Reserve) -> None:
+        self._store = store
+        self._config_file = config_file
         self._reserve = reserve
-        self._site = site
-        self._store = site.store
-        self._writer = writer
-        self._holding = Holding(site, writer, self._costs)
-        self._runs: dict[Run, asyncio.Task[None]] = {}
-        self._reserved: list[Path] = []
-        self._served: dict[int, float] = {}  # a thread's place in the queue, among jobs' ids
-        self._preparing: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._runners: list[Runner] = []
+        self._other_claims: list[Claim] = []  # of actions and clean-ups
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._backlogs: dict[str, float] = {}  # until when each is waited for
+        self._behind: dict[int, int] = {}  # by thread: the newest job when it last started a turn
+        self._preparing: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # by thread
+        self._last_told = 0.0
+        self.unchecked: set[int] = set()  # jobs that a provider's Sent folder may show to have run
 
-    def runs_in(self, thread: int) -> list[Run]:
-        return [run for run in self._runs if run.workspace.thread.id == thread and not run.over]
+    def situation(self) -> Situation:
+        claims = [*(runner.claim for runner in self._runners), *self._other_claims]
+        return Situation(self._store, self._config_file.current(), claims)
 
-    def _costs(self) -> list[float]:
-        return [run.cost for run in self._runs if run.budgeted]
-
-    def busy(self, thread: int, directory: Path) -> bool:
-        return bool(self.runs_in(thread)) or self._occupied(directory)
+    def runners_in(self, thread: int) -> list[Runner]:
+        """The thread's turns whose agents have not ended."""
+        return [each for each in self._runners if each.turn.thread_id == thread and not each.over]
 
     @contextmanager
-    def reserving(self, *directories: Path) -> Iterator[None]:
-        """Keep writers out of these directories."""
-        self._reserved += directories
+    def claiming(self, claim: Claim) -> Iterator[None]:
+        self._other_claims.append(claim)
         try:
             yield
         finally:
-            for directory in directories:
-                self._reserved.remove(directory)
-            self._site.wake("scheduler")
+            self._other_claims.remove(claim)
+            self._store.notifier.notify(Topic.JOBS)
 
-    def try_now(self, thread: int) -> bool:
-        """Cut short the wait of any held account that this thread's mail needs."""
-        agents, held = self._site.settings.agents, False
-        for job in self._store.jobs.waiting_in(thread):
-            if agent := agents.get(job.agent):
-                held |= self._holding.hasten(account_of(agent, self._workspace(job)), thread)
-        return held
+    def catching_up(self, part: str, more: bool) -> None:
+        """Note whether a part is working off a backlog. Jobs wait, as a `/stop` may be in it."""
+        if more:
+            self._backlogs.setdefault(part, time.monotonic() + BACKLOG_PATIENCE)
+        elif self._backlogs.pop(part, None):
+            self._store.notifier.notify(Topic.JOBS)
 
     async def work(self) -> float | None:
-        if (patience := self._site.backlog_seconds()) > 0:
+        if (patience := max(self._backlogs.values(), default=0) - time.monotonic()) > 0:
             return patience
-        waits: list[float] = []
-        while len(self._runs) < self._site.settings.max_turns:
-            # In one transaction, so that a terminal cannot take the thread between look and start.
-            with self._store.transaction():
-                job = self._next(waits)
-                run = job and self._start(job)
-            if not run:
-                break
-            self._runs[run] = asyncio.create_task(self._attend(run))
-        return min(waits, default=None)
+        ends: list[float] = []
+        while self._start_action(ends) or self._start_turn(ends):
+            await asyncio.sleep(0)
+        if not any(next(self._store.jobs.queued(kind), None) for kind in _SCHEDULED):
+            return None
+        await self._tell_overdue()
+        return min([RECHECK_SECONDS, *(end - time.time() for end in ends if end > time.time())])
 
     async def stop(self) -> None:
-        """End every turn, each with its notice."""
-        for run in self._runs:
-            run.stop(None)
-        await asyncio.gather(*self._runs.values(), return_exceptions=True)
+        """End every turn, each with its notice, and let actions finish."""
+        for runner in self._runners:
+            runner.stop(None)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _next(self, waits: list[float]) -> Job | None:
-        holds = self._holding.in_force()
-        best: tuple[float, Job] | None = None
-        seen = {(run.workspace.thread.id, run.agent) for run in self._runs}
-        for job in self._store.jobs.waiting():
-            if best and job.id > best[0]:
-                break
-            if (job.thread_id, job.agent) in seen:
-                continue
-            seen.add((job.thread_id, job.agent))
-            if job.id in self._site.unchecked_jobs:
-                continue
-            agent = self._site.settings.agents.get(job.agent)
-            wait = self._awaited(job)
-            if agent and holds and not wait:
-                tried = {name for run in self._runs for name in run.account or ()}
-                account = account_of(agent, self._workspace(job))
-                wait = self._holding.against(job, agent, account, holds, tried)
-            if wait:
-                waits.append(wait)
-            elif agent is None or not self._in_the_way(job, agent):
-                place = max(job.id, self._served.get(job.thread_id, 0))
-                best = best if best and best[0] <= place else (place, job)
-        return best[1] if best else None
-
-    def _in_the_way(self, job: Job, agent: Agent) -> bool:
-        """Whether a running turn has to end first."""
-        if agent.writes and self._occupied(self._workspace(job).place):
+    def _can_start(self, job: Job, situation: Situation, ends: list[float]) -> bool:
+        """If not, its sender is told of a lasting cause, whose end is added to `ends`."""
+        if job.id in self.unchecked:
+            return False
+        if (blocker := next(blockers(job, situation), None)) is None:
             return True
-        return self._holding.crowded(agent)
+        if blocker.cause in LASTING:
+            tell(Writer(self._store, situation.config), job, blocker)
+            ends += [blocker.until] if blocker.until else []
+        return False
 
-    def _awaited(self, job: Job) -> float:
-        """Seconds for which the agent's open request may still be answered; its session waits."""
-        if approval := self._store.approvals.open_in(job.thread_id).get(job.agent):
-            if (left := approval.asked_at + LIFETIME - time.time()) > 0:
-                return left
-            self._store.approvals.close(approval.id, "expired")
-        return 0
+    def _start_action(self, ends: list[float]) -> bool:
+        for queued in list(self._store.jobs.queued(Executor.ACTION)):
+            situation = self.situation()
+            with self._store.transaction():
+                if not self._can_start(queued, situation, ends):
+                    continue
+                jobs.start(self._store, queued)
+            claim = Claim(queued.thread_id, directories=directories_of(queued, situation))
+            self._other_claims.append(claim)
+            self._spawn(self._act(queued, claim))
+            return True
+        return False
 
-    def _occupied(self, directory: Path) -> bool:
-        taken = [run.workspace.place for run in self._runs if run.writes] + self._reserved
-        return any(directory.is_relative_to(p) or p.is_relative_to(directory) for p in taken)
+    async def _act(self, job: Job, claim: Claim) -> None:
+        try:
+            await actions.carry_out(self._store, self._config_file.current(), job)
+        finally:
+            self._other_claims.remove(claim)
+            self._store.notifier.notify(Topic.JOBS)
 
-    def _workspace(self, job: Job) -> Workspace:
-        thread = self._store.threads.get(job.thread_id)
-        return Workspace.of(self._site, thread, self._site.settings.agents.get(job.agent))
+    def _start_turn(self, ends: list[float]) -> bool:
+        if next(self._store.jobs.queued(Executor.AGENT), None) is None:
+            return False
+        if not (situation := self.situation()).has_free_slot:
+            return False
+        # In one transaction, so that a terminal cannot take the thread between look and start.
+        with self._store.transaction():
+            if (job := self._next(situation, ends)) is None:
+                return False
+            runner = Runner(
+                self._config_file,
+                situation,
+                self._batch(job),
+                self._reserve,
+                self._preparing[job.thread_id],
+                self.situation,
+            )
+        self._behind[job.thread_id] = self._store.jobs.newest()
+        self._runners.append(runner)
+        self._spawn(self._run(runner))
+        return True
+
+    def _next(self, situation: Situation, ends: list[float]) -> Job | None:
+        best, best_place = None, (0, False)
+        seen = set()
+        for job in self._store.jobs.queued(Executor.AGENT):
+            if best and job.id > best_place[0]:
+                break
+            if (job.thread_id, job.agent) not in seen and self._can_start(job, situation, ends):
+                behind = self._behind.get(job.thread_id, 0)
+                place = (max(job.id, behind), behind >= job.id)  # just after that job
+                if best is None or place < best_place:
+                    best, best_place = job, place
+            seen.add((job.thread_id, job.agent))
+        return best
 
     def _batch(self, job: Job) -> list[Job]:
-        """The waiting mails that one turn takes together. An approved call goes on alone."""
+        """The queued jobs that one turn takes together. An approved call goes on by itself."""
         store = self._store
-        jobs = [each for each in store.jobs.waiting_in(job.thread_id) if each.agent == job.agent]
-        for each in jobs:
-            if each.approval_id and store.approvals.get(each.approval_id).allowed:
-                return [each]
-        readers = store.threads.message(jobs[0].message_id).readers
-        return list(
-            takewhile(lambda j: store.threads.message(j.message_id).readers == readers, jobs)
-        )
+        queued = store.jobs.in_states(job.thread_id, JobState.QUEUED)
+        own = [each for each in queued if (each.executor, each.agent) == (job.executor, job.agent)]
+        for approving in own:
+            if approving.approval_id and store.approvals.get(approving.approval_id).allowed:
+                return [approving, *(each for each in own if each.parent_id == approving.id)]
+        readers = store.messages.get(own[0].message_id).readers
+        return list(takewhile(lambda j: store.messages.get(j.message_id).readers == readers, own))
 
-    def _start(self, job: Job) -> Run:
-        agent, jobs = self._site.settings.agents.get(job.agent), self._batch(job)
-        workspace = self._workspace(job)
-        backend = agent.backend if agent else ""
-        record = self._store.turns.start(jobs, backend, str(workspace.place), secrets.token_hex(16))
-        self._served[job.thread_id] = self._store.jobs.newest() + 0.5
-        preparing = self._preparing[job.thread_id]
-        return Run(self._writer, self._holding, self._reserve, workspace, record, jobs, preparing)
-
-    async def _attend(self, run: Run) -> None:
+    async def _run(self, runner: Runner) -> None:
+        thread = runner.turn.thread_id
         try:
-            await run.run()
+            await runner.run()
         finally:
-            del self._runs[run]
-            self._site.wake("scheduler", *([] if self._runs else ["upkeep"]))
-        thread = run.workspace.thread.id
-        if not self.runs_in(thread):
-            unstage(run.workspace.thread)
+            self._runners.remove(runner)
+            self._store.notifier.notify(Topic.JOBS)
+        if all(each.turn.thread_id != thread for each in self._runners):
+            runner.workspace.remove_copied_attachments()
             self._preparing.pop(thread, None)
-            if not self._store.jobs.waiting_in(thread):
-                self._served.pop(thread, None)
+            if not self._store.jobs.unfinished_in(thread):
+                self._behind.pop(thread, None)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _tell_overdue(self) -> None:
+        """Tell the senders of jobs that have waited long, whatever they wait for."""
+        if abs(time.time() - self._last_told) < RECHECK_SECONDS:
+            return
+        self._last_told = time.time()
+        for number in self._store.jobs.untold(time.time() - QUIET_SECONDS):
+            job, situation = self._store.jobs.get(number), self.situation()
+            if job.state is JobState.QUEUED and (blocker := next(blockers(job, situation), None)):
+                tell(Writer(self._store, situation.config), job, blocker)
+            await asyncio.sleep(0)

@@ -1,34 +1,30 @@
 """The snapshots around a writing turn, taken off the event loop."""
 
 import asyncio
-from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
 from mailgate.agents.base import Failure
-from mailgate.agents.git import GitError
 from mailgate.config.home import Home
 from mailgate.gateway.work.directories import Workspace
 from mailgate.store.database import StoreError
-from mailgate.store.turns import TurnRecord
+from mailgate.store.turns import Turn
 from mailgate.workspace import archive, revisions
 from mailgate.workspace.changes import Changes, changes_of, name_of, named
 from mailgate.workspace.snapshot import Difference
 
 
-async def before_turn(workspace: Workspace, turn: TurnRecord) -> list[str]:
+async def before_turn(workspace: Workspace, turn: Turn) -> list[str]:
     """Store what the turn could destroy, and return notes for its answer. Raises Failure."""
     cancel = Event()
 
     def take() -> list[str]:
-        git = None
-        with suppress(GitError):
-            git = workspace.worktree.own() if workspace.worktree else None
-        writable = workspace.project.writable if workspace.project else ()
-        others = [path for path in writable if not _is_cache(path)]
-        scope = revisions.Scope.of(workspace.place, others, workspace.hidden, git)
-        with archive.opened(workspace.site.home.snapshots) as kept:
-            _, uncovered = revisions.begin(kept, workspace.thread.token, turn.marker, scope, cancel)
+        others = [path for path in workspace.writable if not _is_cache(path)]
+        scope = revisions.Scope.of(workspace.place, others, workspace.hidden, workspace.git())
+        with archive.opened(workspace.config.home.snapshots) as kept:
+            _, uncovered = revisions.begin(
+                kept, workspace.thread.token, turn.process_tag, scope, cancel
+            )
         names = named([name_of(path, scope.top) for path in uncovered])
         return [f"Not covered by /undo, as too large or unreadable: {names}"] if names else []
 
@@ -41,7 +37,7 @@ async def before_turn(workspace: Workspace, turn: TurnRecord) -> list[str]:
         cancel.set()  # after a `/stop`, the thread would go on copying
 
 
-async def after_turn(home: Home, turn: TurnRecord, last_alive: float | None) -> Changes:
+async def after_turn(home: Home, turn: Turn, last_alive: float | None) -> Changes:
     """What the turn changed; nothing if it had no snapshot.
 
     After a crash, `last_alive` is the time by which the gateway was no longer running.
@@ -53,7 +49,7 @@ async def after_turn(home: Home, turn: TurnRecord, last_alive: float | None) -> 
 
     def compare() -> Changes:
         with archive.opened(home.snapshots) as kept:
-            if (revision := revisions.find(kept, turn.marker)) is None:
+            if (revision := revisions.find(kept, turn.process_tag)) is None:
                 return Changes()
             return changes_of(revisions.end(kept, revision, is_doubtful if last_alive else None))
 

@@ -1,26 +1,23 @@
 """`/undo`: take back what a turn and the thread's later turns changed.
 
-An undo is a revision like a turn's, so it can be undone too. Its mail stays undecided until it has
-ended, so after a crash it is carried out again, from the snapshot with which it began.
+An undo is a revision like a turn's, so it can be undone too. After a crash it is carried out
+again, from the snapshot with which it began.
 """
 
+import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
-from mailgate.agents.git import GitError
-from mailgate.gateway.inbound import words
 from mailgate.gateway.outbound import answers
+from mailgate.gateway.work.action import Action, Result, SlowCommand
 from mailgate.gateway.work.directories import Workspace
+from mailgate.gateway.work.merge import MERGED
 from mailgate.mail.model import Content, Link, Verbatim
-from mailgate.store.arrivals import Taken
+from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
-from mailgate.store.spool import INLINE
+from mailgate.store.messages import Message, MessageKind
 from mailgate.store.store import Store
-from mailgate.store.threads import Message
-from mailgate.store.turns import Job
 from mailgate.workspace import archive, revisions
 from mailgate.workspace.changes import changes_of, name_of, named, ref_name, short
 from mailgate.workspace.restore import restore
@@ -28,93 +25,106 @@ from mailgate.workspace.revisions import Revision, Scope
 from mailgate.workspace.snapshot import Difference, is_file, same
 from mailgate.workspace.undo import Plan
 
+UNDO_ANYWAY = "/undo force"
 
-@dataclass(frozen=True)
-class Outcome:
-    content: Content
-    for_agents: str = ""  # empty if nothing was changed
+_NO_SNAPSHOT = (
+    "There is nothing to undo: no snapshot is kept of that turn or a later one. "
+    "Only agents that can write have them. Reply to the answer that shows the change."
+)
 
 
-def cause_of(mail: Taken) -> str:
+async def run(action: Action) -> Result:
+    store, mail, days = action.store, action.mail, action.config.settings.keep_days
+    if (answered := store.messages.parent_of(mail)) is None:
+        text = "There is nothing to undo here. Reply `/undo` to the answer that shows a change."
+        return Result(Content("notice", text))
+    if answered.at < min(mail.at, time.time()) - days * 86400:
+        text = f"Nothing was undone: snapshots are kept for {days} days (`keep_days`)."
+        return Result(Content("failure", text))
+    workspace = Workspace.of(store, action.config, mail.thread_id, answered.author)
+    starts, origin = _starts(store, answered)
+    merged = bool(workspace.worktree) and store.messages.noticed_since(origin, MERGED)
+    undo = Undo(workspace, _cause(store, mail), starts, f"undo-{mail.arrival_id}")
+    force = mail.intent.argument == "force"
+    content, for_agents = await asyncio.to_thread(undo.run, force=force, merged=merged)
+    if not for_agents:
+        return Result(content)
+
+    requests = store.approvals.open_in(mail.thread_id)
+
+    def withdraw_requests() -> None:  # they were about the files as they no longer are
+        for request in store.approvals.open_in(mail.thread_id).values():
+            store.approvals.close(request, ApprovalState.UNDONE)
+
+    withdrawn = (f"The request from {agent} is withdrawn." for agent in requests)
+    content = replace(content, footer=(*content.footer, *withdrawn))
+    fields = {"kind": MessageKind.UNDO, "text": for_agents}
+    return Result(content, fields, runs_words=True, also=withdraw_requests)
+
+
+COMMAND = SlowCommand(
+    run, "takes back the changes of the answer that you reply to, and later ones.", "force"
+)
+
+
+def _cause(store: Store, mail: Message) -> str:
     """Names an undo's revision. With the time, since a restored database gives ids out again."""
-    return f"undo {mail.id} {mail.taken_at}"
+    queued = store.arrivals.get(mail.arrival_id or 0)
+    return f"undo {mail.arrival_id} {queued and queued.taken_at}"
 
 
-@dataclass(frozen=True)
-class Start:
-    """Which revision an `/undo` begins with: the first of these that is kept."""
+def _starts(store: Store, answered: Message) -> tuple[list[set[str]], Message]:
+    """The causes of the revisions that an undo may begin with, and the message they lead up to.
 
-    causes: tuple[tuple[str, ...], ...]  # by preference; within each, the oldest counts
-    message_id: int  # the mail that was answered
-    expired: bool
-
-
-def start_of(store: Store, answered: Message, keep_days: int) -> Start:
-    """Follow replies upwards to a turn. An earlier `/undo` on the way comes first, if it ran."""
-    causes: list[tuple[str, ...]] = []
-    jobs, turns = (
-        store.jobs.of_thread(answered.thread_id),
-        store.turns.of_thread(answered.thread_id),
-    )
-    message: Message | None = answered
-    while message:
-        taken = store.arrivals.get(message.arrival_id) if message.arrival_id else None
-        if taken and (words.command(message.text) or "").startswith("/undo"):
-            causes.append((cause_of(taken),))
-        elif first := message.turn_id or _first_turn(message, jobs):
-            causes.append(tuple(turn.marker for turn in turns if turn.id >= first))
-            break
-        message = store.threads.message(message.parent_id) if message.parent_id else None
-    origin = message or answered
-    return Start(tuple(causes), origin.id, answered.at < time.time() - keep_days * 86400)
-
-
-def _first_turn(mail: Message, jobs: Sequence[Job]) -> int | None:
-    return min(
-        (job.turn_id for job in jobs if job.message_id == mail.id and job.turn_id), default=None
-    )
+    Replies are followed upwards to a turn. An earlier `/undo` on the way comes first, if it ran.
+    """
+    starts: list[set[str]] = []
+    for message in store.messages.ancestors(answered):
+        taken_by = [job.turn_id for job in store.jobs.of_message(message.id) if job.turn_id]
+        if message.intent.command == "/undo":
+            starts.append({_cause(store, message)})
+        elif first := message.turn_id or min(taken_by, default=None):
+            turns = store.turns.of_thread(answered.thread_id)
+            return [*starts, {turn.process_tag for turn in turns if turn.id >= first}], message
+    return starts, answered
 
 
 class Undo:
     """One `/undo`. Its methods block."""
 
-    def __init__(self, workspace: Workspace, mail: Taken, start: Start) -> None:
+    def __init__(
+        self, workspace: Workspace, cause: str, starts: Sequence[set[str]], name: str
+    ) -> None:
         self._workspace = workspace
-        self._home = workspace.site.home
-        self._hidden = workspace.hidden
-        self._cause = cause_of(mail)
-        self._number = mail.id
-        self._start = start
+        self._cause = cause
+        self._starts = starts
+        self._name = name  # of the reply's attachments
 
-    def directories(self) -> list[Path]:
-        """Where it would write; empty if there is nothing to take back. Raises StoreError."""
-        with archive.opened(self._home.snapshots) as kept:
-            return list(dict.fromkeys(each.scope.directory for each in self._chosen(kept)))
+    def run(self, *, force: bool, merged: bool) -> tuple[Content, str]:
+        """The reply, and what agents are told if anything was changed.
 
-    def has_begun(self) -> bool:
-        with archive.opened(self._home.snapshots) as kept:
-            return revisions.find(kept, self._cause) is not None
-
-    def run(self, *, force: bool, merged: bool) -> Outcome:
-        """`merged`: a `/merge` has come since, so the thread's commits may have landed."""
+        `merged`: a `/merge` has come since, so the thread's commits may have landed.
+        """
         try:
-            with archive.opened(self._home.snapshots) as kept:
+            with archive.opened(self._workspace.config.home.snapshots) as kept:
                 return self._run(kept, force=force, merged=merged)
         except (StoreError, OSError) as error:
             text = "The undo could not be completed. Mend the cause, and send `/undo` again."
-            return Outcome(Content("failure", text, (Verbatim("Why", str(error)),)))
+            return Content("failure", text, (Verbatim("Why", str(error)),)), ""
 
     def _chosen(self, kept: archive.Archive) -> list[Revision]:
         known = revisions.of_thread(kept, self._workspace.thread.token)
         known = [each for each in known if each.cause != self._cause]
-        for causes in self._start.causes:
+        for causes in self._starts:
             for number, revision in enumerate(known):
                 if revision.cause in causes:
                     return known[number:]
         return []
 
-    def _run(self, kept: archive.Archive, *, force: bool, merged: bool) -> Outcome:
+    def _run(self, kept: archive.Archive, *, force: bool, merged: bool) -> tuple[Content, str]:
         chosen = [revisions.end(kept, each) for each in self._chosen(kept)]
+        if not chosen:
+            return Content("notice", _NO_SNAPSHOT), ""
         loan = self._workspace.loan
         if not (revision := revisions.find(kept, self._cause)):
             if loan:
@@ -125,7 +135,7 @@ class Undo:
         notes = _notes(plan, revision.scope)
         if plan.conflicts or not plan.steps:
             kept.drop_revision(self._cause)
-            return Outcome(_refusal(plan, revision.scope, notes, force=force))
+            return _refusal(plan, revision.scope, notes, force=force), ""
         if not revision.after:
             # After a crash some steps are done, and the owner may have edited other files.
             now, _ = revisions.take(kept, revision.scope)
@@ -137,8 +147,6 @@ class Undo:
         changes = changes_of(
             revisions.end(kept, revision, lambda d: _is_other(d, plan)), "Restored"
         )
-        if len(changes.patch) > INLINE:  # this mail is composed on the event loop
-            changes = replace(changes, patch=b"")
         if loan and (trouble := loan.take_back()):
             notes.append(trouble)
         if merged:
@@ -146,17 +154,15 @@ class Undo:
         text = "Undone. To take this back too, reply `/undo` to this mail."
         content = Content("notice", text, footer=tuple(notes))
         told = f"The sender has undone changes of this thread, which did this:\n{changes.text}"
-        return Outcome(answers.with_changes(content, changes, f"undo-{self._number}"), told)
+        return answers.with_changes(content, changes, self._name), told
 
     def _scope(self, chosen: Sequence[Revision]) -> Scope:
         """That of the last revision, with the others' directories too."""
         last = chosen[-1].scope
-        git = None
-        with suppress(GitError):
-            git = self._workspace.worktree.own() if self._workspace.worktree else None
+        git = self._workspace.git()
         git = git if git and git.top == last.directory else None
         roots = [root for each in chosen for root in each.scope.roots]
-        scope = Scope.of(last.directory, roots, self._hidden, git)
+        scope = Scope.of(last.directory, roots, self._workspace.hidden, git)
         # What was ignored then is about to come back, and must stay out of the mail.
         ignored = [
             name for each in chosen if each.scope.top == last.top for name in each.scope.ignored
@@ -199,7 +205,7 @@ def _refusal(plan: Plan, scope: Scope, notes: list[str], *, force: bool) -> Cont
         return Content("failure", text, (Verbatim("In the way of", names),))
     text = (
         "Nothing was undone: the same lines have been edited since. "
-        f"`{words.UNDO_ANYWAY}` overwrites those edits, and can itself be undone."
+        f"`{UNDO_ANYWAY}` overwrites those edits, and can itself be undone."
     )
-    links = (Link("Undo anyway", words.UNDO_ANYWAY),)
+    links = (Link("Undo anyway", UNDO_ANYWAY),)
     return Content("failure", text, (Verbatim("Edited since", names),), links)

@@ -1,0 +1,114 @@
+"""Reading what a mail asks for. That happens once, and the sender's text stays as it was."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from mailgate.gateway.inbound import verdicts, words
+from mailgate.gateway.inbound.comments import CommentReader
+from mailgate.gateway.inbound.stages import Proven
+from mailgate.gateway.inbound.threads import answers_directly
+from mailgate.gateway.inbound.words import Vocabulary, Words
+from mailgate.gateway.offload import MAX_IN_THREAD, offload
+from mailgate.mail.quotes.history import unheld
+from mailgate.store.approvals import Approval
+from mailgate.store.intents import Intent, IntentKind
+from mailgate.store.messages import LONG_QUOTE, Message, bodies, with_overflow
+from mailgate.store.spool import Spool
+
+MAX_ARGUMENT = 200  # characters
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What a mail's meaning depends on, besides its text."""
+
+    vocabulary: Vocabulary
+    spool: Spool
+    quote_size: int
+    quotable: Sequence[Message]  # that its quote may have come from
+    request: Approval | None  # that it replies to
+    shown: frozenset[str]  # lines of earlier replies, shown when that request was put again
+    comments: CommentReader | None
+
+
+async def with_intent(
+    mail: Proven, message: Message, vocabulary: Vocabulary
+) -> tuple[Message, list[str]]:
+    """The message ready to be stored, and the hosts that its sender has named in it."""
+    store, parent = mail.store, mail.parent
+    quote_size = len(message.quoted) + (len(message.text) if ">" in message.text else 0)
+    quotable = store.messages.quotable(parent, quote_size) if quote_size else []
+    direct = parent if parent and answers_directly(mail.reading, parent) else None
+    request = store.approvals.asked_by(direct.id) if direct else None
+    put_again = takewhile(lambda each: not each.turn_id, store.messages.ancestors(direct))
+    shown = (
+        frozenset(line for each in put_again for line in each.intent.unclear)
+        if request
+        else frozenset()
+    )
+    comments = CommentReader.of(store, message, parent)
+    context = _Context(vocabulary, store.spool, quote_size, quotable, request, shown, comments)
+    size = message.size + (comments.size if comments else 0)
+    if quote_size > LONG_QUOTE and any(each.overflow for each in quotable):
+        size += MAX_IN_THREAD
+    return await offload(size, _read, message, context)
+
+
+def _read(message: Message, context: _Context) -> tuple[Message, list[str]]:
+    held = bodies(context.quotable, context.quote_size, context.spool)
+    if message.parent_id:
+        message = replace(message, quoted=unheld(message.quoted, held))
+    own = Words(message.text, context.vocabulary, bool(message.forwarded))
+    by_subject = not (message.parent_id or own.lines or _has_borrowed_subject(message))
+    if by_subject:
+        own = Words(message.subject, context.vocabulary)
+    intent = replace(
+        _intent(own, message, context, held),
+        subject_is_request=by_subject and bool(own.lines),
+    )
+    return with_overflow(replace(message, intent=intent), context.spool), own.hosts
+
+
+def _intent(own: Words, message: Message, context: _Context, held: Sequence[str]) -> Intent:
+    has_more = len(own.lines) > 1
+    if found := words.command(own.first, context.vocabulary.commands):
+        name, argument = found
+        # What `/stop` takes as its argument is words for the agent, like those below it.
+        beside = bool(argument) and name == "/stop"
+        return Intent(
+            IntentKind.COMMAND,
+            has_words=beside or own.says_more,
+            has_more=beside or has_more,
+            command=name,
+            argument=argument[:MAX_ARGUMENT],
+        )
+    intent = Intent(has_words=bool(own.lines), has_more=has_more)
+    if context.request and context.request.kind != "question":
+        verdict, unclear = verdicts.read(own, message.quoted, held, context.shown)
+        if verdict or unclear:
+            return replace(intent, kind=IntentKind.VERDICT, verdict=verdict, unclear=unclear)
+        return intent
+    if (verdict := words.verdict(own.first)) and not own.says_more:  # not "OK", then the next task
+        intent = replace(intent, verdict=verdict)
+    if context.request:
+        return _as_answer(intent, own, message, context.request.options)
+    if context.comments and (comments := context.comments.read(message.text, context.spool)):
+        return replace(intent, kind=IntentKind.COMMENTS, comments=comments)
+    return intent
+
+
+def _as_answer(intent: Intent, own: Words, message: Message, options: Sequence[str]) -> Intent:
+    """A reply to a question. With a file or a forward it has to go to the agent as a mail."""
+    numbers = words.numbers(own.first)
+    chooses = bool(numbers) and all(0 < number <= len(options) for number in numbers)
+    lines = [options[number - 1] for number in numbers] if chooses else own.lines
+    answer = "" if message.forwarded or message.files else "\n".join(lines)
+    kind = IntentKind.VERDICT if chooses or intent.verdict else IntentKind.PROMPT
+    return replace(intent, kind=kind, answer=answer)
+
+
+def _has_borrowed_subject(message: Message) -> bool:
+    """Whether the subject is that of the mail forwarded, and so not the sender's own words."""
+    subject = message.subject
+    return bool(message.forwarded) and (":" in subject[:15] or subject in message.forwarded)

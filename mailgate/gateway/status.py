@@ -1,0 +1,92 @@
+"""What is going on, for `/status` and for `mailgate status` alike."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from mailgate.gateway.formatting import duration, money
+from mailgate.gateway.work.blockers import Situation, blockers
+from mailgate.store.approvals import Approval
+from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.store import Store
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    WAITING = auto()
+    ASKING = auto()
+
+
+@dataclass(frozen=True)
+class Activity:
+    thread_id: int
+    agent: str
+    phase: Phase
+    text: str
+
+
+def activities(
+    situation: Situation, unfinished: Iterable[Job], requests: Iterable[Approval]
+) -> Iterator[Activity]:
+    """One for each request, each running turn and each job that waits."""
+    for request in requests:
+        text = f"waiting for your answer for {_since(request.asked_at)}: {request.shown}"
+        yield Activity(request.thread_id, request.agent, Phase.ASKING, text)
+    turns = set()
+    for job in unfinished:
+        if job.state is JobState.QUEUED:
+            yield Activity(job.thread_id, job.agent, Phase.WAITING, _waiting(situation, job))
+        elif job.executor is not Executor.AGENT or job.turn_id not in turns:
+            turns.add(job.turn_id)
+            yield Activity(job.thread_id, job.agent, Phase.RUNNING, _running(situation, job))
+
+
+def of_thread(situation: Situation, thread: int) -> list[str]:
+    """A line for each agent that has had a part in a thread."""
+    store = situation.store
+    turns, states = store.turns.of_thread(thread), defaultdict(list)
+    requests = store.approvals.open_in(thread).values()
+    for activity in activities(situation, store.jobs.unfinished_in(thread), requests):
+        states[activity.agent].append(activity.text.partition("\n")[0].rstrip("."))
+    for agent in dict.fromkeys(turn.agent for turn in turns):
+        ended = [turn for turn in turns if turn.agent == agent and not turn.is_running]
+        costs = [turn.cost for turn in ended if turn.cost is not None]
+        states[agent] = states[agent] or ["idle"]
+        if costs:
+            states[agent].append(f"{money(sum(costs))} in finished turns")
+        elif ended:
+            states[agent].append("it has reported no cost")
+    return [f"{agent}: {'; '.join(parts)}" for agent, parts in states.items()]
+
+
+def busy_threads(store: Store) -> list[int]:
+    threads = {job.thread_id for job in store.jobs.unfinished()}
+    return sorted(threads | {request.thread_id for request in store.approvals.open()})
+
+
+def held(situation: Situation) -> list[str]:
+    """Why accounts, threads or the day's work are held."""
+    reasons = [hold.reason for hold in situation.holds.values()]
+    return [*reasons, situation.spent_budget.text] if situation.spent_budget else reasons
+
+
+def _waiting(situation: Situation, job: Job) -> str:
+    waited = _since(situation.store.messages.get(job.message_id).at)
+    if job.executor is Executor.LIVE:
+        return f"yet to fetch its mail in its terminal, for {waited}"
+    blocker = next(blockers(job, situation), None)
+    return f"queued for {waited}. {blocker.text}" if blocker else f"queued for {waited}"
+
+
+def _running(situation: Situation, job: Job) -> str:
+    if job.executor is Executor.LIVE:
+        return f"working in its terminal, for {_since(job.started_at or 0)}"
+    own = (c for c in situation.claims if (c.thread_id, c.agent) == (job.thread_id, job.agent))
+    activity = next((claim.activity for claim in own), "")
+    return activity or f"working for {_since(job.started_at or 0)}"
+
+
+def _since(moment: float) -> str:
+    return duration(time.time() - moment)

@@ -1,0 +1,207 @@
+"""Why a job waits. The scheduler, every status, `send --wait` and retention all ask here."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import Path
+
+from mailgate.agents.registry import backend
+from mailgate.config.settings import Agent
+from mailgate.gateway.formatting import clock, midnight, money
+from mailgate.gateway.outbound import notices
+from mailgate.gateway.outbound.reply import Writer
+from mailgate.gateway.settings import Config
+from mailgate.gateway.work import holds, jobs
+from mailgate.gateway.work.directories import Workspace
+from mailgate.gateway.work.holds import Account
+from mailgate.store.holds import Hold
+from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.store import Store
+
+RESERVE = 1.0  # US dollars set aside for a running turn, when turns have no budget
+SPENT = 1e-9  # US dollars; a sum of costs is not exact
+
+
+class Cause(Enum):
+    # These can last for days, so the sender is told at once.
+    REQUEST = auto()
+    TERMINAL = auto()
+    ACCOUNT = auto()
+    BUDGET = auto()
+    # These end with other work.
+    THREAD = auto()
+    DIRECTORY = auto()
+    CAPACITY = auto()
+    NOT_FETCHED = auto()
+
+
+LASTING = frozenset((Cause.REQUEST, Cause.TERMINAL, Cause.ACCOUNT, Cause.BUDGET))
+
+
+@dataclass(frozen=True)
+class Blocker:
+    cause: Cause
+    text: str  # for the sender
+    key: str = "busy"  # the same for as long as there is nothing new to tell them
+    until: float | None = None  # when it ends by itself, if that is known
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What one piece of running work keeps from others."""
+
+    thread_id: int
+    agent: str = ""  # empty for an action or a clean-up, which has the whole thread
+    directories: tuple[Path, ...] = ()  # that it writes to
+    account: Account | None = None
+    cost: float | None = None  # so far and not yet stored; None if it does not count
+    activity: str = ""  # in words, for a status
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What can keep jobs waiting at one moment."""
+
+    store: Store
+    config: Config
+    claims: Sequence[Claim]
+
+    @classmethod
+    def from_store(cls, store: Store, config: Config) -> "Situation":
+        """As a process other than the gateway sees it."""
+        claims = [Claim(job.thread_id) for job in store.jobs.running(Executor.ACTION)]
+        for turn in store.turns.running():
+            agent = config.settings.agents.get(turn.agent)
+            directories = (Path(turn.workdir),) if agent and agent.writes else ()
+            claims.append(Claim(turn.thread_id, turn.agent, directories))
+        return cls(store, config, claims)
+
+    @cached_property
+    def holds(self) -> dict[str, Hold]:
+        return holds.in_force(self.store, self.config.settings)
+
+    @cached_property
+    def budget_left(self) -> float | None:
+        if (day := self.config.settings.budget.day) is None:
+            return None
+        stored = self.store.turns.spending(midnight()).values()
+        return day - sum(stored) - sum(claim.cost or 0 for claim in self.claims)
+
+    @property
+    def spent_budget(self) -> Blocker | None:
+        if self.budget_left is None or self.budget_left >= SPENT:
+            return None
+        text = f"The day's budget of {money(self.config.settings.budget.day or 0)} is spent. "
+        text += f"Work resumes at {clock(midnight(1))}, or when `budget.day` is raised."
+        return Blocker(Cause.BUDGET, text, f"budget {midnight()}", midnight(1))
+
+    @property
+    def has_free_slot(self) -> bool:
+        return sum(1 for claim in self.claims if claim.agent) < self.config.settings.max_turns
+
+    def is_at_rest(self, thread: int) -> bool:
+        """Whether nothing runs or waits in a thread."""
+        claimed = any(claim.thread_id == thread for claim in self.claims)
+        return not (claimed or self.store.jobs.unfinished_in(thread))
+
+
+def blockers(job: Job, situation: Situation) -> Iterator[Blocker]:
+    """Everything that keeps a queued job from starting, the lasting causes first."""
+    if job.executor is Executor.LIVE:
+        yield Blocker(Cause.NOT_FETCHED, "It is not fetched yet.")
+        return
+    if hold := situation.holds.get(holds.terminal_hold(job.thread_id)):
+        yield Blocker(Cause.TERMINAL, hold.reason, f"{hold.name} {hold.since}")
+    if job.executor is Executor.ACTION:
+        yield from _of_action(job, situation)
+    else:
+        yield from _of_turn(job, situation)
+
+
+def _of_action(job: Job, situation: Situation) -> Iterator[Blocker]:
+    if any(claim.thread_id == job.thread_id for claim in situation.claims):
+        yield Blocker(Cause.THREAD, "Other work of this thread has to end first.")
+    yield from _in_use(directories_of(job, situation), situation)
+
+
+def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
+    store, agent = situation.store, situation.config.settings.agents.get(job.agent)
+    if request := store.approvals.open_in(job.thread_id).get(job.agent):
+        text = f"{job.agent} has a request open. Answer that first, or reply `/stop`."
+        yield Blocker(Cause.REQUEST, text, request_key(request.message_id), request.expires_at)
+    if agent and situation.holds:
+        yield from _of_account(job, agent, situation)
+    budgeted = agent is not None and backend(agent.backend).capabilities.budgeted
+    if budgeted and (spent := situation.spent_budget):
+        yield spent
+
+    own = [claim.agent for claim in situation.claims if claim.thread_id == job.thread_id]
+    if job.agent in own:
+        yield Blocker(Cause.THREAD, f"{job.agent} is still working on earlier mail of this thread.")
+    if "" in own or any(j.thread_id == job.thread_id for j in store.jobs.queued(Executor.ACTION)):
+        yield Blocker(Cause.THREAD, "A command of this thread has to end first.")
+    yield from _in_use(directories_of(job, situation), situation)
+    if not situation.has_free_slot:
+        yield Blocker(Cause.CAPACITY, "As many turns are running as `max_turns` allows.")
+    if budgeted and _budget_is_reserved(situation):
+        yield Blocker(Cause.CAPACITY, "Running turns may need the rest of the day's budget.")
+
+
+def _of_account(job: Job, agent: Agent, situation: Situation) -> Iterator[Blocker]:
+    workspace = Workspace.of(situation.store, situation.config, job.thread_id, job.agent)
+    for hold in filter(None, map(situation.holds.get, Account.of(agent, workspace))):
+        being_tried = any(hold.name in (claim.account or ()) for claim in situation.claims)
+        if being_tried or (hold.until or 0) > time.time():
+            yield Blocker(Cause.ACCOUNT, hold.reason, f"{hold.name} {hold.since}", hold.until)
+
+
+def _in_use(directories: Sequence[Path], situation: Situation) -> Iterator[Blocker]:
+    taken = [path for claim in situation.claims for path in claim.directories]
+    if any(a.is_relative_to(b) or b.is_relative_to(a) for a in directories for b in taken):
+        yield Blocker(Cause.DIRECTORY, "Another turn is writing in its directory.")
+
+
+def _budget_is_reserved(situation: Situation) -> bool:
+    each = situation.config.settings.budget.turn or RESERVE
+    costs = (claim.cost for claim in situation.claims if claim.cost is not None)
+    needed = sum(max(each - cost, 0) for cost in costs)
+    return needed > 0 and situation.budget_left is not None and needed >= situation.budget_left
+
+
+def directories_of(job: Job, situation: Situation) -> tuple[Path, ...]:
+    """Where a job may write. An action may wherever its thread has worked, and in the project."""
+    store, config = situation.store, situation.config
+    if job.executor is Executor.AGENT:
+        agent = config.settings.agents.get(job.agent)
+        if agent is None or not agent.writes:
+            return ()
+        return (Workspace.of(store, config, job.thread_id, job.agent).place,)
+    project = Workspace.of(store, config, job.thread_id).project
+    worked_in = {Path(turn.workdir) for turn in store.turns.of_thread(job.thread_id)}
+    return (*worked_in, project.path) if project else tuple(worked_in)
+
+
+def request_key(asking_message: int) -> str:
+    return f"request {asking_message}"
+
+
+def tell(writer: Writer, job: Job, blocker: Blocker) -> None:
+    """Say why a job waits, once for each person in each thread, and record that."""
+    store = writer.store
+    with store.transaction():
+        queued = store.jobs.in_states(job.thread_id, JobState.QUEUED)
+        own = [each for each in queued if each.owner == job.owner]
+        if all(each.told != blocker.key for each in own):
+            mail, text = store.messages.get(job.message_id), blocker.text
+            agent = job.agent if job.executor is Executor.AGENT else None
+            if blocker.cause in LASTING:
+                writer.notice(mail, f"Your mail is kept and has to wait. {text}", agent=agent)
+            elif agent:
+                notices.working(writer, mail, agent, f"Your mail waits its turn. {text}")
+            else:
+                writer.notice(mail, f"`{job.agent}` waits its turn. {text}")
+        for each in own:
+            if each.agent == job.agent:
+                jobs.note_told(store, each, blocker.key, blocker.until)

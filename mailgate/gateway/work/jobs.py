@@ -1,0 +1,130 @@
+"""The life of a job. No other module adds a job or changes one.
+
+    queued → running → done
+       │        ├────→ failed ──┐
+       ├────────┴────→ stopped ─┼→ queued, by `/retry`
+       └─────────────→ parked ──┘
+
+A running job also goes back to the queue when a usage limit ends its turn, and when a live session
+is to be handed it again. Call these functions within a transaction.
+"""
+
+import time
+from typing import Any
+
+from mailgate.config.settings import Settings
+from mailgate.gateway.addresses import AddressBook
+from mailgate.gateway.work import comments
+from mailgate.store.jobs import Executor, Job, JobState, Origin
+from mailgate.store.messages import Message
+from mailgate.store.store import Store
+
+_NEXT = {
+    JobState.QUEUED: {JobState.RUNNING, JobState.STOPPED, JobState.PARKED},
+    JobState.RUNNING: {JobState.DONE, JobState.FAILED, JobState.STOPPED, JobState.QUEUED},
+    JobState.DONE: set(),
+    JobState.FAILED: {JobState.QUEUED},
+    JobState.STOPPED: {JobState.QUEUED},
+    JobState.PARKED: {JobState.QUEUED},
+}
+RETRIABLE = (JobState.FAILED, JobState.STOPPED, JobState.PARKED)
+
+
+def queue(
+    store: Store,
+    message: Message,
+    executor: Executor,
+    agent: str,
+    *,
+    parent: int | None = None,
+    approval: int | None = None,
+) -> Job:
+    links = {"parent_id": parent, "approval_id": approval, "due_at": time.time()}
+    return store.jobs.add(_new(message, executor, agent, JobState.QUEUED, **links))
+
+
+def queue_for(
+    store: Store,
+    settings: Settings,
+    message: Message,
+    name: str,
+    *,
+    parent: int | None = None,
+    approval: int | None = None,
+) -> Job:
+    """Queue a mail, with its comments, for the agent or the live session of this name."""
+    executor = executor_for(store, settings, name)
+    job = queue(store, message, executor, name, parent=parent, approval=approval)
+    commented = comments.add(store, job, message.intent.comments)
+    if executor is Executor.LIVE and (message.forwarded or not commented):
+        store.comments.add(job)
+    return job
+
+
+def executor_for(store: Store, settings: Settings, name: str) -> Executor:
+    return Executor.LIVE if AddressBook.of(settings, store).is_live(name) else Executor.AGENT
+
+
+def set_aside(store: Store, message: Message, agent: str) -> None:
+    """Record a mail that a check has refused, so that `/retry` finds it."""
+    store.jobs.add(_new(message, Executor.AGENT, agent, JobState.PARKED))
+
+
+def was_set_aside(job: Job) -> bool:
+    return job.due_at is None
+
+
+def discard(store: Store, job: Job) -> None:
+    """Remove a job that `set_aside` made, before its mail is dispatched properly."""
+    assert was_set_aside(job)
+    store.jobs.remove(job)
+
+
+def start(store: Store, job: Job, turn: int | None = None) -> None:
+    _move(store, job, JobState.RUNNING, turn_id=turn, started_at=time.time(), told="")
+
+
+def end(store: Store, job: Job, state: JobState) -> None:
+    """End it as done, failed or stopped, or park it."""
+    _move(store, job, state)
+
+
+def put_back(store: Store, job: Job, *, approval_used: bool = False) -> None:
+    """Queue a job that has had no real try. Its owner is not told the same blocker again."""
+    approval = None if approval_used else job.approval_id
+    _move(store, job, JobState.QUEUED, due_at=time.time(), approval_id=approval, told=job.told)
+
+
+def retry(store: Store, job: Job, executor: Executor) -> None:
+    """Queue a job again at its owner's wish. An approval is good for one turn only."""
+    approval = None if job.turn_id else job.approval_id
+    fresh = {"due_at": time.time(), "signalled": False, "told": ""}
+    _move(store, job, JobState.QUEUED, executor=executor, approval_id=approval, **fresh)
+    if executor is Executor.LIVE:
+        for comment in store.comments.open_in(job.id):  # a report on the last try is now stale
+            store.comments.reopen(comment, job, comment.text)
+        if not store.comments.of_job(job.id):  # it was an agent's until now
+            store.comments.add(job)
+
+
+def note_told(store: Store, job: Job, key: str, until: float | None = None) -> None:
+    """Record the blocker that its owner knows of, and when that ends."""
+    due_at = max(job.due_at or 0, until or 0)
+    if (key, due_at) != (job.told, job.due_at):
+        store.jobs.update(job, told=key, due_at=due_at)
+
+
+def note_signalled(store: Store, job: Job) -> None:
+    store.jobs.update(job, signalled=True)
+
+
+def _new(message: Message, executor: Executor, agent: str, state: JobState, **more: Any) -> Job:
+    thread, owner = message.thread_id, message.author
+    return Job(0, thread, message.id, Origin.PERSON, owner, executor, agent, state, **more)
+
+
+def _move(store: Store, job: Job, state: JobState, **columns: Any) -> None:
+    now = store.jobs.get(job.id).state
+    if state not in _NEXT[now]:
+        raise ValueError(f"job {job.id} is {now}, and cannot become {state}")
+    store.jobs.update(job, state=state, **columns)
