@@ -60,6 +60,7 @@ def fill(home, mails):
             return db.execute(sql, list(row.values())).lastrowid
 
         thread, arrival, turn, job = map(last, ("threads", "arrivals", "turns", "jobs"))
+        session = last("sessions")
         question, answer = last("messages", "kind = 'mail'"), last("messages", "kind = 'answer'")
         raw = max(home.glob("maildir/[nc]*/*"), key=lambda path: path.stat().st_mtime).read_bytes()
         for n in range(mails):
@@ -67,8 +68,9 @@ def fill(home, mails):
             (home / "maildir" / "cur" / f"{n}.filled:2,S").write_bytes(raw)
             within = {"thread_id": add("threads", thread, token=f"{n:012}")}
             came = add("arrivals", arrival, identity=f"filled {n}")
-            asked = add("messages", question, **within, arrival_id=came, message_id=f"<q{n}@f>")
+            asked = add("messages", question, **within, arrival_id=came, header_id=f"<q{n}@f>")
+            add("sessions", session, **within)
             ran = add("turns", turn, **within)
             add("jobs", job, **within, message_id=asked, turn_id=ran)
-            ids = {"message_id": f"<a{n}@f>", "marker": f"<m{n}@f>", "fingerprint": str(n)}
+            ids = {"header_id": f"<a{n}@f>", "marker": f"<m{n}@f>", "fingerprint": str(n)}
             add("messages", answer, **within, **ids, parent_id=asked, turn_id=ran)

@@ -41,7 +41,7 @@ def resume(
             fail(f"the thread's directory {session.workdir} is gone")
         note(
             f"Opening {session.agent}'s session in {session.workdir}, "
-"with the terminal's own permissions."
+            "with the terminal's own permissions."
         )
         secret = client.settings.secret_variables()
         env = {name: value for name, value in os.environ.items() if name not in secret}

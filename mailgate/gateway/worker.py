@@ -16,7 +16,7 @@ LONGEST_WAIT = 60
 
 
 async def keep_working(woken: asyncio.Event, work: Callable[[], Awaitable[float | None]]) -> None:
-    """Run `work` now and whenever `woken` is set. 
+    """Run `work` now and whenever `woken` is set.
 
     It returns the seconds until it is due anyway, or None.
     """

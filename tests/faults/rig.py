@@ -34,8 +34,8 @@ MEMORY, CPU_SECONDS = 512 << 20, 20
 
 # The waits of a gateway in trouble, cut short so that many faults fit into one test.
 IMPATIENT = {
-    "gateway.inbound.admission.LONGEST_PAUSE": 0.1,
-    "gateway.inbound.admission.RETRY_SECONDS": 0.1,
+    "gateway.inbound.backlog.LONGEST_PAUSE": 0.1,
+    "gateway.inbound.backlog.RETRY_SECONDS": 0.1,
     "gateway.outbound.delivery.LONGEST_PAUSE": 0.1,
     "gateway.worker.RETRY_SECONDS": 0.1,
     "transports.mailbox.watcher.RETRY": (0.05, 0.1),
@@ -53,7 +53,7 @@ echo "did $2"
 
 BUSY = """
 SELECT 1 FROM arrivals WHERE decided_at IS NULL
-UNION ALL SELECT 1 FROM jobs WHERE turn_id IS NULL AND set_aside_at IS NULL
+UNION ALL SELECT 1 FROM jobs WHERE state IN ('queued', 'running')
 UNION ALL SELECT 1 FROM turns WHERE ended_at IS NULL
 UNION ALL SELECT 1 FROM outbox
 """

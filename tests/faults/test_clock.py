@@ -57,9 +57,7 @@ def test_a_restart_in_another_year_keeps_waiting_mail_and_its_files(victim, set_
     victim.kill()
     set_clock(offset)
     victim.start()
-    until(
-        lambda: not victim.query("SELECT 1 FROM jobs WHERE coalesce(turn_id, set_aside_at) IS NULL")
-    )
+    until(lambda: not victim.query("SELECT 1 FROM jobs WHERE state = 'queued'"))
     set_clock(0)  # until now no certificate was valid
     ledger.check()
     assert ledger.outcome(cut_off) == "failure"

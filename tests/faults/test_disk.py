@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from mailgate.store.notify import Bell
+from mailgate.store.notify import Notifier
 from mailgate.store.spool import INLINE
 from tests.faults.rig import IMPATIENT, long_only, needs_prlimit
 from tests.rig.gateway import until
@@ -75,7 +75,7 @@ def test_nothing_is_taken_or_started_and_a_finished_answer_waits(victim, disk):
     ledger.send(takes="held")
     ledger.send()
     until(lambda: ledger.runs and len(victim.query("SELECT id FROM jobs")) == 2)
-    notes = victim.query("SELECT * FROM notes WHERE name LIKE 'cursor:%'")
+    cursors = victim.query("SELECT * FROM cursors WHERE name NOT LIKE 'sent %'")
     disk.fill()
     for size in (0, INLINE):
         mail = ledger.send(attachment=size)
@@ -85,7 +85,7 @@ def test_nothing_is_taken_or_started_and_a_finished_answer_waits(victim, disk):
     victim.release()
     until(lambda: not victim.processes())
     many_retries()
-    assert victim.query("SELECT * FROM notes WHERE name LIKE 'cursor:%'") == notes
+    assert victim.query("SELECT * FROM cursors WHERE name NOT LIKE 'sent %'") == cursors
     assert ledger.runs == ["0 one"] and len(ledger.owed()) == 4
     disk.free()
     assert ledger.check() == {"mails": 4, "runs": 4, "answer": 4, "repeats": 0}
@@ -122,7 +122,7 @@ def test_a_turn_whose_start_cannot_be_stored_does_not_run(victim, disk):
     disk.fill()
     roomier.rename(config)
     disk.fill()
-    Bell(victim.home / "bells").ring()
+    Notifier(victim.home / "pipes").broadcast()
     many_retries()
     assert ledger.runs == ["0 one"]
     disk.free()

@@ -53,8 +53,10 @@ WORDS = [
 
 
 def understood(text):
-    readers = (words.picks, words.command, words.verdict, words.says_more, words.hosts)
-    return [*(read(text) for read in readers), words.choice(text, ["this", "that", "other"])]
+    own = words.Words(text, words.Vocabulary({"/stop": ".*", "/status": ""}))
+    command = words.command(own.first, own.vocabulary.commands)
+    readers = (words.verdict, words.picks, words.numbers)
+    return [command, *(read(own.first) for read in readers), own.says_more, own.hosts]
 
 
 def test_words_ignore_quoted_lines_and_line_ends():
@@ -66,13 +68,13 @@ def test_words_ignore_quoted_lines_and_line_ends():
         assert understood(f"{quote}\n{text}\n{quote}") == meaning, (text, quote)
         assert understood("\r\n".join(text.splitlines())) == meaning, text
         assert words.request_token(quote) is None
-        assert words.verdict(text) != "yes" or re.search("yes|はい", text), text
+        assert meaning[1] != "yes" or re.search("yes|はい", text), text
 
 
 @pytest.mark.parametrize("piece", ["a.", "a-", " ", "1 ", "@a", "http://", "1, and ", "\n", "ﷺ"])
 def test_words_take_a_long_repetition_in_their_stride(piece):
     """Quadratic time would run into the suite's time-out."""
-    assert words.command(text := f"x{piece * 200_000}x") is None and understood(text)
+    assert understood(f"x{piece * 200_000}x")[0] is None
 
 
 CONFIG = """

@@ -36,7 +36,9 @@ def test_at_every_step_of_a_mail(victim, attachment):
     ledger.send(attachment=attachment)
     ledger.check()
     steps = [step for step in victim.steps if step not in starting]
-    assert has(steps, "to arrivals", "to jobs, turns", "spawn", "send", "to outbox"), steps
+    assert has(steps, "to arrivals", "to jobs, sessions, turns", "spawn", "send", "to outbox"), (
+        steps
+    )
     for step in steps:
         victim.kill()
         victim.start(die_at=step)
@@ -61,7 +63,7 @@ def test_at_every_step_of_recovery(victim):
     crash_in_a_turn()
     victim.start().ledger.check()
     steps = victim.steps
-    assert has(steps, "signal", "outbox, turns", "send"), steps
+    assert has(steps, "signal", "outbox, sessions, turns", "send"), steps
     steps = [step for step in steps if LONG or "turns" in step or "signal #1" in step]
     for step in steps:
         mail = crash_in_a_turn()

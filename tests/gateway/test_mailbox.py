@@ -123,7 +123,7 @@ def test_a_reply_to_the_bare_account_goes_to_the_author(remote):
 
 
 def test_a_long_turn_of_two_agents_gets_one_working_mail(remote, tmp_path):
-    sooner = "from mailgate.gateway import working; working.AFTER_SECONDS['mailbox'] = 0.1"
+    sooner = "from mailgate.transports.mailbox import account; account.WORKING_AFTER = 0.1"
     remote.program = [sys.executable, "-c", f"{sooner}; import mailgate.__main__"]
     slow = shell(f"sleep .3; until [ -e {tmp_path}/go ]; do sleep .02; done; echo done")
     mail = remote.configure(agents={"one": slow, "two": slow}).start().send("one", "Go", cc=["two"])

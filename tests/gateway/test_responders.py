@@ -3,16 +3,17 @@
 import random
 import string
 import uuid
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
 from mailgate.gateway.inbound.responders import MAX_REPEATS, is_responding
-from mailgate.store.arrivals import Arrivals
-from mailgate.store.database import Database
-from mailgate.store.threads import EXCERPT, Message, Received, Threads, new_thread
-from mailgate.transports.base import Arrival
+from mailgate.store.messages import Message
+from mailgate.store.senders import EXCERPT, Received
+from mailgate.store.store import Store
+from mailgate.store.threads import new_thread
 
 ME = "me@example.com"
 SIGNATURE = "\n\nBest regards,\nThe Owner\nHead of Engineering, Example Trading Company"
@@ -20,10 +21,11 @@ SIGNATURE = "\n\nBest regards,\nThe Owner\nHead of Engineering, Example Trading 
 
 class Mailbox:
     def __init__(self, path):
-        self.db = Database(path)
+        self.store = Store(path, nullcontext)
+        self.db = self.store.arrivals._db
         self.db.run("PRAGMA synchronous=OFF")
-        self.threads, self.chance, self.now = Threads(self.db), random.Random(1), 0.0
-        self.thread = self.threads.save(new_thread("local")).id
+        self.chance, self.now = random.Random(1), 0.0
+        self.thread = self.store.threads.save(new_thread("local")).id
 
     def word(self):
         return "".join(self.chance.choices(string.ascii_lowercase, k=7))
@@ -33,19 +35,19 @@ class Mailbox:
         self.now += 1
         body = " ".join(self.word() for _ in range(20))
         ours = Message(0, self.thread, "answer", self.now, "opus", "", "Export", (ME,), body=body)
-        return self.threads.add(ours)
+        return self.store.messages.add(ours)
 
     def receive(self, text, parent=None, subject="Re: Export", after=1, files=()):
         """Whether the mail may run."""
         self.now += after
         number = parent and parent.id
         mail = Received(0, self.now, subject, text[:EXCERPT], "", files, number, bool(parent))
-        runs = not is_responding(self.threads, ME, mail)
-        arrival = Arrivals(self.db).add(Arrival("local", b"", 0, self.now, (), ""), b"")
+        runs = not is_responding(self.store.senders, ME, mail)
+        arrival = self.store.arrivals.add("local", b"", 0, self.now)
         rule = "accepted" if runs else "loop"
         self.db.update("arrivals", arrival, taken_at=self.now, rule=rule, sender=ME)
         stored = Message(0, self.thread, "mail", self.now, ME, "", subject, (ME,), text=text)
-        self.threads.add(replace(stored, arrival_id=arrival, parent_id=number, files=files))
+        self.store.messages.add(replace(stored, arrival_id=arrival, parent_id=number, files=files))
         return runs
 
     def exchange(self, write, rounds, threaded=True, **options):
@@ -59,7 +61,7 @@ class Mailbox:
 
 @pytest.fixture
 def box(tmp_path):
-    box = Mailbox(tmp_path / "db")
+    box = Mailbox(tmp_path)
     box.receive("Why does the export fail?" + SIGNATURE, subject="Export")
     yield box
     box.db.close()

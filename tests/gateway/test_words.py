@@ -5,8 +5,10 @@ import random
 import pytest
 
 from mailgate.gateway.inbound import words
-from mailgate.mail.signature import Habits
+from mailgate.gateway.inbound.commands import COMMANDS
+from mailgate.gateway.inbound.words import Vocabulary, Words
 
+SYNTAX = {name: command.argument for name, command in COMMANDS.items()}
 TOKEN = "[request 0123456789abcdef0123]"
 VERDICTS = {
     "yes": (
@@ -31,14 +33,18 @@ VERDICTS = {
 }
 
 
+def read(text, *earlier, name="The Owner"):
+    return Words(text, Vocabulary(SYNTAX, name, [(each, False) for each in earlier]))
+
+
 @pytest.mark.parametrize(("text", "verdict"), [(t, v) for v in VERDICTS for t in VERDICTS[v]])
 def test_verdicts(text, verdict):
-    assert words.verdict(text) == verdict
+    assert words.verdict(read(text).first) == verdict
 
 
-def besides(reply, *earlier, name="The Owner"):
-    habits = Habits.of(name, [(text, False) for text in earlier])
-    return habits.unexplained(words.typed_lines(words.without_banner(reply, habits))[1:])
+def besides(reply, *earlier):
+    own = read(reply, *earlier)
+    return own.habits.unexplained(words.typed_lines(own.below_banner)[1:])
 
 
 @pytest.mark.parametrize(
@@ -87,9 +93,9 @@ def test_lines_that_earlier_mail_carries_are_a_signature_or_a_banner():
     earlier = [f"{banner}\n\n{task}\n\n{signature}" for task in ("Deploy it", "Use staging")]
     assert besides(f"{banner}\n\nyes\n{signature.upper()}", *earlier) == []
     assert besides(f"{banner}\nyes\nUse staging\n{signature}", *earlier) == ["Use staging"]
-    habits = Habits.of("", [("continue\nOwner", False), ("Fix this\nOwner", True)])
+    vocabulary = Vocabulary(SYNTAX, "", [("continue\nOwner", False), ("Fix this\nOwner", True)])
     for text in ("continue\nOwner", "Fix this\n/stop"):
-        assert words.without_banner(text, habits) == text
+        assert Words(text, vocabulary).below_banner == text
 
 
 def test_no_text_breaks_the_reading_or_loses_a_word():
@@ -97,29 +103,29 @@ def test_no_text_breaks_the_reading_or_loses_a_word():
     pieces = ("yes", "/stop", "\n", "\r\n", "> ", "-- ", TOKEN, "CAUTION", " ", "\u2028", "@a", "2")
     for _ in range(2000):
         text, *earlier = ("".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(4))
-        marked = words.without_banner(text, Habits.of("Owner", [(each, False) for each in earlier]))
+        marked = read(text, *earlier).below_banner
         assert marked.replace("> ", "") == text.replace("> ", "")
-        if words.is_instruction(text):
-            assert words.verdict(marked) == words.verdict(text)
-            assert words.command(marked) == words.command(text)
+        first = read(text).first
+        if words.verdict(first) or words.command(first, SYNTAX):
+            assert read(marked).first == first
 
 
 @pytest.mark.parametrize(
     ("text", "command"),
     [
-        ("/STOP now please", "/stop"),
-        ("@opus: /status?", "/status"),
+        ("/STOP now please", ("/stop", "now")),
+        ("@opus: /status?", ("/status", "")),
         ("/merge these two functions", None),
         ("/stopwatch", None),
-        ("/Undo  force", "/undo force"),
+        ("/Undo  force", ("/undo", "force")),
         ("/undo the rename", None),
         ("Please\n/merge", None),
     ],
 )
 def test_commands(text, command):
-    assert words.command(text) == command
+    assert words.command(read(text).first, SYNTAX) == command
 
 
 def test_only_hosts_that_the_sender_typed_count():
     text = "See https://Docs.Example.org/a, example.com. setup.sh me@example.net\n> quoted.org"
-    assert words.hosts(text) == {"docs.example.org", "example.com"}
+    assert read(text).hosts == ["docs.example.org", "example.com"]

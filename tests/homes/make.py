@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from mailgate.store.migrations import MIGRATIONS
+from mailgate.store.migrations import STEPS
 from tests.rig.gateway import PASSWORD, Gateway, fetching, until
 from tests.rig.model_api import ModelAPI
 
@@ -37,7 +37,7 @@ def anonymous(member):
 
 
 if __name__ == "__main__":
-    archive = Path(__file__).with_name(f"format-{len(MIGRATIONS)}.tar.gz")
+    archive = Path(__file__).with_name(f"format-{len(STEPS)}.tar.gz")
     with (
         ModelAPI() as api,
         tempfile.TemporaryDirectory(dir="/tmp") as scratch,

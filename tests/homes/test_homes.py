@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from mailgate.store.migrations import MIGRATIONS
+from mailgate.store.migrations import STEPS
 from tests.rig.gateway import PASSWORD, kind, text, until
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+@pytest.mark.parametrize("version", range(1, len(STEPS) + 1))
 def test_a_stored_home_opens_whole(gateway, version):
     archive = Path(__file__).with_name(f"format-{version}.tar.gz")
     subprocess.run(["tar", "-xzf", archive, "-C", gateway.scratch], check=True)
@@ -48,7 +48,7 @@ def test_a_stored_home_opens_whole(gateway, version):
 def test_a_home_from_a_newer_release_is_refused_and_left_alone(gateway):
     gateway.run("status")
     with closing(sqlite3.connect(gateway.home / "mailgate.db")) as db:
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
+        db.execute(f"PRAGMA user_version = {len(STEPS) + 1}")
     before = (gateway.home / "mailgate.db").read_bytes()
     done = gateway.run("serve")
     assert done.returncode == 1 and "from a newer mailgate" in done.stderr

@@ -3,11 +3,10 @@
 import re
 import textwrap
 from html import escape
-from types import SimpleNamespace
 
 import pytest
 
-from mailgate.gateway.work.comments import reported
+from mailgate.review.report import reports_in
 from tests.live.conftest import Session, report
 from tests.rig.gateway import CAT, attached, git, kind, repository, shell, text, tool, until
 
@@ -185,16 +184,15 @@ def test_an_edit_agent_works_through_the_comments(gateway, work, api):
 
 
 def test_outcomes_are_read_as_models_dress_them():
-    items = [SimpleNamespace(id=number) for number in range(1, 7)]
-    rest, reports = reported(
+    rest, reports = reports_in(
         "All set.\n\n1. #1 done: One,\n   and more.\n**#2** — skipped: Two.\n`#3 done: Three.`\n"
         "  - #4: Done. See `a`.\n  - [#5] done\n#9 done: Not ours.",
-        items,
+        range(1, 7),
     )
     assert rest == "All set.\n\n#9 done: Not ours."
-    assert [tuple(report.values()) for report in reports.values()] == [
-        *(("done", "One,\n   and more."), ("skipped", "Two."), ("done", "Three.")),
-        *(("done", "See `a`."), ("done", ""), ("", "")),
+    assert list(reports.values()) == [
+        *((True, "One,\n   and more."), (False, "Two."), (True, "Three.")),
+        *((True, "See `a`."), (True, "")),
     ]
 
 

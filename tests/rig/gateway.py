@@ -156,6 +156,7 @@ class Gateway:
                 ("messages", "at"),
                 ("arrivals", "taken_at"),
                 ("approvals", "asked_at"),
+                ("jobs", "due_at"),
             ):
                 db.execute(f"UPDATE {table} SET {column} = {column} - ?", [days * 86400])
         for archive in self.home.glob("snapshots/archive.db"):

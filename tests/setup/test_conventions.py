@@ -14,8 +14,7 @@ from mailgate.cli.main import app
 from mailgate.cli.service_files import launchd_plist, systemd_unit
 from mailgate.config.file import parse
 from mailgate.config.home import Home
-from mailgate.gateway import settings as site
-from mailgate.store.store import Store
+from mailgate.gateway import settings
 from tests.rig.parts import ROOT
 
 
@@ -69,12 +68,9 @@ def test_the_banner_warns_of_a_missing_program_and_its_command_works(gateway):
 
 
 def test_a_start_parses_the_config_once(gateway, monkeypatch):
-    home = Home(gateway.home)
-    version, settings = site.version_of(home.config), site.load_settings(home.config)
-    monkeypatch.delattr(site, "load_settings")
-    store = Store(home.path)
-    assert site.Site(home, store, settings, [], version).settings is settings
-    store.close()
+    config_file = settings.ConfigFile(Home(gateway.home))
+    monkeypatch.delattr(settings, "load_settings")
+    assert config_file.current().settings is config_file.current().settings
 
 
 def test_help_imports_nothing_heavy(gateway):

@@ -141,8 +141,8 @@ def test_an_answer_that_does_not_leave(remote):
 def test_a_damaged_database_is_named_with_what_to_do(gateway, where):
     gateway.run("status")
     with closing(sqlite3.connect(file := gateway.home / "mailgate.db")) as db, db:
-        rows = [(f"trouble:{number:03}", f"cause {number:03}" * 99) for number in range(50)]
-        db.executemany("INSERT INTO notes (name, value) VALUES (?, ?)", rows)
+        rows = [(f"part {number:03}", f"cause {number:03}" * 99) for number in range(50)]
+        db.executemany("INSERT INTO troubles (name, value) VALUES (?, ?)", rows)
     data = bytearray(file.read_bytes())
     page = 0 if where == "header" else data.rindex(b"cause 049") // 4096 * 4096
     data[page : page + 4096] = b"\xff" * 4096
