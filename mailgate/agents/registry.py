@@ -24,10 +24,6 @@ def backend(name: str) -> Backend:
     return import_module(entry).BACKEND if isinstance(entry, str) else entry
 
 
-def budgeted(agent: Agent) -> bool:
-    return backend(agent.backend).capabilities.budgeted
-
-
 def objections(settings: Settings) -> list[str]:
     """Why agents cannot run as they are configured: a line for each, starting with its key."""
     found = []

@@ -16,8 +16,8 @@ from mailgate.config.home import Home
 from mailgate.config.leaks import SECRET_LENGTH, current_secret, random_word, read_leaks
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.providers import provider_of
-from mailgate.gateway.api.setup import start_reading_at, welcome
 from mailgate.gateway.api.client import Client
+from mailgate.gateway.api.setup import start_reading_at, welcome
 from mailgate.mail.addressing import canonical
 from mailgate.transports.base import Refused, Temporary
 from mailgate.transports.mailbox import checks

@@ -1,8 +1,13 @@
 """Times and amounts as people read them."""
 
+import time
 from datetime import datetime, timedelta
 
 from mailgate.agents.base import Usage
+
+
+def _now() -> datetime:
+    return datetime.fromtimestamp(time.time())
 
 
 def duration(seconds: float) -> str:
@@ -19,14 +24,14 @@ def money(dollars: float) -> str:
 def clock(moment: float) -> str:
     """A time on the gateway's machine, with the day unless that is today."""
     then = datetime.fromtimestamp(moment).astimezone()
-    if then.date() == datetime.now().date():
+    if then.date() == _now().date():
         return f"{then:%H:%M %Z}"
     return f"{then:%H:%M %Z on %d %b}"
 
 
 def midnight(days: int = 0) -> float:
     """The start of today, or of the day so many days on."""
-    start = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    start = _now().replace(hour=0, minute=0, second=0, microsecond=0)
     return (start + timedelta(days)).timestamp()
 
 

@@ -10,7 +10,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from typing import NamedTuple
 
 from mailgate.mail import phrases
@@ -20,7 +20,7 @@ MAX_SIGNATURE = 40
 
 _LONGEST = 400  # characters of a line that are looked at
 _STOCK = re.compile(rf"{phrases.APPENDED}|\[(image|cid):.*\]|[-_=*~—]{{3,}}|—", re.I)
-_DASHES = re.compile(r"(?m)^[ \t]*--[ \t\r]*$")
+_DASHES = re.compile(r"[ \t]*--[ \t\r]*")
 _GREETING = re.compile(r"(hi|hello|hey|dear)( [\w.-]+)?[,!.]?", re.I)
 _SIGN_OFF = re.compile(  # each with what follows it, so a line needs a space at its end
     rf"(?:(?:all the |with |yours |and |& )?(?:{phrases.SIGN_OFF}|(?:many )?thanks(?: again)?"
@@ -79,7 +79,7 @@ def typed_lines(text: str) -> list[str]:
 
 def own_lines(text: str) -> list[str]:
     """The typed lines down to the signature's dashes (RFC 3676 §4.3)."""
-    return typed_lines(_DASHES.split(text, maxsplit=1)[0])
+    return typed_lines("\n".join(takewhile(lambda line: not is_delimiter(line), text.splitlines())))
 
 
 class _Earlier(NamedTuple):

@@ -109,11 +109,9 @@ class Transport(Protocol):
     """One way in and out. An answer leaves the way its mail came."""
 
     name: str  # that of its table in the config
-    addressing: Addressing
 
     @property
-    def max_size(self) -> int:
-        """The largest mail that can be sent, in bytes on the wire."""
+    def addressing(self) -> Addressing: ...
 
     @property
     def traits(self) -> Traits: ...

@@ -30,7 +30,7 @@ from tests.rig.parts import clean_environment, free_port
 PASSWORD = "the-mail-password"
 POLICY = policy.SMTP.clone(max_line_length=998)
 _INSTALLED = os.environ.get("MAILGATE_PROGRAM")  # to test an installed copy
-MAILGATE = [_INSTALLED] if _INSTALLED else [sys.executable, "-m", "mailgate"]
+MAILGATE = [_INSTALLED] if _INSTALLED else [sys.executable, "-P", "-m", "mailgate"]
 CAT = {"backend": "command", "command": ["cat"]}  # answers with its prompt
 
 

@@ -27,16 +27,16 @@ class Context(Enum):
     BRIEF = auto()  # it is new, and finds the thread in a file
 
 
-class Interrupted(Failure):
+class CutShort(Failure):
     """The gateway ended the turn. That says nothing about its session."""
 
 
-class Stopped(Interrupted):
+class Stopped(CutShort):
     """By `/stop`."""
 
 
-def cut_off(how: str) -> Interrupted:
-    return Interrupted(
+def cut_off(how: str) -> CutShort:
+    return CutShort(
         f"The turn was interrupted: the gateway {how} while it ran.",
         "Its processes have been ended. It may have done part of its work.",
     )
@@ -115,11 +115,11 @@ class Attempts:
         try:
             return await ask(context)
         except Failure as error:
-            counts = error.retry and not isinstance(error, Unavailable | Interrupted)
+            counts = error.retry and not isinstance(error, Unavailable | CutShort)
             totals[_FAILURES] = failures + 1 if counts and self.progress.worked else failures
             raise
 
     def _may_try_again(self, error: Failure, failed_before: bool, known: type[Failure]) -> bool:
-        if self.progress.worked or isinstance(error, Unavailable | Interrupted):
+        if self.progress.worked or isinstance(error, Unavailable | CutShort):
             return False
         return failed_before or isinstance(error, known | TooLong)

@@ -24,7 +24,7 @@ from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work import jobs, snapshots
-from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, Interrupted, Stopped, cut_off
+from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, CutShort, Stopped, cut_off
 from mailgate.gateway.work.blockers import Claim, Situation
 from mailgate.gateway.work.briefing import Briefing, is_read_only
 from mailgate.gateway.work.directories import Workspace
@@ -231,9 +231,9 @@ class Runner:
         if self._halt.done():
             raise Stopped("") if self._stop_mail else cut_off("was shut down")
         if left > 0:
-            raise Interrupted("The turn was stopped at the day's budget.", "Raise `budget.day`.")
+            raise CutShort("The turn was stopped at the day's budget.", "Raise `budget.day`.")
         # A session that hangs before the model has answered may be beyond repair.
-        kind = Interrupted if self._attempts.progress.worked else Failure
+        kind = CutShort if self._attempts.progress.worked else Failure
         raise kind(
             f"It timed out after {duration(agent.timeout)}. Its processes have been ended.",
             f"For longer work, raise `timeout` under `[agents.{self.turn.agent}]`.",

@@ -1,0 +1,16 @@
+import pytest
+from structlog.testing import capture_logs
+
+from tests.core.world import World
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    world = World(tmp_path, monkeypatch)
+    with capture_logs() as logs:
+        try:
+            yield world
+            assert not [line for line in logs if line["log_level"] == "error"]
+            assert not world.faults
+        finally:
+            world.close()

@@ -1,0 +1,173 @@
+"""Seeded random lives of a gateway. STATES_SEEDS=500 runs more of them."""
+
+import os
+import random
+from collections import Counter
+from contextlib import ExitStack, suppress
+from functools import cache
+
+import pytest
+
+from mailgate.gateway.api import handovers, live
+from mailgate.gateway.api.client import Declined
+from mailgate.gateway.work import items
+from mailgate.gateway.work.blockers import blockers
+from mailgate.gateway.work.scheduler import QUIET_SECONDS, RECHECK_SECONDS
+from mailgate.store.jobs import Executor, JobState
+from tests.core.world import DAY
+from tests.rig.gateway import kind, text
+
+SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", "12")), 60
+
+
+class Life:
+    def __init__(self, world, seed):
+        self.world, self.chance = world, random.Random(seed)
+        self.terminals = ExitStack()
+        self.retries, self.yeses = [], Counter()  # the former has the numbers of the mails
+        self.steps = []
+
+    def ours(self, *kinds):
+        """One of our latest mails; if there is one, of these kinds."""
+        inbox = self.world.inbox[-12:]
+        return self.chance.choice([each for each in inbox if kind(each) in kinds] or inbox)
+
+    def task(self):
+        order = self.chance.choice(("answer", "answer", "ask", "ask", "fail", "hang"))
+        return f"task {len(self.world.mails)} {order}"
+
+    def age(self):
+        return 4 * DAY if self.chance.random() < 0.08 else 0
+
+    @cache  # noqa: B019
+    def thread_of(self, number):
+        return self.world.store.messages.find(f"<{number}@example.org>", "local").thread_id
+
+    # The steps.
+
+    def new_mail(self):
+        to = self.chance.choice(("one", "two", "one two", "desk"))
+        self.world.submit(to, self.task(), age=self.age())
+
+    def reply(self):
+        self.world.submit(self.ours(), self.task(), age=self.age())
+
+    def command(self):
+        command = self.chance.choice(("/stop", "/retry", "/retry", "/status", "/undo", "/merge"))
+        if command == "/retry":
+            self.retries.append(len(self.world.mails))
+        self.world.submit(self.ours(), command, age=self.age())
+
+    def verdict(self):
+        request = self.ours("approval")
+        verdict = self.chance.choice(("yes", "yes", "always", "no", "yes\nbut only on staging"))
+        self.yeses[text(request)] += verdict in ("yes", "always")
+        self.world.submit(request, verdict, age=self.age())
+
+    def limit(self):
+        until = self.chance.choice((None, 0, self.world.now + 600, self.world.now + 5 * DAY))
+        self.world.limits[self.chance.choice(("one", "two"))] = until
+
+    def edit_config(self):
+        chance, agents = self.chance, dict(self.world.settings["agents"])
+        agents["two"] = {
+            "backend": "fake",
+            "model": "two",
+            "access": chance.choice(("read", "edit")),
+        }
+        if chance.random() < 0.2:
+            del agents["two"]
+        budget = chance.choice(({}, {}, {"day": 2}))
+        self.world.configure(agents=agents, budget=budget, max_turns=chance.choice((1, 2, 4)))
+        self.world.post.turns_per_hour = chance.choice((None, None, 3))
+
+    def release(self):
+        self.world.release()
+
+    def days_pass(self):
+        self.world.wait(self.chance.choice((1, 4, 8, 40)) * DAY)
+
+    def restart(self):
+        self.chance.choice((self.world.stop, self.world.kill))()
+        self.world.now += self.chance.choice((0, 0, 4 * DAY))
+        self.world.start()
+
+    def terminal(self):
+        self.terminals.close()
+        if self.chance.random() < 0.5:
+            with suppress(Declined):
+                thread = self.chance.randint(1, 4)
+                self.terminals.enter_context(handovers.holding(self.world.client, thread))
+
+    def live_session(self):
+        store = self.world.client.store
+        items.fetch(store, "desk")
+        if self.chance.random() < 0.6:
+            running = store.jobs.running(Executor.LIVE)
+            todo = (each for job in running for each in store.comments.open_in(job.id))
+            live.report(
+                self.world.client, [live.Report(str(c.id), c.generation, True, "") for c in todo]
+            )
+
+    def step(self):
+        """A few things at once, then as long as a sender may be left without a word."""
+        mails = [self.new_mail, *[self.reply, self.command, self.verdict] * 3]
+        others = (self.limit, self.edit_config, self.days_pass, self.restart, self.terminal)
+        for _ in range(self.chance.choice((1, 1, 2, 3))):
+            step = self.chance.choice(
+                [*mails, *others, self.release, self.release, self.live_session]
+            )
+            self.steps.append(step.__name__)
+            step()
+        self.world.settle().wait(RECHECK_SECONDS + 1).wait(QUIET_SECONDS + 1).wait(
+            RECHECK_SECONDS + 1
+        )
+
+    def check(self):
+        world, store = self.world, self.world.store
+        situation, unfinished = world.gateway._scheduler.situation(), store.jobs.unfinished()
+        assert not store.arrivals.undecided() and not store.outbox.all()
+        for job in unfinished:
+            if job.state is JobState.QUEUED and job.executor is not Executor.LIVE:
+                assert list(blockers(job, situation)), f"{job} waits for nothing"
+                assert job.told, f"the sender was not told why {job} waits"
+        at_work = {store.messages.get(job.message_id).header_id for job in unfinished}
+        for mail in world.mails:
+            if mail["Message-ID"] not in at_work and text(mail).strip() != "/retry":
+                assert world.replies(mail), f"no reply to {mail}"
+        for (number, _), count in world.runs.items():
+            asked = sum(
+                self.thread_of(each) == self.thread_of(number)
+                for each in self.retries
+                if each > number
+            )
+            assert count <= 1 + asked, f"task {number} ran again unasked"
+        for command, count in world.approved.items():
+            assert count == 1, f"{command} ran twice"
+            assert any(f"{command}\n" in request for request in +self.yeses), (
+                f"{command} had no yes"
+            )
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_whatever_happens_mail_is_answered_once_and_no_thread_dies(world, seed):
+    life, agents = Life(world, seed), world.settings["agents"]
+    live.listen(world.client, "desk", {"kind": "other", "target": "", "cwd": "/"})
+    world.start().ask("one two", "/status")
+    for _ in range(STEPS):
+        life.step()
+        life.check()
+
+    life.terminals.close()
+    world.limits.clear()
+    world.post.turns_per_hour = None
+    world.configure(agents=agents, budget={}).wait(6 * DAY)
+    last = {world.store.messages.find(m["Message-ID"], "local").thread_id: m for m in world.inbox}
+    for mail in last.values():
+        if "desk" not in mail["Reply-To"]:
+            reply = world.send(mail, f"Is anybody there? It is {mail['Date']}, {id(mail):x}.")
+            for _ in range(STEPS):
+                if not any(kind(each) == "answer" for each in world.replies(reply)):
+                    world.release().wait(8 * DAY)  # an earlier mail may end with a request
+            assert "answer" in map(kind, world.replies(reply)), life.steps
+    life.check()
