@@ -123,6 +123,17 @@ class Life:
             RECHECK_SECONDS + 1
         )
 
+    def was_warned(self, mail):
+        """Whether it is past the rate limit, of which its sender was told in the hour before."""
+        store = self.world.store
+        queued = store.arrivals.get(store.messages.find(mail["Message-ID"], "local").arrival_id)
+        notices = (each for each in self.world.inbox if "turns an hour" in text(each))
+        ages = (queued.decided_at - self.written_at(each) for each in notices)
+        return queued.rule == "rate-limit" and any(0 < age < 3600 for age in ages)
+
+    def written_at(self, mail):
+        return self.world.store.messages.find(mail["Message-ID"], "local").at
+
     def check(self):
         world, store = self.world, self.world.store
         situation, unfinished = world.gateway._scheduler.situation(), store.jobs.unfinished()
@@ -133,8 +144,9 @@ class Life:
                 assert job.told, f"the sender was not told why {job} waits"
         at_work = {store.messages.get(job.message_id).header_id for job in unfinished}
         for mail in world.mails:
-            if mail["Message-ID"] not in at_work and text(mail).strip() != "/retry":
-                assert world.replies(mail), f"no reply to {mail}"
+            if mail["Message-ID"] in at_work or text(mail).strip() == "/retry":
+                continue  # a `/retry` may be answered by the answer to the mail that it is for
+            assert world.replies(mail) or self.was_warned(mail), f"no reply to {mail}"
         for (number, _), count in world.runs.items():
             asked = sum(
                 self.thread_of(each) == self.thread_of(number)

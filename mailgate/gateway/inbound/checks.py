@@ -192,7 +192,7 @@ def _offer_retry(mail: Placed, reason: str) -> None:
 
 def _offer_retry_later(mail: Placed, reason: str) -> None:
     advice = _park(mail, " in an hour")
-    if not mail.store.arrivals.refused_before("rate-limit", mail.person, time.time() - HOUR):
+    if is_due(mail.store, f"rate-limit:{mail.person}"):
         tell(mail, reason, advice + FOR_AN_HOUR)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from mailgate.agents.base import RequestKind
 from mailgate.gateway.inbound import verdicts, words
 from mailgate.gateway.inbound.comments import CommentReader
 from mailgate.gateway.inbound.stages import Proven
@@ -84,7 +85,7 @@ def _intent(own: Words, message: Message, context: _Context, held: Sequence[str]
             argument=argument[:MAX_ARGUMENT],
         )
     intent = Intent(has_words=bool(own.lines), has_more=has_more)
-    if context.request and context.request.kind != "question":
+    if context.request and context.request.kind != RequestKind.QUESTION:
         verdict, unclear = verdicts.read(own, message.quoted, held, context.shown)
         if verdict or unclear:
             return replace(intent, kind=IntentKind.VERDICT, verdict=verdict, unclear=unclear)

@@ -3,19 +3,22 @@
 import os
 from dataclasses import replace
 
-from mailgate.agents.base import Failure, Outcome, Request
+from mailgate.agents.base import Failure, Outcome, Request, RequestKind
 from mailgate.mail.model import Attachment, Content, Link, Verbatim
 from mailgate.workspace.changes import Changes
 
 MAX_INLINE_DIFF = 300  # lines
 
 _ASKS = {
-    "command": ("asks to run this command outside the sandbox, with your rights", "Command"),
-    "fetch": ("asks to fetch this address, which can carry data to its host", "Address"),
-    "plan": ("asks you to approve this plan", "Plan"),
-    "question": ("has a question", "Question"),
+    RequestKind.COMMAND: (
+        "asks to run this command outside the sandbox, with your rights",
+        "Command",
+    ),
+    RequestKind.FETCH: ("asks to fetch this address, which can carry data to its host", "Address"),
+    RequestKind.PLAN: ("asks you to approve this plan", "Plan"),
+    RequestKind.QUESTION: ("has a question", "Question"),
 }
-_ALWAYS = {"command": "this exact command", "fetch": "this host"}
+_ALWAYS = {RequestKind.COMMAND: "this exact command", RequestKind.FETCH: "this host"}
 
 
 def asking(agent: str, request: Request, workdir: str) -> Content:
@@ -23,7 +26,7 @@ def asking(agent: str, request: Request, workdir: str) -> Content:
     asks, title = _ASKS[request.kind]
     answers = ["yes", "no"]
     how = "Reply `yes` or `no`."
-    if request.kind == "question":
+    if request.kind == RequestKind.QUESTION:
         answers = [str(number + 1) for number in range(len(request.options))]
         how = "Reply with an option's number, or in your own words."
     else:
@@ -31,8 +34,8 @@ def asking(agent: str, request: Request, workdir: str) -> Content:
             answers.append("always")
             how += f" `always` approves {_ALWAYS[request.kind]} for the rest of this thread."
         how += " Another first line declines, and goes to the agent."
-    blocks = [Verbatim(title, request.shown, "bash" if request.kind == "command" else "")]
-    if request.kind == "command":
+    blocks = [Verbatim(title, request.shown, "bash" if request.kind == RequestKind.COMMAND else "")]
+    if request.kind == RequestKind.COMMAND:
         blocks.append(Verbatim("Directory", workdir))
     if request.reason:
         blocks.append(Verbatim("Its reason", request.reason))

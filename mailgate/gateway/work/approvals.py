@@ -6,7 +6,7 @@ A request keeps the directory and the access with which it was shown. Its answer
 import time
 from pathlib import Path
 
-from mailgate.agents.base import Request
+from mailgate.agents.base import Request, RequestKind
 from mailgate.gateway.work import jobs
 from mailgate.gateway.work.blockers import request_key
 from mailgate.store.approvals import Approval
@@ -44,7 +44,10 @@ def add(store: Store, approval: Approval, asking: Message) -> None:
 
 
 def request_of(approval: Approval) -> Request:
-    return Request(**{name: getattr(approval, name) for name in Request.__dataclass_fields__})
+    kind = RequestKind(approval.kind)
+    return Request(
+        kind, approval.shown, approval.scope, approval.reason, approval.options, approval.call
+    )
 
 
 def lapse(approval: Approval, directory: Path, access: str) -> str:
@@ -60,5 +63,5 @@ def granted(store: Store, thread: int, directory: Path) -> tuple[frozenset[str],
     """The commands in this directory, and the hosts, that `always` has approved in a thread."""
     standing = [each for each in store.approvals.standing_in(thread) if each.scope]
     here = [each for each in standing if each.directory == str(directory)]
-    commands = frozenset(each.scope for each in here if each.kind == "command")
-    return commands, frozenset(each.scope for each in standing if each.kind == "fetch")
+    commands = frozenset(each.scope for each in here if each.kind == RequestKind.COMMAND)
+    return commands, frozenset(each.scope for each in standing if each.kind == RequestKind.FETCH)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from mailgate.agents.base import Failure, Outcome, Unavailable, Usage
+from mailgate.agents.base import Failure, Outcome, RequestKind, Unavailable, Usage
 from mailgate.agents.git import GitError
 from mailgate.gateway.formatting import money, receipt
 from mailgate.gateway.outbound import answers, notices
@@ -164,7 +164,9 @@ class Closer:
         lines = [" · ".join((turn.agent, *figures, f"thread {turn.thread_id}"))]
         lines += [*content.footer, *ending.notes]
         closed = (store.approvals.get(job.approval_id) for job in self.batch if job.approval_id)
-        if any(a.state is ApprovalState.SUPERSEDED and a.kind != "question" for a in closed):
+        if any(
+            a.state is ApprovalState.SUPERSEDED and a.kind != RequestKind.QUESTION for a in closed
+        ):
             lines.append("The request was declined, as it is by any reply but a plain yes.")
         lines += [problem for mail in mails for problem in mail.problems]
         if changes.text:

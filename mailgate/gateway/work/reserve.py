@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from mailgate.agents.base import Outcome, Request, Usage
+from mailgate.agents.base import Outcome, Request, RequestKind, Usage
 from mailgate.gateway.work.ending import Ending
 from mailgate.store.sessions import Session
 
@@ -78,7 +78,8 @@ def _without_files(ending: Ending) -> Ending:
 
 def _loaded(fields: dict[str, Any]) -> Ending:
     result = fields["result"]
-    result["request"] = result["request"] and Request(**result["request"])
+    if request := result["request"]:
+        result["request"] = Request(**request | {"kind": RequestKind(request["kind"])})
     result["files"] = tuple((name, b64decode(data)) for name, data in result["files"])
     fields["result"], fields["usage"] = Outcome(**result), Usage(**fields["usage"])
     fields["session"] = Session(**fields["session"])
