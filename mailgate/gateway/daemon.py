@@ -72,7 +72,7 @@ class Gateway:
                 if transport.traits.shares_sent
             }
             backlog = Backlog(
-                store, config_file, Admission(self._transports, sent_folders, scheduler)
+                store, config_file, Admission(self._transports, scheduler), sent_folders
             )
             deciding = _start(
                 *((each.woken, each.work) for each in sent_folders.values()),

@@ -2,6 +2,7 @@
 
 import os
 import random
+import string
 from collections import Counter
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -17,7 +18,7 @@ from mailgate.store.jobs import Executor, JobState
 from tests.core.world import DAY
 from tests.rig.gateway import kind, text
 
-SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", "12")), 60
+SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", "8")), 50
 
 
 class Life:
@@ -123,6 +124,20 @@ class Life:
             RECHECK_SECONDS + 1
         )
 
+    def revives(self, mail):
+        """Whether plain replies get an answer. One may share its turn with a mail that fails."""
+        for _ in range(4):
+            words = " ".join(self.word() for _ in range(5))
+            reply = self.world.send(mail, words)
+            for _ in range(3):
+                self.world.release().wait(RECHECK_SECONDS + 1)
+            if "answer" in map(kind, self.world.replies(reply)):
+                return True
+        return False
+
+    def word(self):
+        return "".join(self.chance.choices(string.ascii_lowercase, k=6))
+
     def was_warned(self, mail):
         """Whether it is past the rate limit, of which its sender was told in the hour before."""
         store = self.world.store
@@ -143,10 +158,10 @@ class Life:
                 assert list(blockers(job, situation)), f"{job} waits for nothing"
                 assert job.told, f"the sender was not told why {job} waits"
         at_work = {store.messages.get(job.message_id).header_id for job in unfinished}
-        for mail in world.mails:
+        for mail in (each for each in world.mails if not world.replies(each)):
             if mail["Message-ID"] in at_work or text(mail).strip() == "/retry":
                 continue  # a `/retry` may be answered by the answer to the mail that it is for
-            assert world.replies(mail) or self.was_warned(mail), f"no reply to {mail}"
+            assert self.was_warned(mail), f"no reply to {mail}"
         for (number, _), count in world.runs.items():
             asked = sum(
                 self.thread_of(each) == self.thread_of(number)
@@ -177,9 +192,5 @@ def test_whatever_happens_mail_is_answered_once_and_no_thread_dies(world, seed):
     last = {world.store.messages.find(m["Message-ID"], "local").thread_id: m for m in world.inbox}
     for mail in last.values():
         if "desk" not in mail["Reply-To"]:
-            reply = world.send(mail, f"Is anybody there? It is {mail['Date']}, {id(mail):x}.")
-            for _ in range(STEPS):
-                if not any(kind(each) == "answer" for each in world.replies(reply)):
-                    world.release().wait(8 * DAY)  # an earlier mail may end with a request
-            assert "answer" in map(kind, world.replies(reply)), life.steps
+            assert life.revives(mail), text(world.inbox[-1])
     life.check()

@@ -7,12 +7,14 @@ nothing ready, and time passes only when a test says so.
 import asyncio
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext
 from email import message_from_bytes, policy
+from email.headerregistry import HeaderRegistry
 from email.message import EmailMessage
 from email.utils import formatdate
+from functools import cache
 
 import tomli_w
 
@@ -28,10 +30,17 @@ from mailgate.gateway.work import recovery
 from mailgate.mail.addressing import Addressing
 from mailgate.store.store import Store
 from mailgate.transports.base import Arrival, Proof, Traits
-from tests.rig.gateway import POLICY, kind
+from tests.rig.gateway import kind
 
 OWNER = "me@example.org"
 DAY = 86400
+
+
+class Headers(HeaderRegistry):
+    __call__ = cache(HeaderRegistry.__call__)  # or a header is parsed at each look
+
+
+POLICY = policy.default.clone(header_factory=Headers(), max_line_length=998)
 
 
 class Inline(ThreadPoolExecutor):
@@ -52,6 +61,7 @@ class Post:
 
     def __init__(self):
         self.sent, self.turns_per_hour = {}, None
+        self.replies = defaultdict(dict)  # by the id of each mail that they answer
 
     @property
     def traits(self):
@@ -67,7 +77,9 @@ class Post:
         return Proof("secret", head)
 
     async def send(self, outgoing):
-        self.sent[outgoing.message_id] = message_from_bytes(outgoing.raw, policy=policy.default)
+        mail = self.sent[outgoing.message_id] = message_from_bytes(outgoing.raw, policy=POLICY)
+        for each in (mail["References"] or "").split() if kind(mail) != "working" else ():
+            self.replies[each][outgoing.message_id] = mail
 
     async def stop(self):
         pass
@@ -237,5 +249,4 @@ class World:
 
     def replies(self, mail):
         """Our mails that answer this one, alone or together with others. Not "working"."""
-        named = (each for each in self.inbox if mail["Message-ID"] in (each["References"] or ""))
-        return [each for each in named if kind(each) != "working"]
+        return list(self.post.replies[mail["Message-ID"]].values())

@@ -22,7 +22,7 @@ def fill(gateway):
     gateway.ask("opus", fetching("https://localhost:9/"), subject="With a request")
     gateway.run("next", "--as", "desk")
     gateway.send("desk", "For the terminal", subject="With an item")
-    until(lambda: "not fetched" in gateway.run("status").stdout)
+    until(lambda: "yet to fetch" in gateway.run("status").stdout)
     with imaplib.IMAP4("127.0.0.1", gateway.imap_port) as imap:
         imap.login("me", PASSWORD)
         imap.select("INBOX")

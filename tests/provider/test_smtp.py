@@ -18,9 +18,9 @@ async def test_mail_leaves_unchanged_from_the_account(gateway, provider, scheme,
     raw = answer(provider, ".\n.dot\n\n\n\nGrüße\n.")
     url = f"{scheme}://localhost:{getattr(provider, f'{scheme}_port')}"
     async with gateway.running(provider.settings(smtp=url)) as account:
-        assert account.max_size == smtp.USUAL_SIZE
+        assert account.traits.max_size == smtp.USUAL_SIZE
         await account.send(outgoing(raw))
-        assert account.max_size == provider.profile.max_size
+        assert account.traits.max_size == provider.profile.max_size
     ((envelope, recipients, sent),) = provider.submitted
     assert (envelope, recipients) == (provider.account, (provider.owner,))
     assert sent.endswith(raw)
@@ -114,7 +114,7 @@ async def test_blocked_attachments_and_mail_over_the_limit_are_permanent(gateway
             for raw in (script, huge):
                 with pytest.raises(Permanent, match="552"):
                     await account.send(outgoing(raw))
-            assert account.max_size == 25_000_000
+            assert account.traits.max_size == 25_000_000
 
 
 async def test_a_copy_goes_to_sent_though_search_is_refused(gateway, provider, monkeypatch):

@@ -15,7 +15,6 @@ from mailgate.gateway.inbound.commands import COMMANDS
 from mailgate.gateway.inbound.intent import with_intent
 from mailgate.gateway.inbound.reading import Reading, read, unreadable
 from mailgate.gateway.inbound.route import route
-from mailgate.gateway.inbound.sent_folder import SentFolder
 from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
 from mailgate.gateway.inbound.unsigned import as_proven
 from mailgate.gateway.inbound.words import Vocabulary
@@ -46,7 +45,6 @@ class _Failed(Refused):
 @dataclass(frozen=True)
 class Admission:
     transports: Mapping[str, Transport]
-    sent_folders: Mapping[str, SentFolder]
     scheduler: Scheduler
 
     async def judge(self, mail: Unproven) -> None:
@@ -92,19 +90,10 @@ class Admission:
 
     async def _proven(self, mail: Unproven, proof: Proof, person: str, reading: Reading) -> Proven:
         identity = await duplicates.identify(mail, reading, person, proof.head.message_id)
-        is_new = mail.store.arrivals.first_with(identity) is None
         parts = as_proven(mail, person, reading.mail, proof.head)
-        head = replace(
-            parts.head, message_id=mail.head.message_id or duplicates.stand_in_id(identity)
-        )
+        header_id = mail.head.message_id or duplicates.stand_in_id(identity)
+        head = replace(parts.head, message_id=header_id, original_id=mail.head.original_id)
         reading = replace(reading, mail=replace(parts, head=head))
-        answered = False
-        if is_new and (sent := self.sent_folders.get(mail.queued.transport)):
-            answered = await sent.has_answer(
-                mail.queued, replace(mail.head, message_id=head.message_id)
-            )
-        if is_new and mail.store.arrivals.first_with(identity):
-            raise Temporary("it must be compared with a mail of the same id")
         parent = threads.parent_of(mail, reading, person)
         return Proven(
             **vars(replace(mail, head=head)),
@@ -114,7 +103,6 @@ class Admission:
             identity=identity,
             parent=parent,
             to=threads.addressees(mail, reading, parent),
-            answered_elsewhere=answered,
         )
 
     async def _place(self, mail: Proven, vocabulary: Vocabulary) -> None:

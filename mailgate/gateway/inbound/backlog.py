@@ -5,6 +5,7 @@ up only the later mail of its own thread.
 """
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 
 import structlog
@@ -12,6 +13,7 @@ import structlog
 from mailgate.gateway.inbound import leaks
 from mailgate.gateway.inbound.admission import Admission, refuse
 from mailgate.gateway.inbound.route import COMMAND_HELP
+from mailgate.gateway.inbound.sent_folder import SentFolder
 from mailgate.gateway.inbound.stages import Unproven
 from mailgate.gateway.offload import MAX_IN_THREAD
 from mailgate.gateway.outbound.reply import Writer
@@ -36,10 +38,17 @@ _Lane = tuple[str, bool]  # a transport, and whether its mail is large
 
 
 class Backlog:
-    def __init__(self, store: Store, config_file: ConfigFile, admission: Admission) -> None:
+    def __init__(
+        self,
+        store: Store,
+        config_file: ConfigFile,
+        admission: Admission,
+        sent_folders: Mapping[str, SentFolder],
+    ) -> None:
         self._store = store
         self._config_file = config_file
         self._admission = admission
+        self._sent_folders = sent_folders
         self._lanes: dict[_Lane, asyncio.Task[None]] = {}
         self._judging: dict[int, tuple[_Lane, asyncio.Task[None]]] = {}
         self._paused: dict[int, tuple[float, float]] = {}  # until when, and the last pause
@@ -114,6 +123,8 @@ class Backlog:
         if earlier := await self._earlier_in_thread(queued):
             self._behind[queued.id] = earlier
         else:
+            if sent_folder := self._sent_folders.get(queued.transport):
+                await sent_folder.catch_up(queued)
             await self._admission.judge(
                 Unproven(store, self._config_file.current(), queued, raw, head)
             )

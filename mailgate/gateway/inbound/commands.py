@@ -176,7 +176,7 @@ def _try_held_accounts(call: Call) -> bool:
         if agent := config.settings.agents.get(job.agent):
             workspace = Workspace.of(store, config, job.thread_id, job.agent)
             if holds.hasten(store, Account.of(agent, workspace)):
-                jobs.note_told(store, job, "")  # if it is held again, that is news
+                jobs.forget_told(store, job)
                 held = True
     return held
 

@@ -60,7 +60,11 @@ _SECOND_GATEWAY = (
 
 
 def reason(mail: Proven) -> str | None:
-    if not mail.answered_elsewhere:
+    head, arrived_at = mail.head, mail.queued.arrived_at
+    ids = filter(None, (head.message_id, head.original_id))
+    # A reply from before the mail was written is to another one with the same Message-ID.
+    written = int(min(arrived_at, head.date or arrived_at))
+    if all(at < written for at in filter(None, map(mail.store.foreign_answers.get, ids))):
         return None
     return "Sent holds a reply to it that this gateway did not write"
 
@@ -115,17 +119,13 @@ class SentFolder:
         }
         scheduler.unchecked |= self._unchecked
 
-    async def has_answer(self, queued: QueuedMail, head: Head) -> bool:
-        """Whether another copy of the gateway has replied to this mail. May wait to read Sent."""
+    async def catch_up(self, queued: QueuedMail) -> None:
+        """Read Sent if it may show that this mail is answered, or that its secret has leaked."""
         if self._must_read_for(queued):
             self._settled.clear()
             self._due = 0
             self.woken.set()
             await self._settled.wait()
-        ids = filter(None, (head.message_id, head.original_id))
-        # A reply from before the mail was written is to another one with the same Message-ID.
-        written = int(min(queued.arrived_at, head.date or queued.arrived_at))
-        return any(at >= written for at in filter(None, map(self._store.foreign_answers.get, ids)))
 
     def _must_read_for(self, queued: QueuedMail) -> bool:
         if queued.from_shell or self._refusals >= MAX_REFUSALS:

@@ -52,7 +52,6 @@ class Proven(Unproven):
     identity: str  # what its copies share
     parent: Message | None  # the mail that it answers
     to: Addressees
-    answered_elsewhere: bool  # by another copy of this gateway
 
 
 @dataclass(frozen=True)

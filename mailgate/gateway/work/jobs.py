@@ -114,6 +114,11 @@ def note_told(store: Store, job: Job, key: str, until: float | None = None) -> N
         store.jobs.update(job, told=key, due_at=due_at)
 
 
+def forget_told(store: Store, job: Job) -> None:
+    """Have its owner told again of whatever keeps it waiting."""
+    store.jobs.update(job, told="", due_at=time.time())
+
+
 def note_signalled(store: Store, job: Job) -> None:
     store.jobs.update(job, signalled=True)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 import structlog
 
 from mailgate.config.home import Home
-from mailgate.config.mailbox import Mailbox, Sender
+from mailgate.config.mailbox import Mailbox
 from mailgate.config.settings import Settings
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Head
@@ -53,17 +53,10 @@ class Account:
         self._copies = Copies(self._credentials)
         self._watching: list[asyncio.Task[None]] = []
         self._troubles: dict[str, str | None] = {}  # by folder
-        self._may_prove = asyncio.Event()  # clear during a first reading of Sent
-        self._may_prove.set()
-        self._has_read_sent = False
 
     @property
     def addressing(self) -> Addressing:
         return self._senders.addressing
-
-    @property
-    def max_size(self) -> int:
-        return self._smtp.max_size
 
     @property
     def traits(self) -> Traits:
@@ -77,11 +70,7 @@ class Account:
         )
 
     def follow(self, settings: Settings) -> list[str]:
-        return self.allow(settings.mailbox.senders if settings.mailbox else ())
-
-    def allow(self, senders: tuple[Sender, ...]) -> list[str]:
-        """Allow only these senders, and return the fault of each secret that cannot be read."""
-        self._senders.follow(senders)
+        self._senders.follow(settings.mailbox.senders if settings.mailbox else ())
         return list(self._senders.faults.values())
 
     async def start(self, intake: Intake) -> None:
@@ -108,8 +97,6 @@ class Account:
 
     async def prove(self, arrival: Arrival, head: Head) -> Proof:
         senders = self._senders
-        if senders.addressing.secrets:
-            await self._may_prove.wait()  # Sent may show that a secret has leaked
         person = head.sender and senders.addressing.person(head.sender.address)
         if fault := senders.faults.get(person or ""):
             raise Temporary(fault)
@@ -134,15 +121,9 @@ class Account:
         self, cursor: str | None, since: float
     ) -> AsyncIterator[tuple[list[SentMail], str]]:
         """Read Sent, and record the leaks that it shows before the cursor moves past them."""
-        if not self._has_read_sent:
-            self._may_prove.clear()
-        try:
-            async for batch, following in read_sent(self._credentials, cursor, since):
-                self._senders.record_leaks_shown(batch)
-                yield [mail for mail, _ in batch], following
-            self._has_read_sent = True
-        finally:
-            self._may_prove.set()
+        async for batch, following in read_sent(self._credentials, cursor, since):
+            self._senders.record_leaks_shown(batch)
+            yield [mail for mail, _ in batch], following
 
     def _report(self, folder: str, trouble: str | None) -> None:
         if folder in self._troubles and self._troubles[folder] == trouble:
