@@ -61,7 +61,9 @@ class Life:
 
     def verdict(self):
         request = self.ours("approval")
-        verdict = self.chance.choice(("yes", "yes", "always", "no", "yes\nbut only on staging"))
+        verdict = self.chance.choice(
+            ("yes", "yes", "always", "no", f"yes\nbut only on {self.word()}")
+        )
         self.yeses[text(request)] += verdict in ("yes", "always")
         self.world.submit(request, verdict, age=self.age())
 

@@ -102,7 +102,7 @@ class Writer:
             thread_id=thread.id,
             kind=MessageKind(content.kind),
             at=time.time(),
-            author=agent or next(iter(parent.agents), HELP),
+            author=agent or next(iter((*parent.agents, *self.config.settings.agents)), HELP),
             header_id=f"<{secrets.token_hex(12)}.mailgate@{domain}>",
             subject=parent.subject,
             readers=parent.readers,
