@@ -1,8 +1,34 @@
+import signal
+import subprocess
+from contextlib import closing
+
 import pytest
 
 from tests.rig.gateway import Gateway
 from tests.rig.model_api import ModelAPI
 from tests.rig.provider import Provider
+from tests.rig.warm import Warm
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, which programs under test would inherit.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def warm():
+    with closing(Warm()) as warm:
+        yield warm
+
+
+@pytest.fixture(autouse=True)
+def _quick_starts(request, warm):
+    """Gateways fork their processes from a warm one, unless the test is marked `fresh`."""
+    if not request.node.get_closest_marker("fresh"):
+        Gateway.popen = warm.popen
+    yield
+    Gateway.popen = subprocess.Popen
 
 
 @pytest.fixture

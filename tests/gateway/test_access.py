@@ -124,6 +124,7 @@ def test_a_fetch_goes_ahead_only_to_a_named_or_approved_host(gateway):
     assert kind(gateway.ask(answer, fetching("https://127.0.0.1:9/"))) == "approval"
 
 
+@pytest.mark.fresh
 def test_a_sandboxed_command_reaches_no_secret(gateway, project, api, tmp_path):
     program("bwrap", "bubblewrap")
     (tmp_path / "mail-password").write_text(PASSWORD)

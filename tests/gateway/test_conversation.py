@@ -14,6 +14,7 @@ def recalled(mail):
     return json.loads(text(mail).removeprefix("recall: ").rpartition("\n-- \n")[0])
 
 
+@pytest.mark.fresh
 def test_an_answer_is_threaded_and_a_reply_resumes_after_a_restart(either):
     either.start()
     first = either.send("opus", "The word is quince.\n!!say noted", subject="Fruit")

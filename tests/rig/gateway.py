@@ -89,6 +89,8 @@ def repository(path, **files):
 
 
 class Gateway:
+    popen = subprocess.Popen  # under pytest, conftest.py puts a quicker one here
+
     def __init__(self, scratch, model_url, provider=None, program=MAILGATE):
         self.scratch, self.provider, self.program = Path(scratch), provider, program
         self.home = self.scratch / "home"
@@ -173,9 +175,7 @@ class Gateway:
     def spawn(self, *arguments, env=None, cwd=None, **options):
         command = [*self.program, *map(str, arguments)]
         options = {"stdin": subprocess.DEVNULL, **options}
-        return subprocess.Popen(
-            command, env=self.env | (env or {}), cwd=cwd or self.scratch, **options
-        )
+        return self.popen(command, env=self.env | (env or {}), cwd=cwd or self.scratch, **options)
 
     def run(self, *arguments, stdin="", **options):
         """Another `mailgate` command, to its end."""

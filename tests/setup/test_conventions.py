@@ -57,6 +57,7 @@ def test_help_shows_no_value_after_a_flag(gateway, command):
     assert "--help" in said and "bool" not in said.lower()
 
 
+@pytest.mark.fresh
 def test_the_banner_warns_of_a_missing_program_and_its_command_works(gateway):
     gateway.settings["agents"] = {"cat": gateway.settings["agents"]["cat"]}
     gateway.configure(agents={"gone": {"command": ["no-such-agent"]}}).start()

@@ -12,7 +12,11 @@ def turns(gateway):
     return gateway.log.count("turn started")
 
 
-@pytest.mark.parametrize("newcomer", PROFILES, indirect=True)
+@pytest.mark.parametrize(
+    "newcomer",
+    [pytest.param("generic", marks=pytest.mark.fresh), *sorted(PROFILES.keys() - {"generic"})],
+    indirect=True,
+)
 def test_init_doctor_a_conversation_and_a_forger(newcomer, api):
     provider = newcomer.provider
     newcomer.send("haiku", "!!say from before set-up")
