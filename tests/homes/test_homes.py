@@ -5,24 +5,108 @@ import json
 import re
 import sqlite3
 import subprocess
+import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from mailgate.config.home import Home
+from mailgate.gateway.api.client import Client, StoreError
+from mailgate.store import migrations
 from mailgate.store.migrations import STEPS
 from tests.rig.gateway import PASSWORD, kind, text, until
 
+FORMATS = range(1, len(STEPS) + 1)
+KILLED_AT = """
+import os, sys
+from mailgate.cli.main import main
+from mailgate.store.database import Database
+run, word = Database.run, sys.argv.pop(1)
+Database.run = lambda db, sql, *rest: os.kill(os.getpid(), 9) if word in sql else run(db, sql, *rest)
+main()
+"""
 
-@pytest.mark.parametrize("version", range(1, len(STEPS) + 1))
+
+def unpack(gateway, name):
+    """Put a stored home in place, as if it had been left here a moment ago."""
+    archive, scratch = Path(__file__).with_name(f"{name}.tar.gz"), gateway.scratch
+    subprocess.run(["tar", "-xzmf", archive, "-C", scratch], check=True)
+    with closing(sqlite3.connect(gateway.home / "mailgate.db")) as db, db:
+        workdir, last = db.execute("SELECT max(workdir), max(started_at) FROM turns").fetchone()
+        old = re.match(r"/tmp/\w+", workdir)[0]
+        columns = "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c"
+        for table, column in db.execute(f"{columns} WHERE t.type = 'table'").fetchall():
+            if re.fullmatch(r"at|\w+_at|since|until", column):
+                db.execute(f"UPDATE {table} SET {column} = {column} + ?", [time.time() - last - 60])
+            elif column in ("workdir", "directory", "file", "path"):
+                db.execute(
+                    f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [old, str(scratch)]
+                )
+    links = (*scratch.glob("app/.git/worktrees/*/gitdir"), *scratch.glob("home/threads/*/*/.git"))
+    for file in (gateway.home / "config.toml", *links):
+        content = file.read_text().replace(old, str(scratch))
+        for key in ("imap_port", "smtp_port"):
+            content = re.sub(rf"{key} = \d+", f"{key} = {getattr(gateway, key)}", content)
+        file.write_text(content)
+
+
+def version_of(gateway):
+    with closing(sqlite3.connect(gateway.home / "mailgate.db")) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_a_busy_home_carries_on_even_if_its_migration_is_killed(gateway, version):
+    unpack(gateway, f"busy-{version}")
+    for statement in ("DROP TABLE jobs", "foreign_key_check") if version < len(STEPS) else ():
+        command = [sys.executable, "-c", KILLED_AT, statement, "serve"]
+        assert subprocess.run(command, env=gateway.env, cwd=gateway.scratch).returncode == -9
+        assert version_of(gateway) == version
+    (gateway.scratch / "go").touch()
+    gateway.start()
+
+    def mail(subject, of_kind="answer"):
+        def found():
+            return [m for m in gateway.inbox() if subject in m["Subject"] and kind(m) == of_kind]
+
+        (one,) = until(found, f"the {of_kind} on {subject}")
+        return one
+
+    assert "interrupted" in text(mail("Running", "failure"))
+    assert text(mail("Running")).count("New mail for you") == 1
+    assert "\nThe waiting mail" in text(mail("Running"))
+    assert "It was held." in text(mail("Held")) and "The unsent answer" in text(mail("Unsent"))
+    assert kind(gateway.ask(mail("Request", "approval"), "yes")) == "answer"
+    assert "Merged." in text(gateway.ask(mail("Worktree"), "/merge"))
+    assert (gateway.scratch / "app/new.txt").read_text() == "made\n"
+    assert "whole thread is in" in (
+        prompt := text(gateway.ask("cat", "Go", answering=mail("Long")))
+    )
+    assert Path(re.search(r"/\S+/thread\.txt", prompt)[0]).read_text().count("A line") == 2000
+
+    (item,) = json.loads(gateway.run("next", "--as", "desk").stdout)["items"]
+    assert (item["id"], item["text"]) == (3, "For the terminal")
+    report = {"id": 2, "generation": 1, "outcome": "skipped", "note": "It is fine."}
+    assert "accepted" in gateway.run("done", json.dumps({"items": [report]})).stdout
+    outcomes = text(mail("Review"))
+    assert "[#1] resolved" in outcomes and "[#2] dismissed" in outcomes
+
+
+def test_no_command_migrates_under_a_running_gateway(gateway, monkeypatch):
+    unpack(gateway, "format-1")
+    monkeypatch.setattr(migrations, "WAIT_SECONDS", 0)
+    with Home(gateway.home).locked(), pytest.raises(StoreError, match="older release"):
+        Client(Home(gateway.home))
+    assert version_of(gateway) == 1
+    Client(Home(gateway.home)).close()
+    assert version_of(gateway) == len(STEPS)
+
+
+@pytest.mark.parametrize("version", FORMATS)
 def test_a_stored_home_opens_whole(gateway, version):
-    archive = Path(__file__).with_name(f"format-{version}.tar.gz")
-    subprocess.run(["tar", "-xzf", archive, "-C", gateway.scratch], check=True)
-    config = (gateway.home / "config.toml").read_text()
-    for key in ("imap_port", "smtp_port"):
-        config = re.sub(rf"{key} = \d+", f"{key} = {getattr(gateway, key)}", config)
-    (gateway.home / "config.toml").write_text(config)
-
+    unpack(gateway, f"format-{version}")
     gateway.start()
     assert "Awaiting your reply: 1" in gateway.run("status").stdout
     (item,) = json.loads(gateway.run("next", "--as", "desk").stdout)["items"]
