@@ -23,8 +23,8 @@ KILLED_AT = """
 import os, sys
 from mailgate.cli.main import main
 from mailgate.store.database import Database
-run, word = Database.run, sys.argv.pop(1)
-Database.run = lambda db, sql, *rest: os.kill(os.getpid(), 9) if word in sql else run(db, sql, *rest)
+run, words = Database.run, sys.argv.pop(1)
+Database.run = lambda db, sql, *v: os.kill(os.getpid(), 9) if words in sql else run(db, sql, *v)
 main()
 """
 
