@@ -4,9 +4,12 @@ import re
 
 MAX_LINE = 200_000  # characters
 
-_UNSHOWABLE = re.compile("[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = "[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]"
+_UNSHOWABLE = re.compile(f"{_CONTROL}+")  # in runs, or a flood of them takes 100 times its size
+_SYMBOLS = dict.fromkeys((*range(0x7F, 0xA0), *range(0xD800, 0xE000)), 0xFFFD)
+_SYMBOLS |= {code: 0x2400 + code for code in range(0x20)}
 _DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
-_UNSAFE_IN_JSON = re.compile(f"{_UNSHOWABLE.pattern}|{_DIRECTION.pattern}|[\r\f\u2028\u2029]")
+_UNSAFE_IN_JSON = re.compile(f"{_CONTROL}|{_DIRECTION.pattern}|[\r\f\u2028\u2029]")
 # Printable to Python, yet drawn as nothing (Unicode's Default_Ignorable_Code_Point, and U+2800).
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
@@ -17,7 +20,7 @@ _BLANK = re.compile(
 def sanitize(text: str) -> str:
     """The text with LF line ends, and each control character replaced by a symbol such as ␛."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _UNSHOWABLE.sub(_symbol, text)
+    return _UNSHOWABLE.sub(lambda run: run[0].translate(_SYMBOLS), text)
 
 
 def revealed(text: str) -> str:
@@ -39,7 +42,3 @@ def one_line(text: str, limit: int = MAX_LINE) -> str:
 
 def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def _symbol(match: re.Match[str]) -> str:
-    return chr(0x2400 + ord(match[0])) if match[0] < " " else "\ufffd"

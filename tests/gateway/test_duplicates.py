@@ -127,7 +127,7 @@ def test_mail_proven_by_a_secret_needs_no_date(remote):
 
 
 def test_a_fault_in_reading_proven_mail_is_reported_to_its_sender(tmp_path, api):
-    broken = "from mailgate.mail import read; read.read_mail = lambda raw: 1 / 0"
+    broken = "from mailgate.mail.parse import read; read.read_mail = lambda raw: 1 / 0"
     program = [sys.executable, "-c", f"{broken}; import mailgate.__main__"]
     with Provider() as provider, Gateway(tmp_path, api.url, provider, program) as gateway:
         assert "fault in mailgate (ZeroDivisionError)" in text(gateway.start().ask("cat", "Hello"))

@@ -13,10 +13,10 @@ from tests.rig.gateway import CAT, kind, text, until
 
 def waiter(gateway, **options):
     """A `mailgate next` that has begun to wait."""
-    bells = set(gateway.home.glob("bell*/[0-9]*"))
+    pipes = set(gateway.home.glob("pipes/[0-9]*"))
     options = {"stdout": subprocess.PIPE, **options}
     process = gateway.spawn("next", "--as", "desk", "--wait", 60, **options)
-    until(lambda: set(gateway.home.glob("bell*/[0-9]*")) - bells, "the waiter")
+    until(lambda: set(gateway.home.glob("pipes/[0-9]*")) - pipes, "the waiter")
     return process
 
 

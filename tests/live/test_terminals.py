@@ -98,8 +98,8 @@ def test_claude_is_woken_and_listens_again(gateway, work, api):
     listen = "Listen.\n" + tool("Bash", command=WAIT, run_in_background=True)
 
     def waiter():
-        """The process other than the gateway that listens for the bell."""
-        pids = {int(bell.name.split("-")[0]) for bell in gateway.home.glob("bell*/[0-9]*")}
+        """The process other than the gateway that listens for changes."""
+        pids = {int(pipe.name.split("-")[0]) for pipe in gateway.home.glob("pipes/[0-9]*")}
         return next(map(psutil.Process, pids - {gateway.process.pid}), None)
 
     with Terminal([claude(), "--permission-mode=manual", listen], gateway.env, work) as terminal:

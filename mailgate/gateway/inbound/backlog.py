@@ -1,7 +1,7 @@
 """The order in which stored mail is judged.
 
 Mail is begun in the order of its arrival. One that takes long, for slow DNS or a large file, holds
-up only the later mail of its own thread.
+up the later mail of its own thread, but no reply in another, which may be a `/stop`.
 """
 
 import asyncio
@@ -120,6 +120,11 @@ class Backlog:
             refuse(mail, Refused("unreadable", str(error)))
             return
         self._ids[queued.id] = _ids_of(head)
+        if not (head.in_reply_to or head.references):  # new threads begin in their order
+            own = self._judging[queued.id][0]
+            ahead = [t for n, (lane, t) in self._judging.items() if n < queued.id and lane == own]
+            if ahead:
+                await asyncio.wait(ahead)
         if earlier := await self._earlier_in_thread(queued):
             self._behind[queued.id] = earlier
         else:

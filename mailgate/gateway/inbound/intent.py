@@ -72,7 +72,7 @@ def _read(message: Message, context: _Context) -> tuple[Message, list[str]]:
 
 
 def _intent(own: Words, message: Message, context: _Context, held: Sequence[str]) -> Intent:
-    has_more = len(own.lines) > 1
+    has_more = len(words.typed_lines(own.text)) > 1
     if found := words.command(own.first, context.vocabulary.commands):
         name, argument = found
         # What `/stop` takes as its argument is words for the agent, like those below it.

@@ -284,7 +284,9 @@ class Runner:
         except Exception as error:
             log.exception("the turn's mail broke")
             fault = Failure("Its answer met a fault in mailgate.", detail=repr(error))
-            await until_stored(lambda: close(replace(ending, result=fault), with_changes=False))
+            await until_stored(
+                lambda: close(replace(ending, result=fault, said=""), with_changes=False)
+            )
         self._stored = True
         if reserved:
             await asyncio.to_thread(self._reserve.release, tag)

@@ -17,9 +17,11 @@ MAX_NESTING = 4096  # open elements; lxml searches all of them for each stray en
 
 _CHUNK = re.compile(rb".{1,4096}[^<]*", re.S)  # ends before a tag
 _UNESCAPED_ADDRESS = re.compile(r"<(?=[\w.+-]++@|mailto:|https?://)")  # some clients write these
+# In a browser `</blockquote>` also ends each `div` left open in it. lxml does that for a `section`.
+_DIV = re.compile(r"<(/?)div(?=[\s/>])", re.I)
 _PARAGRAPHS = {"p", "h1", "h2", "h3", "h4", "h5", "h6"}
 _BLOCKS = _PARAGRAPHS | {
-    *("div", "blockquote", "pre", "ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "hr"),
+    *("blockquote", "pre", "ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "hr"),
     *("section", "article", "header", "footer", "address", "center", "figure", "details"),
 }
 _SCRIPTS = {"sup": "^", "sub": "_"}
@@ -32,6 +34,7 @@ def html_to_text(html: str) -> str:
     writer = _Writer()
     parser = etree.HTMLParser(target=writer, encoding="utf-8", huge_tree=True)
     html = _UNESCAPED_ADDRESS.sub("&lt;", html) or " "  # lxml refuses an empty document
+    html = _DIV.sub(r"<\1section", html)
     for chunk in _CHUNK.finditer(html.encode(errors="replace")):
         if len(writer.open) > MAX_NESTING:
             parser.close()  # ends all elements; the rest is read as a new document
@@ -89,7 +92,7 @@ class _Writer:
         if sign := _SCRIPTS.get(aligned[1] if aligned else tag):
             self._write(f"{sign}\0(")
             element.suffix = ")"
-        elif tag == "hr" or (tag == "div" and "border:none;border-top:solid" in css):
+        elif tag == "hr" or (tag == "section" and "border:none;border-top:solid" in css):
             self._line.append("_" * 32)
             self._end_line()
         elif tag == "li":
