@@ -107,13 +107,16 @@ async def test_start_does_not_wait_for_a_server_that_never_greets(gateway, provi
 
 async def test_a_connection_cut_in_silence_is_replaced(gateway, monkeypatch):
     monkeypatch.setattr(watcher, "SWEEP", 0.1)
-    monkeypatch.setattr(imap, "DEADLINE", 0.5)
     with Provider() as provider:
+        async with gateway.running(provider.settings()):
+            pass  # set-up, which on a busy machine may need longer than the deadline below
+        monkeypatch.setattr(imap, "DEADLINE", 0.5)
         async with (
             tunnel(provider.imaps_port) as (port, links),
             gateway.running(provider.settings(imap=f"imaps://127.0.0.1:{port}")),
         ):
-            await asyncio.sleep(0.05)
+            deliver(provider, "connected")
+            assert await gateway.subjects(1) == ["connected"]
             links.clear()
             deliver(provider, "unannounced")
             assert await gateway.subjects(1) == ["unannounced"]
