@@ -7,5 +7,6 @@ from environment import PYTHON, ROOT, prepare
 
 prepare("test")
 os.chdir(ROOT)
-workers = min((os.cpu_count() or 1) * 2, 8)  # most of the time is spent waiting on sockets
-os.execv(PYTHON, [str(PYTHON), "-m", "pytest", "-q", f"-n{workers}", *sys.argv[1:]])
+workers = min((os.cpu_count() or 1) * 3, 8)  # much of a test's time is spent waiting on sockets
+options = ["-q", f"-n{workers}", "--dist=worksteal"]
+os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *options, *sys.argv[1:]])

@@ -1,3 +1,4 @@
+import gc
 import signal
 import subprocess
 from contextlib import closing
@@ -5,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.rig.gateway import Gateway
+from tests.rig.length import LONG
 from tests.rig.model_api import ModelAPI
 from tests.rig.provider import Provider
 from tests.rig.warm import Warm
@@ -14,6 +16,15 @@ def pytest_configure():
     # A shell starts background jobs with SIGINT ignored, which programs under test would inherit.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, lambda *_: None)
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if LONG or not item.get_closest_marker("long")]
+    items.sort(key=lambda item: item.path.name != "test_thunderbird.py")  # the longest goes first
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection goes through every module and test again
 
 
 @pytest.fixture(scope="session")

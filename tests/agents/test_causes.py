@@ -6,6 +6,7 @@ import pytest
 
 from mailgate.agents.base import Failure, SessionLost, TooLong, Unavailable
 from tests.rig.bench import bench_for, tool
+from tests.rig.length import long
 from tests.rig.model_api import SUMMARY, too_long, usage_limit
 
 BAD_HISTORY = (400, "messages.1: text content blocks must be non-empty", {})
@@ -13,6 +14,13 @@ BAD_HISTORY = (400, "messages.1: text content blocks must be non-empty", {})
 
 def on(*names):
     return pytest.mark.parametrize("bench", names, indirect=True)
+
+
+def with_each(name, first, second):
+    """Both values on each back end. ACP is slow to start, so a short run gives it the first."""
+    cases = [(bench, value) for bench in ("claude", "codex") for value in (first, second)]
+    cases += [("acp", first), long("acp", second)]
+    return pytest.mark.parametrize(("bench", name), cases, indirect=["bench"])
 
 
 @pytest.fixture(params=["claude", "codex", "acp"])
@@ -37,8 +45,9 @@ def test_a_history_that_the_api_refuses_loses_the_session(bench, api):
     assert bench.run("!!say Anew.", session=None).text == "Anew."
 
 
-@pytest.mark.parametrize("refuse", [lambda request: BAD_HISTORY, too_long], ids=["400", "long"])
-def test_a_turn_that_has_run_a_tool_is_never_offered_for_a_rerun(bench, api, refuse):
+@with_each("refusal", "long", "400")
+def test_a_turn_that_has_run_a_tool_is_never_offered_for_a_rerun(bench, api, refusal):
+    refuse = too_long if refusal == "long" else lambda request: BAD_HISTORY
     bench.run("Hello")
     api.refuse = lambda request: refuse(request) if (bench.workdir / "ran").exists() else None
     error = failure(bench, bench.shell("touch ran"))
@@ -51,7 +60,7 @@ def test_a_refusal_in_a_new_session_is_a_plain_failure(bench):
     assert type(error) is Failure and "refused" in error.cause and "No such param" in error.detail
 
 
-@pytest.mark.parametrize("remains", [b"", b"\0garbage\n"])
+@with_each("remains", b"\0garbage\n", b"")
 def test_a_ruined_transcript_loses_the_session(bench, remains):
     bench.run("Remember the heron.")
     (transcript,) = bench.user.glob(f".c*/**/*{bench.progress.session}.jsonl")
@@ -87,7 +96,7 @@ def test_a_full_context_is_compacted_and_the_summary_is_not_the_answer(bench, ap
     assert bench.run("!!say Three").text == "Three" and bench.progress.session == session
 
 
-@pytest.mark.parametrize("trouble", ["outage", "limit"])
+@with_each("trouble", "limit", "outage")
 def test_a_session_goes_on_after_a_compaction_and_a_failure(bench, api, trouble):
     bench.subscribe()
     bench.run("One")

@@ -7,6 +7,7 @@ import pytest
 
 from mailgate.agents.base import Decision, Failure, SessionLost
 from tests.rig.bench import bench_for, tool
+from tests.rig.length import long
 
 only_claude = pytest.mark.parametrize("bench", ["claude"], indirect=True)
 
@@ -25,8 +26,13 @@ def plan(bench, *afterwards):
     return bench.run(tool("EnterPlanMode"), write, tool("ExitPlanMode"), *afterwards).request
 
 
-@pytest.mark.parametrize("declined", [True, False], ids=["declined", "undecided"])
-@pytest.mark.parametrize("access", ["read", "edit", "full"])
+@pytest.mark.parametrize(
+    ("access", "declined"),
+    [
+        *(("read", True), ("edit", False), ("full", True), ("full", False)),
+        *(long("read", False), long("edit", True)),
+    ],
+)
 def test_a_lapsed_command_never_runs_and_the_session_goes_on(bench, access, declined):
     request = bench.run("Remember the heron.", bench.outside(f"touch {bench.root}/ran")).request
     session = bench.progress.session

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.rig import LONG, Victim
+from tests.faults.rig import Victim
 from tests.rig.provider import Provider
 
 
@@ -24,7 +24,3 @@ def mailbox(request, tmp_path):
 @pytest.fixture(params=["local", "mailbox"])
 def victim(request):
     return request.getfixturevalue(request.param)
-
-
-def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if LONG or not item.get_closest_marker("long")]

@@ -24,8 +24,9 @@ import psutil
 import pytest
 
 from tests.rig.gateway import Gateway, kind, shell, until
+from tests.rig.length import LONG
+from tests.rig.warm import PYTHON
 
-LONG = os.environ.get("FAULTS") == "long"
 SEED = int(os.environ.get("FAULTS_SEED", "1"))
 long_only = pytest.mark.long
 needs_prlimit = pytest.mark.skipif(sys.platform != "linux", reason="prlimit is Linux's")
@@ -118,8 +119,8 @@ class Victim(Gateway):
         """Begin a life, and do not wait for it."""
         if not self._launcher:
             with self._log.open("ab") as log:
-                self._launcher = subprocess.Popen(
-                    [sys.executable, Path(__file__).with_name("launcher.py")],
+                self._launcher = self.popen(
+                    [*PYTHON, str(Path(__file__).with_name("launcher.py"))],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,

@@ -1,10 +1,12 @@
 """Programs that answer mail, facing each other."""
 
 from tests.faults.rig import Victim
-from tests.rig.gateway import kind, text, until
+from tests.rig.gateway import kind, shell, text, until
 from tests.rig.provider import Provider
 
 MOST_ROUNDS = 12
+# A prompt holds the thread so far, so the answers of `cat` would grow very long.
+BRIEF = {"tail": shell("tail -c 500")}
 
 
 def respond(victim, answer):
@@ -55,7 +57,7 @@ def test_an_unmarked_responder_is_cut_off_in_the_thread_or_out_of_it(victim):
 
 
 def test_a_person_who_repeats_a_few_words_is_not_hindered(victim):
-    mail = victim.start().ask("cat", "Hello")
+    mail = victim.configure(agents=BRIEF).start().ask("tail", "Hello")
     for words in ["continue"] * 10 + [f"fix test {number}" for number in range(6)]:
         mail = victim.ask(mail, words)
         assert kind(mail) == "answer", words
@@ -63,7 +65,7 @@ def test_a_person_who_repeats_a_few_words_is_not_hindered(victim):
 
 def test_a_person_who_is_caught_is_told_and_then_known(local):
     words = "Go on with the next item on the list, and run the tests."
-    mail = local.start().ask("cat", "Hello")
+    mail = local.configure(agents=BRIEF).start().ask("tail", "Hello")
     for _ in range(5):
         mail = local.ask(mail, words)
     assert kind(mail) == "notice" and "`/retry`" in text(mail)

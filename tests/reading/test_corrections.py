@@ -12,6 +12,7 @@ from mailgate.mail.parse.read import read_mail
 from mailgate.mail.quotes.history import unheld
 from mailgate.mail.render.compose import compose
 from tests.reading.mails import FIELDS, WROTE, mixed, quote, reply
+from tests.rig.length import LONG
 
 ANSWER = """## The *plan*
 
@@ -129,7 +130,7 @@ def histories(text):
 
 
 def test_untouched_it_is_held_however_it_is_wrapped(answer, text):
-    for width in range(20, 80):
+    for width in range(20, 80, 1 if LONG else 4):
         wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
         lines = (line if '"Paging"' in line else wrapper.fill(line) for line in text.split("\n"))
         for history in histories("\n".join(lines)):
@@ -143,7 +144,7 @@ def test_a_correction_survives(answer, text):
 
 
 def test_an_operator_typed_anywhere_survives(answer, text):
-    for seed in range(150):
+    for seed in range(150 if LONG else 40):
         chance = random.Random(seed)
         lines = text.split("\n")
         row = chance.choice([n for n, line in enumerate(lines) if line.strip("-_|:* ")])

@@ -1,6 +1,7 @@
-"""Seeded random mails, and inputs on which a quadratic reader would pass the suite's time-out."""
+"""Seeded random mails, and inputs on which a quadratic reader would take far too long."""
 
 import random
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -12,9 +13,20 @@ from mailgate.mail.parse.read import read_mail
 from mailgate.mail.quotes.history import unheld
 from tests.reading.mails import FIELDS, WROTE, mail, mixed, quote, reply
 from tests.reading.test_split import ATTRIBUTIONS, BANNERS, BLOCKS, PATCH, SESSION, UNKNOWN
+from tests.rig.length import LONG
 
 PIECES = [*ATTRIBUTIONS, *UNKNOWN, *BANNERS, *BLOCKS, PATCH, SESSION]
 PIECES += ["", "", "```", "-- ", "Done.", "> Done."] * 12
+
+SHRINK = 1 if LONG else 8
+
+
+@pytest.fixture
+def size():
+    """Scales an input down for a short run, and the time allowed by the square of that."""
+    began = time.process_time()
+    yield lambda full: full // SHRINK
+    assert time.process_time() - began < 180 / SHRINK**2
 
 
 def letters(text):
@@ -23,7 +35,7 @@ def letters(text):
 
 @pytest.mark.parametrize("subject", ["Export", "Re: Export", "Fwd: Export"])
 def test_every_line_lands_in_one_place_and_the_senders_reach_the_agent(subject):
-    for seed in range(400):
+    for seed in range(400 if LONG else 150):
         chance = random.Random(seed)
         theirs = [chance.choice(PIECES) for _ in range(chance.randrange(10))]
         pieces = [quote(piece) if chance.random() < 0.3 else piece for piece in theirs]
@@ -44,8 +56,8 @@ def test_damaged_mail_is_read_or_refused():
         "Content-Type: message/rfc822\n\nSubject: =?utf-16?b?ANg=?=\n\n\x1b$B",
         header='To: "a" (b) <c@d>\nDate: 5 Jan 2026 09:30 +0100\nReferences: <a@b>\n',
     )
-    readable = 0
-    for seed in range(2000):
+    readable, count = 0, 2000 if LONG else 400
+    for seed in range(count):
         chance, raw = random.Random(seed), bytearray(whole)
         for _ in range(chance.randint(1, 8)):
             place, source = chance.randrange(len(raw)), chance.randrange(len(whole))
@@ -58,7 +70,7 @@ def test_damaged_mail_is_read_or_refused():
             texts = [read.body, read.forwarded, read.head.subject, *names, *read.problems]
             assert b"\0" not in "".join(texts).encode(), seed
             readable += 1
-    assert readable > 1500
+    assert readable > count * 0.75
 
 
 @pytest.mark.parametrize(
@@ -86,8 +98,8 @@ def test_damaged_mail_is_read_or_refused():
         "----- a -----\n",
     ],
 )
-def test_repetitive_text(unit):
-    body = "start\n" + unit * (200_000 // len(unit)) + "\nend"
+def test_repetitive_text(unit, size):
+    body = "start\n" + unit * (size(200_000) // len(unit)) + "\nend"
     assert reply(body).text.startswith("start")
     assert unheld(body, [body.removesuffix("end")]).endswith("end")
 
@@ -109,12 +121,14 @@ def test_repetitive_text(unit):
         "<!",
     ],
 )
-def test_repetitive_html(unit):
-    assert reply("start" + unit * (300_000 // len(unit)), kind="text/html").text.startswith("start")
+def test_repetitive_html(unit, size):
+    body = "start" + unit * (size(300_000) // len(unit))
+    assert reply(body, kind="text/html").text.startswith("start")
 
 
-def test_stray_end_tags_below_deep_nesting():
-    assert reply("<i>" * 200_000 + "</b>" * 200_000 + "end", kind="text/html").text == "end"
+def test_stray_end_tags_below_deep_nesting(size):
+    body = "<i>" * size(200_000) + "</b>" * size(200_000) + "end"
+    assert reply(body, kind="text/html").text == "end"
 
 
 @pytest.mark.parametrize("unit", ["(", '"', '\\"', "<", "=?a?q?", "a ", " ", ";a=", "a@", "\n "])
@@ -124,6 +138,6 @@ def test_repetitive_fields(unit):
         assert read_mail(raw.encode()).text == "body"
 
 
-def test_many_mails_in_history():
-    history = "\n".join(f"{FIELDS}\n\nnew mail number {n}" for n in range(5000))
-    assert unheld(history, (f"old mail number {n}" for n in range(20_000))) == history
+def test_many_mails_in_history(size):
+    history = "\n".join(f"{FIELDS}\n\nnew mail number {n}" for n in range(size(5000)))
+    assert unheld(history, (f"old mail number {n}" for n in range(size(20_000)))) == history

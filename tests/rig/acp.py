@@ -23,4 +23,5 @@ def acp_env(environment):
     """An agent's `env`, which makes the adapter drive our own claude and stay offline."""
     switches = ("CLAUDE_CODE_", "DISABLE_")
     kept = {name: value for name, value in environment.items() if name.startswith(switches)}
-    return kept | {"CLAUDE_CODE_EXECUTABLE": claude()}
+    compiled = str(_CACHE / "acp/compiled")  # saves Node a part of each start
+    return kept | {"CLAUDE_CODE_EXECUTABLE": claude(), "NODE_COMPILE_CACHE": compiled}

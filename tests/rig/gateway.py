@@ -57,16 +57,24 @@ def kind(mail):
     return mail["X-Mailgate-Kind"]
 
 
+def _parent(mail):
+    """In-Reply-To, parsed once: `email` would parse it again at each look into an inbox."""
+    if not hasattr(mail, "parent"):
+        mail.parent = (mail["In-Reply-To"] or "").strip()
+    return mail.parent
+
+
 def attached(mail):
     return {part.get_filename(): part.get_payload(decode=True) for part in mail.iter_attachments()}
 
 
 def until(look, what="the condition", timeout=60):
     """Wait for something true, and return it."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.01
     while not (found := look()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.03)
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.05)
     return found
 
 
@@ -274,12 +282,13 @@ class Gateway:
 
     def replies(self, mail, count=1):
         """The replies to a mail, other than "working", once there are that many."""
+        wanted = mail["Message-ID"]
 
         def look():
             found = [
                 reply
                 for reply in self.inbox()
-                if (reply["In-Reply-To"] or "").strip() == mail["Message-ID"]
+                if _parent(reply) == wanted
                 if kind(reply) != "working"
             ]
             return len(found) >= count and [found]

@@ -19,6 +19,7 @@ from contextlib import ExitStack
 from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate, getaddresses, make_msgid, parseaddr
+from functools import cache
 
 from aiosmtpd.smtp import SMTP
 
@@ -51,6 +52,7 @@ class Provider:
         self.refuse_recipient = {}  # address: SMTP reply
         self._imap_settings = imap_settings
         self._lock = threading.RLock()
+        self._parse = cache(parse)  # tests wait by looking into an inbox again and again
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -211,7 +213,7 @@ class Provider:
 
     def inbox(self, user, folder="INBOX"):
         """A folder's mail as `EmailMessage`, oldest first."""
-        return [parse(raw) for raw in self.raw_inbox(user, folder)]
+        return [self._parse(raw) for raw in self.raw_inbox(user, folder)]
 
     def wait_for(self, user, count=1, folder="INBOX", timeout=60):
         """A folder's mail, once there are that many."""

@@ -40,7 +40,6 @@ class Warm:
         if (
             sys.platform != "linux"  # macOS's system libraries do not survive a fork
             or command[:2] != PYTHON
-            or command[2] not in ("-m", "-c")
             or options.keys() - _OPTIONS
             or env.get("LANG") != _ENVIRONMENT["LANG"]
             or any(name.startswith(_READ_AT_START) for name in env)

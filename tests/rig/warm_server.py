@@ -88,14 +88,16 @@ def text_stream(number, mode, errors):
     return open(number, mode, encoding="utf-8", errors=errors, newline="\n", closefd=False)
 
 
-def run(option, target, *arguments):
-    """Do as `python -m` or `python -c` does, and return the exit status."""
-    sys.argv = [option, *arguments]
+def run(arguments):
+    """Run a module, a command or a script as `python` does, and return the exit status."""
+    sys.argv = arguments
     try:
-        if option == "-m":
-            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        if arguments[0] == "-m":
+            runpy.run_module(arguments.pop(1), run_name="__main__", alter_sys=True)
+        elif arguments[0] == "-c":
+            exec(arguments.pop(1), {"__name__": "__main__"})
         else:
-            exec(target, {"__name__": "__main__"})
+            runpy.run_path(arguments[0], run_name="__main__")
     except SystemExit as end:
         if end.code is None or isinstance(end.code, int):
             return end.code or 0
@@ -125,4 +127,4 @@ if __name__ == "__main__":
     load()
     plan, streams = serve()
     become(plan, streams)
-    leave(run(*plan["arguments"]))
+    leave(run(plan["arguments"]))

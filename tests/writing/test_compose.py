@@ -16,6 +16,7 @@ from bs4 import BeautifulSoup
 from mailgate.mail.model import Address, Attachment, Content, Link, Reply, Verbatim
 from mailgate.mail.render.compose import compose, shorten
 from mailgate.mail.render.vcard import vcard
+from tests.rig.length import seeds
 from tests.rig.parts import program
 
 REPLY = Reply(
@@ -392,7 +393,7 @@ def test_shorten():
     assert short.plain.endswith("語…\n\n-- \nopus\n")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_any_text_makes_a_valid_mail(seed):
     rng = random.Random(seed)
     bits = [*"\0\r\n\n\t\x1b\x85\u2028\u202e\udc80 *_`[]()<>|#-=\\\"'!.&日😀", "x" * 1200, "=?"]

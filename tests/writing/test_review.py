@@ -10,6 +10,7 @@ from bs4 import BeautifulSoup
 
 from mailgate.review.anchors import anchor, in_diff, quotable, resolve
 from mailgate.review.comments import Comment, comments
+from tests.rig.length import long, seeds
 from tests.rig.parts import program
 
 PLAN = """\
@@ -160,7 +161,7 @@ def wrapped(rng, text):
     return "\n".join(textwrap.wrap(text, rng.randint(40, 90)))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, *map(long, range(2, 8))])
 def test_edits_never_move_a_comment_to_another_passage(seed):
     rng = random.Random(seed)
     for _ in range(40):
@@ -262,7 +263,7 @@ def test_comments_on_a_diff_land_in_the_new_files(tmp_path):
     assert anchor(diff, under(diff, "+    x = 700"), html=False)["kind"] == "text"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_any_text_anchors_and_an_unchanged_file_keeps_its_anchors(seed):
     rng = random.Random(seed)
     bits = [*"\n\n\n> `\\ab日-+\r\0\u200b\ud800", "<p>", "<pre>", "</p>", "<![", "&#10;", "<br>"]
