@@ -131,6 +131,8 @@ def ask(client, api):
     client.type(question)
     sent = client.send(to="opus@mailgate.internal", subject="Orders missing from the export")
     (working,) = until(lambda: [mail for mail in client.mails() if mail["answers"] == sent])
+    # Let Thunderbird finish fetching, during which it may miss the news of another mail.
+    until(lambda: all(mail["downloaded"] for mail in client.mails() if mail["answers"] == sent))
     noticed.set()
     assert working["read"]
     (answer,) = client.answers(sent)

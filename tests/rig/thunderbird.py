@@ -191,6 +191,7 @@ class Thunderbird:
               parent: database.containsKey(mail.threadParent)
                 ? database.getMsgHdrForKey(mail.threadParent).messageId : null,
               read: mail.isRead,
+              downloaded: Boolean(mail.flags & Ci.nsMsgMessageFlags.Offline),
             }));
             """
         )

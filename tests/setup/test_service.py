@@ -53,10 +53,10 @@ def test_install_runs_a_gateway_without_the_shells_secrets(gateway, manager):
         assert done.returncode == 0 and "ANTHROPIC_API_KEY" in done.stderr, done.stderr
         assert ("enable-linger" in done.stdout) == (manager == "systemd")
         assert f"port {gateway.imap_port}" in done.stdout and "run: cat" in done.stdout
-        assert (gateway.home / "password").read_text().strip() not in done.stdout
         assert API_KEY not in file.read_text() and PASSWORD not in file.read_text()
         assert str(gateway.scratch / "bin") in file.read_text()
         assert gateway.run("send", "cat", "quince", "--wait").returncode == 0
+        assert (gateway.home / "password").read_text().strip() not in done.stdout
     finally:
         process = psutil.Process(int((gateway.user / "pid").read_text()))
         removed = gateway.run("service", "uninstall", "--manager", manager)
