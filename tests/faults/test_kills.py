@@ -75,7 +75,8 @@ def test_at_every_step_of_recovery(victim):
 
 def test_at_every_step_of_the_first_start(victim):
     victim.start().ledger.check()
-    steps = some(victim.steps, 2)
+    # How often a cursor moves after the first time depends on the moment.
+    steps = some([s for s in victim.steps if "to cursors" not in s or s.endswith("#1")], 2)
     second = 1 if victim.provider else 0  # by which IMAP tells mail from before set-up
     for step in steps:
         victim.kill()
