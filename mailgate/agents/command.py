@@ -18,11 +18,6 @@ MAX_OUTPUT = 10 * 1024 * 1024
 def objection(agent: Agent) -> str | None:
     if not agent.command:
         return 'backend "command" needs its program: command = ["PROGRAM"]'
-    if "access" in agent.model_fields_set and agent.access != "full":
-        return (
-            'backend "command" runs your own program and cannot enforce a level: '
-            'remove access, or set it to "full" if the program writes in its directory'
-        )
     return None
 
 

@@ -29,11 +29,21 @@ def objections(settings: Settings) -> list[str]:
     found = []
     for name, agent in settings.agents.items():
         try:
-            if objection := backend(agent.backend).objection(agent):
+            if objection := backend(agent.backend).objection(agent) or _unenforced(agent):
                 found.append(f"agents.{name}: {objection}")
         except ConfigError as error:
             found.append(f"agents.{name}.backend: {error}")
     return found
+
+
+def _unenforced(agent: Agent) -> str | None:
+    has_level = "access" in agent.model_fields_set and agent.access != "full"
+    if not has_level or backend(agent.backend).capabilities.confines:
+        return None
+    return (
+        f'backend "{agent.backend}" runs its program unconfined and cannot enforce a level: '
+        'remove access, or set it to "full" if the program writes in its directory'
+    )
 
 
 def clean_up(name: str, workdir: Path) -> None:

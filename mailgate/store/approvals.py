@@ -21,6 +21,7 @@ class ApprovalState(StrEnum):
     STOPPED = auto()
     UNDONE = auto()
     ELSEWHERE = auto()  # another copy of the gateway has had its answer
+    LAPSED = auto()  # it was approved, but its circumstances changed before it ran
     EXPIRED = auto()
 
 

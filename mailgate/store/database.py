@@ -51,6 +51,7 @@ class Database:
         self.path = path
         self._notifier = notifier
         self._must_broadcast = False
+        self._after_commit: list[Callable[[], None]] = []
         with _explained(path):
             path.touch(0o600)
             self._connection = sqlite3.connect(path, timeout=10, isolation_level=None)
@@ -78,8 +79,15 @@ class Database:
             self.run("COMMIT")
         finally:
             self._connection.rollback()
+            effects, self._after_commit = self._after_commit, []
+        for effect in effects:
+            effect()
         if self._must_broadcast:
             self.changed()
+
+    def after_commit(self, effect: Callable[[], None]) -> None:
+        """Have something done outside the database, only if the open transaction is committed."""
+        self._after_commit.append(effect)
 
     def changed(self, *topics: Topic) -> None:
         """Wake the workers on these topics, and other processes once the change is committed."""

@@ -31,6 +31,7 @@ class Store:
         db = Database(home / "mailgate.db", self.notifier)
         migrations.upgrade(db, self.spool, lock)
         self.transaction, self.check, self.close = db.transaction, db.check, db.close
+        self.after_commit = db.after_commit
 
         self.arrivals = Arrivals(db)
         self.threads = Threads(db)

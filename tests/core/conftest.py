@@ -10,7 +10,9 @@ def world(tmp_path, monkeypatch):
     with capture_logs() as logs:
         try:
             yield world
-            assert not [line for line in logs if line["log_level"] == "error"]
+            assert world.expects_faults or not [
+                line for line in logs if line["log_level"] == "error"
+            ]
             assert not world.faults
         finally:
             world.close()

@@ -108,6 +108,7 @@ class Program(AgentProcess):
         if (until := world.limits.get(model, 0)) is None or until > time.time():
             raise Unavailable("It has met a limit.", until=until, model_only=True)
         world.prompts.append(spec.prompt)
+        world.specs.append(spec)
         spec.progress.opened(spec.session or f"session {len(world.prompts)}")
         yield Mark.HEARD
         yield Mark.ACTED
@@ -150,7 +151,7 @@ class World:
         self.loop, self.store = asyncio.new_event_loop(), None
         self.loop._clock_resolution = 1e-5  # a float as large as the time of day is no finer
         self.loop.set_default_executor(Inline())
-        self.faults = []
+        self.faults, self.expects_faults, self.specs = [], False, []
         self.loop.set_exception_handler(lambda loop, context: self.faults.append(context))
         self.configure()
         self.client = Client(self.home)

@@ -82,8 +82,12 @@ class Admission:
             raise
         except Exception as error:  # a proven sender is owed a notice even so
             log.exception("routing it broke")
-            reading = replace(proven.reading, mail=Mail(proven.head), fault=_fault(error))
-            await self._place(replace(proven, reading=reading), vocabulary)
+            bare = replace(proven, reading=replace(proven.reading, mail=Mail(proven.head)))
+            thread = threads.thread_of(bare)
+            placed = Placed(
+                **vars(bare), thread=thread, message=await threads.message_of(bare, thread)
+            )
+            route(placed, (), self.scheduler, fault=f"It could not be read: {_fault(error)}.")
         if queued.from_shell:
             with suppress(Temporary):
                 await transport.file_sent(mail.raw)
@@ -108,6 +112,8 @@ class Admission:
     async def _place(self, mail: Proven, vocabulary: Vocabulary) -> None:
         thread = threads.thread_of(mail)
         message, hosts = await with_intent(mail, await threads.message_of(mail, thread), vocabulary)
+        if message.intent.command:
+            await self.scheduler.ended(thread.id)
         route(Placed(**vars(mail), thread=thread, message=message), hosts, self.scheduler)
 
 

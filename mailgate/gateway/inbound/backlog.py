@@ -106,6 +106,9 @@ class Backlog:
             pause, cause = min(last_pause * 1.4, LONGEST_PAUSE), error
         except (StoreError, OSError) as error:
             pause, cause = RETRY_SECONDS, Temporary(error)
+        except Exception as error:  # even refusing it broke
+            log.exception("judging it broke")
+            pause, cause = min(last_pause * 4, LONGEST_PAUSE), Temporary(error)
         finally:
             del self._judging[queued.id]
         log.warning("cannot be judged yet", cause=str(cause))

@@ -197,7 +197,10 @@ def _offer_retry_later(mail: Placed, reason: str) -> None:
 
 
 def _break_loop(mail: Placed, reason: str) -> None:
-    """Only silence ends a loop. A notice that a person has answered with `/retry` fed none."""
+    """Tell the sender only after a quiet hour, since an auto-responder answers our notice too.
+
+    If they ran the last such mail with `/retry`, a person is there, and is told again at once.
+    """
     store = mail.store
     vouched = any(last.retried for last in store.senders.stopped_as_loop(mail.person, 1))
     advice = _park(mail)
@@ -205,6 +208,7 @@ def _break_loop(mail: Placed, reason: str) -> None:
         tell(mail, reason, advice + FOR_AN_HOUR)
 
 
+UNREADABLE: Check[Any] = Check("unreadable", Placed, _unreadable, _tell_as_failure)
 CHECKS: tuple[Check[Any], ...] = (
     Check("bounce", Unproven, bounces.reason, bounces.send_again),
     Check("own-mail", Unproven, _own_id),
@@ -224,7 +228,7 @@ CHECKS: tuple[Check[Any], ...] = (
     # An urgent command, such as `/stop`, skips the rest.
     Check("reaction", Placed, _reaction, _tell_of_reaction),
     Check("rate-limit", Placed, _rate, _offer_retry_later),
-    Check("unreadable", Placed, _unreadable, _tell_as_failure),
+    UNREADABLE,
     Check("loop", Placed, responders.reason, _break_loop),
     Check("addressing", Placed, _addressing),
     Check("late", Placed, _late, _offer_retry),

@@ -6,12 +6,14 @@ not take long. One that does is an action, in `work/actions.py`.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mailgate.gateway import status
 from mailgate.gateway.inbound.dispatch import dispatch
+from mailgate.gateway.outbound.answers import WORDS_BELOW
 from mailgate.gateway.outbound.reply import Writer, last_of
-from mailgate.gateway.work import holds, jobs
-from mailgate.gateway.work.actions import ACTIONS, WORDS_BELOW
+from mailgate.gateway.work import approvals, holds, jobs
+from mailgate.gateway.work.actions import ACTIONS
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.scheduler import Scheduler
@@ -40,7 +42,7 @@ class Call:
 class Command:
     run: Callable[[Call], None]
     help: str  # follows the command's name in the mail from `help@`
-    argument: str = ""  # a regular expression for what may follow the name, in lower case
+    argument: str = ""  # a regular expression for what may follow the name
     urgent: bool = False  # it works past the rate limit, and however late it comes
 
 
@@ -68,25 +70,24 @@ def _other_threads(call: Call) -> list[Verbatim]:
 
 def _stop(call: Call) -> None:
     store, thread = call.store, call.mail.thread_id
-    withdrawn, lines = [], []
+    requests, withdrawn, lines = approvals.pending(store, thread), [], []
+    approvals.withdraw(store, thread, ApprovalState.STOPPED)
     for job in store.jobs.unfinished_in(thread):
         if line := _what_stopping_does(store, job):
             jobs.end(store, job, JobState.STOPPED)
             withdrawn.append(store.messages.get(job.message_id))
             lines.append(line)
-    for request in store.approvals.open_in(thread).values():
-        store.approvals.close(request, ApprovalState.STOPPED)
-        lines.append(f"The request from {request.agent} is withdrawn.")
+    lines += [f"The request from {request.agent} is withdrawn." for request in requests]
     # Each turn that is cut off answers for itself, once its processes are gone.
     runners = call.scheduler.runners_in(thread)
     for runner in runners:
-        runner.stop(call.mail)
+        store.after_commit(partial(runner.stop, call.mail))
     if lines:
         listed = "\n".join(f"- {line}" for line in dict.fromkeys(lines))
         call.reply(f"Stopped.\n\n{listed}", to=last_of([*withdrawn, call.mail]))
     elif not runners:
         text, others = "Nothing is running or waiting in this thread.", _other_threads(call)
-        for job in store.jobs.in_states(thread, JobState.RUNNING):
+        for job in store.jobs.unfinished_in(thread):
             if job.executor is Executor.ACTION:
                 text = f"`{job.agent}` has begun and cannot be stopped. Its reply follows."
         if others:
@@ -96,6 +97,8 @@ def _stop(call: Call) -> None:
 
 def _what_stopping_does(store: Store, job: Job) -> str | None:
     """In words; None for a job that ends by itself."""
+    if job.executor is Executor.ACTION and job.started_at:  # it must not be left half done
+        return None
     if job.state is JobState.QUEUED:
         return {
             Executor.AGENT: f"Mail waiting for {job.agent} will not run unless you `/retry`.",
@@ -126,8 +129,7 @@ def _meant_by_retry(call: Call) -> list[Job]:
     store, mail = call.store, call.mail
     parent = store.messages.parent_of(mail)
     failed = store.jobs.in_states(mail.thread_id, *jobs.RETRIABLE)
-    # An action that failed has said how to go on. It is not simply run again.
-    failed = [j for j in failed if (j.executor, j.state) != (Executor.ACTION, JobState.FAILED)]
+    failed = [job for job in failed if job.executor is not Executor.ACTION]  # those are sent anew
     if parent and parent.turn_id:
         meant = [job for job in failed if job.turn_id == parent.turn_id]
     else:
@@ -158,9 +160,8 @@ def _queue_again(call: Call, again: list[Job]) -> list[Job]:
         if job in refused:
             jobs.discard(store, job)
             continue
-        executor = job.executor
-        if executor is not Executor.ACTION:  # the name may have changed hands
-            executor = jobs.executor_for(store, call.writer.config.settings, job.agent)
+        # The name may have changed hands between an agent and a live session.
+        executor = jobs.executor_for(store, call.writer.config.settings, job.agent)
         jobs.retry(store, job, executor)
         queued.append(store.jobs.get(job.id))
     for number in dict.fromkeys(job.message_id for job in refused):

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 _NEW_ADDRESSES = (
     "Your secret address stood in a mail that somebody else wrote or received, so it starts "
-    "nothing any more. To keep a secret address, name nobody else in a mail to it.\n\n"
+    "nothing any more. To keep the new one, put no other person in To or Cc beside it.\n\n"
     "Update your address book. Answers that you get from now on have the new address, so Reply "
     "works on them, but not on earlier ones. Your agents are now:"
 )

@@ -19,12 +19,15 @@ log = structlog.get_logger()
 COMMAND_HELP = [f"`{name}` {command.help}" for name, command in COMMANDS.items()]
 
 
-def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler) -> None:
+def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str = "") -> None:
+    """With a `fault`, the mail is only stored, and its sender is told that."""
     store, command = mail.store, COMMANDS.get(mail.message.intent.command)
     with store.transaction():
         if store.arrivals.first_with(mail.identity):  # one that was judged at the same time
             raise Temporary("it must be compared with a mail of the same id")
-        failed = None if command and command.urgent else checks.first_failed(mail)
+        failed = (checks.UNREADABLE, fault) if fault else None
+        if not (failed or (command and command.urgent)):
+            failed = checks.first_failed(mail)
         thread = store.threads.save(mail.thread)
         message = store.messages.add(replace(mail.message, thread_id=thread.id))
         mail = replace(mail, thread=thread, message=message)

@@ -147,30 +147,30 @@ def picks(line: str) -> list[str]:
 
 def command(line: str, commands: Mapping[str, str]) -> tuple[str, str] | None:
     """A command and its argument. It stands alone, or "/merge these two files" would be one."""
-    found = re.fullmatch(r"(/\w+)(?:[\s,.!]+(.*))?", _bare(line).rstrip("?"))
-    if found is None or found[1] not in commands:
+    found = re.fullmatch(r"(/[\w-]+)(?:[\s,.!]+(.*))?", _trimmed(line).rstrip("?"))
+    if found is None or (name := found[1].lower()) not in commands:
         return None
-    argument = " ".join((found[2] or "").split()).removesuffix("please").strip()
-    return (found[1], argument) if re.fullmatch(f"|{commands[found[1]]}", argument) else None
+    argument = re.sub(r"(?i)(^| )please$", "", " ".join((found[2] or "").split()))
+    return (name, argument) if re.fullmatch(f"|{commands[name]}", argument, re.I) else None
 
 
 def verdict(line: str) -> Verdict | None:
     """Yes, always or no, if a line says that and nothing else."""
-    phrases = re.sub(r"[\s,.!;、。+—–-]+", " ", _bare(line)[:200]).strip() + " "
+    phrases = re.sub(r"[\s,.!;、。+—–-]+", " ", _trimmed(line).casefold()[:200]).strip() + " "
     return next((each for each, pattern in _VERDICTS.items() if pattern.fullmatch(phrases)), None)
 
 
 def numbers(line: str) -> list[int]:
     """The numbers of which a line consists, as in "1 and 3"."""
-    parts = re.split(r"[\s,、&]+(?:and\s+)?", _bare(line).lstrip("#"))
+    parts = re.split(r"[\s,、&]+(?:and\s+)?", _trimmed(line).casefold().lstrip("#"))
     return list(map(int, parts)) if all(re.fullmatch(r"\d{1,3}", each) for each in parts) else []
 
 
-def _bare(line: str) -> str:
-    """A line without picks, letter case, width, or the punctuation around it. A "?" stays."""
+def _trimmed(line: str) -> str:
+    """A line without picks, wide letters, or the punctuation around it. A "?" stays."""
     picked = _PICK.match(line)
     rest = line[picked.end() :] if picked else line
-    return unicodedata.normalize("NFKC", rest).casefold().strip(_AROUND)
+    return unicodedata.normalize("NFKC", rest).strip(_AROUND)
 
 
 def _without_token(text: str) -> str:

@@ -8,6 +8,7 @@ from mailgate.mail.model import Attachment, Content, Link, Verbatim
 from mailgate.workspace.changes import Changes
 
 MAX_INLINE_DIFF = 300  # lines
+WORDS_BELOW = "Words below this command start no turn. They go along with your next mail."
 
 _ASKS = {
     RequestKind.COMMAND: (

@@ -5,38 +5,33 @@ what it had done by then, so nothing happens twice and its reply is true.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
+from mailgate.gateway.outbound.answers import WORDS_BELOW
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config
 from mailgate.gateway.work import jobs, merge, undo
 from mailgate.gateway.work.action import Action, Result
 from mailgate.gateway.worker import until_stored
-from mailgate.mail.model import Content, Verbatim
+from mailgate.mail.model import Verbatim
 from mailgate.store.jobs import Job, JobState
 from mailgate.store.store import Store
 
 log = structlog.get_logger()
 
 ACTIONS = {"/undo": undo.COMMAND, "/merge": merge.COMMAND}
-WORDS_BELOW = "Words below this command start no turn. They go along with your next mail."
 
 
 async def carry_out(store: Store, config: Config, job: Job) -> None:
     """Run an action's job, which is in the state `running`, to its end."""
     mail, writer = store.messages.get(job.message_id), Writer(store, config)
-    try:
-        result = await ACTIONS[job.agent].run(Action(store, config, job, mail))
-    except Exception as error:
-        log.exception("an action broke", command=job.agent)
-        text = f"`{job.agent}` met a fault in mailgate, and may be half done. Its log has more."
-        result = Result(Content("failure", text, (Verbatim("Details", repr(error)),)))
-    content = result.content
-    if mail.intent.has_words and not result.runs_words:
-        content = replace(content, footer=(*content.footer, WORDS_BELOW))
 
-    async def close() -> None:
+    async def close(result: Result) -> None:
+        content = result.content
+        if mail.intent.has_words and not result.runs_words:
+            content = replace(content, footer=(*content.footer, WORDS_BELOW))
         draft = await writer.draft(mail, content, **result.fields)
         with store.transaction():
             writer.post(draft)
@@ -45,5 +40,17 @@ async def carry_out(store: Store, config: Config, job: Job) -> None:
             for agent in mail.agents if mail.intent.has_words and result.runs_words else ():
                 jobs.queue_for(store, config.settings, mail, agent, parent=job.id)
 
-    await until_stored(close)
-    result.afterwards()
+    async def fail(error: Exception) -> None:
+        text = f"`{job.agent}` met a fault in mailgate, and may be half done. Its log has more."
+        with store.transaction():
+            writer.notice(mail, text, Verbatim("Details", repr(error)), kind="failure")
+            jobs.end(store, job, JobState.FAILED)
+
+    try:
+        result = await ACTIONS[job.agent].run(Action(store, config, job, mail))
+        await until_stored(partial(close, result))
+    except Exception as error:
+        log.exception("an action broke", command=job.agent)
+        await until_stored(partial(fail, error))
+    else:
+        result.afterwards()

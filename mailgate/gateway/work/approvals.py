@@ -9,7 +9,7 @@ from pathlib import Path
 from mailgate.agents.base import Request, RequestKind
 from mailgate.gateway.work import jobs
 from mailgate.gateway.work.blockers import request_key
-from mailgate.store.approvals import Approval
+from mailgate.store.approvals import Approval, ApprovalState
 from mailgate.store.jobs import JobState
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
@@ -50,10 +50,27 @@ def request_of(approval: Approval) -> Request:
     )
 
 
-def lapse(approval: Approval, directory: Path, access: str) -> str:
-    """Why an approval no longer holds for a turn here, in words; empty if it does."""
-    if approval.directory != str(directory):
-        return f"the directory has changed from {approval.directory} to {directory}"
+def withdraw(store: Store, thread: int, state: ApprovalState) -> None:
+    for approval in pending(store, thread):
+        store.approvals.close(approval, state)
+
+
+def pending(store: Store, thread: int) -> list[Approval]:
+    """A thread's requests that are open, or approved and not yet carried out."""
+    queued = store.jobs.in_states(thread, JobState.QUEUED)
+    answered = (store.approvals.get(job.approval_id) for job in queued if job.approval_id)
+    return [*store.approvals.open_in(thread).values(), *(each for each in answered if each.allowed)]
+
+
+def lapse(store: Store, approval: Approval, turn: Turn, access: str) -> str:
+    """Why an approval does not hold for this turn, in words; empty if it does."""
+    if approval.directory != turn.workdir:
+        return f"the directory has changed from {approval.directory} to {turn.workdir}"
+    if approval.turn_id and (last := store.turns.before(turn)):
+        if last.id != approval.turn_id:
+            return "the agent has had another turn since"
+        if last.backend != turn.backend:
+            return f"the back end has changed from {last.backend} to {turn.backend}"
     if approval.access and approval.access != access:
         return f"the access has changed from {approval.access} to {access}"
     return ""

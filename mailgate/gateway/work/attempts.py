@@ -50,7 +50,7 @@ class Attempts:
         self._new_progress = new_progress
         self.progress = new_progress(session.program_id, **deepcopy(session.memory))
         self.heard_before = session.heard_up_to  # the last message that it held, by its id
-        self.told = session.heard_up_to  # and holds once it has taken the prompt
+        self.prompted_up_to = session.heard_up_to  # and holds once it has taken the prompt
         self.rebuilt = False
 
     def session_after(self, session: Session) -> Session:
@@ -58,7 +58,7 @@ class Attempts:
         progress, before = self.progress, self._session
         # A fork that came to nothing is to be made again.
         must_fork = before.must_fork and progress.session in (None, before.program_id)
-        heard = self.told if progress.heard else self.heard_before
+        heard = self.prompted_up_to if progress.heard else self.heard_before
         return replace(
             session,
             program_id=before.program_id if must_fork else progress.session,
@@ -79,14 +79,14 @@ class Attempts:
             except Failure as error:
                 if not self._may_try_again(error, failed_before, SessionLost):
                     raise
-                old = self.progress, self.heard_before, self.told
+                old = self.progress, self.heard_before, self.prompted_up_to
         had_session = bool(self._session.program_id and remembers)
         self.rebuilt = had_session and bool(self._session.heard_up_to or self._session.must_fork)
         try:
             return await self._rebuild(ask, failed_before)
         except Failure:
             if old and not self.progress.worked:  # the session was not the cause, so it is kept
-                self.progress, self.heard_before, self.told = old
+                self.progress, self.heard_before, self.prompted_up_to = old
                 self.rebuilt = False
             raise
 

@@ -20,7 +20,7 @@ from mailgate.store.holds import Hold
 from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.store import Store
 
-RESERVE = 1.0  # US dollars set aside for a running turn, when turns have no budget
+TURN_ALLOWANCE = 1.0  # US dollars set aside for a running turn, when turns have no budget
 SPENT = 1e-9  # US dollars; a sum of costs is not exact
 
 
@@ -164,7 +164,7 @@ def _in_use(directories: Sequence[Path], situation: Situation) -> Iterator[Block
 
 
 def _budget_is_reserved(situation: Situation) -> bool:
-    each = situation.config.settings.budget.turn or RESERVE
+    each = situation.config.settings.budget.turn or TURN_ALLOWANCE
     costs = (claim.cost for claim in situation.claims if claim.cost is not None)
     needed = sum(max(each - cost, 0) for cost in costs)
     return needed > 0 and situation.budget_left is not None and needed >= situation.budget_left

@@ -56,12 +56,12 @@ class Briefing:
         closed = next((job.approval_id for job in self.jobs if job.approval_id), None)
         return self.store.approvals.get(closed) if closed else None
 
-    @property
+    @cached_property
     def lapse(self) -> str:
         """Why the approval that these mails give no longer holds; empty if it does."""
         if self.approval is None or not self.approval.allowed:
             return ""
-        return approvals.lapse(self.approval, Path(self.turn.workdir), self.agent.access)
+        return approvals.lapse(self.store, self.approval, self.turn, self.agent.access)
 
     async def spec(self, progress: Progress, context: Context) -> tuple[TurnSpec, int]:
         """One attempt, and the last message that its session will then have been told of."""
@@ -172,7 +172,8 @@ class Briefing:
         if message.is_ours:
             return message.author == name and message.kind is not MessageKind.UNDO
         jobs = self.store.jobs.of_message(message.id)
-        return any(job.agent == name and job.approval_id and job.turn_id for job in jobs)
+        done = (job for job in jobs if job.agent == name and job.state is JobState.DONE)
+        return any(job.approval_id for job in done)
 
     def _older_answer(self, mail: Message) -> Message | None:
         """The answer that a mail replies to, if the thread has had another since."""

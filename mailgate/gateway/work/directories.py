@@ -131,10 +131,11 @@ class Workspace:
         await asyncio.to_thread(shutil.copytree, kept, copy, copy_function=add, dirs_exist_ok=True)
         return copy
 
-    def remove_copied_attachments(self) -> None:
+    async def remove_copied_attachments(self) -> None:
         """Call this once none of the thread's turns runs."""
         with suppress(OSError):
-            shutil.rmtree(private_temp() / self.thread.token)
+            if (copy := private_temp() / self.thread.token).exists():
+                await asyncio.to_thread(shutil.rmtree, copy)
 
 
 def is_confined(agent: Agent) -> bool:

@@ -169,6 +169,8 @@ class Closer:
         ):
             lines.append("The request was declined, as it is by any reply but a plain yes.")
         lines += [problem for mail in mails for problem in mail.problems]
+        if self.stop_mail and self.stop_mail.intent.has_words:
+            lines.append(answers.WORDS_BELOW)
         if changes.text:
             lines.append("Reply /undo to take these changes back.")
         if (tree := self.workspace.worktree) and ending.access not in ("", "read"):

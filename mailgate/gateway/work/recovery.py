@@ -32,16 +32,18 @@ LATE = "It waited over 72 hours for the gateway, and may be out of date."
 
 
 async def recover(store: Store, config_file: ConfigFile, reserve: Reserve) -> None:
-    async def forget_troubles() -> None:
+    async def reset() -> None:
         with store.transaction():
             store.outbox.try_again()
+            for job in store.jobs.running(Executor.ACTION):  # these are safe to carry out again
+                jobs.put_back(store, job)
             for part in store.troubles.all():
                 store.troubles.remove(part)
 
     orphans = store.turns.running()
     if orphans:
         await end_processes({turn.process_tag for turn in orphans})
-    await until_stored(forget_troubles)
+    await until_stored(reset)
     writer = Writer(store, config_file.current())
     answered = reserve.kept()
     for turn in orphans:
@@ -49,8 +51,6 @@ async def recover(store: Store, config_file: ConfigFile, reserve: Reserve) -> No
     shutil.rmtree(writer.config.home.scratch, ignore_errors=True)
     if answered:
         reserve.release()
-    for job in store.jobs.running(Executor.ACTION):
-        await actions.carry_out(store, writer.config, job)
     await until_stored(partial(_park_late, writer))
     reserve.claim()
 
@@ -69,7 +69,7 @@ async def _close(writer: Writer, turn: Turn, answered: Ending | None) -> None:
     session = store.sessions.get(turn.thread_id, turn.agent)
     assert session
     await closer.close(answered or Ending(cut_off("crashed or was killed"), session), changes)
-    workspace.remove_copied_attachments()
+    await workspace.remove_copied_attachments()
     if not answered:
         mail = store.messages.get(batch[-1].message_id).arrival_id
         log.warning("turn was interrupted", mail=mail, agent=turn.agent, gateway=turn.gateway_pid)
@@ -87,4 +87,6 @@ async def _park_late(writer: Writer) -> None:
                 jobs.end(store, job, JobState.PARKED)
                 late[job.message_id] = store.messages.get(job.message_id)
         for mail in late.values():
-            writer.notice(mail, f"Your mail was not run. {LATE} Reply `/retry` to run it.")
+            is_action = mail.intent.command in actions.ACTIONS and not mail.intent.has_words
+            advice = "Send it again if need be." if is_action else "Reply `/retry` to run it."
+            writer.notice(mail, f"Your mail was not run. {LATE} {advice}")

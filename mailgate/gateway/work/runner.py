@@ -32,6 +32,7 @@ from mailgate.gateway.work.ending import Closer, Ending
 from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.worker import until_stored
+from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
 from mailgate.store.jobs import Job
 from mailgate.store.messages import Message
@@ -71,8 +72,7 @@ class Runner:
         for job in batch:
             jobs.start(store, job, self.turn.id)
 
-        self.over = False  # the agent has ended; only its mail is still to be queued
-        self._stored = False
+        self.stored = asyncio.Event()  # its end is in the store, though its program may still exit
         reporting = partial(Progress, on_session=self._opened, on_outcome=self._conclude)
         self._attempts = Attempts(self._session, reporting)
         self._began = time.monotonic()
@@ -105,7 +105,7 @@ class Runner:
             activity += f", {money(progress.usage.cost)} so far"
         if progress.activity:
             activity += f" ({progress.activity})"
-        counts = agent and backend(agent.backend).capabilities.budgeted and not self._stored
+        counts = agent and backend(agent.backend).capabilities.budgeted and not self.stored.is_set()
         return Claim(
             self.turn.thread_id,
             self.turn.agent,
@@ -121,6 +121,11 @@ class Runner:
             self._halt.set_result(asked_by)
 
     @property
+    def is_ending(self) -> bool:
+        """Whether it is too late to stop it."""
+        return self._result.done() or self._halt.done()
+
+    @property
     def _stop_mail(self) -> Message | None:
         return self._halt.result() if self._halt.done() else None
 
@@ -133,7 +138,6 @@ class Runner:
         # The mail may leave before the program has. The session stays claimed until both are done.
         working = asyncio.create_task(self._work_to_result())
         result = await self._result
-        self.over = True
         announcing.cancel()
         if self._stop_mail and not (isinstance(result, Outcome) and not result.request):
             result = Stopped("")  # it came just as the turn ended, and nothing may follow now
@@ -193,7 +197,8 @@ class Runner:
             budget=min(budgets, default=None),
             preparing=self._preparing,
         )
-        if briefing.lapse:
+        if briefing.approval and briefing.lapse:
+            store.approvals.close(briefing.approval, ApprovalState.LAPSED)
             self._notes.append(f"The request lapsed, so nothing was approved: {briefing.lapse}.")
         previous = store.turns.before(self.turn)
         return await self._attempts.run(
@@ -203,9 +208,10 @@ class Runner:
         )
 
     async def _attempt(self, briefing: Briefing, context: Context) -> Outcome:
-        shutil.rmtree(self._scratch, ignore_errors=True)  # of an earlier attempt
+        if self._scratch.exists():  # from an earlier attempt
+            await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
         self._scratch.mkdir(parents=True)
-        spec, self._attempts.told = await briefing.spec(self._attempts.progress, context)
+        spec, self._attempts.prompted_up_to = await briefing.spec(self._attempts.progress, context)
         return await self._limited(run_turn(spec), spec.agent)
 
     def _opened(self, program_id: str) -> None:
@@ -287,6 +293,6 @@ class Runner:
             await until_stored(
                 lambda: close(replace(ending, result=fault, said=""), with_changes=False)
             )
-        self._stored = True
+        self.stored.set()
         if reserved:
             await asyncio.to_thread(self._reserve.release, tag)

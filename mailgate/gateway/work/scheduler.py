@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
+import structlog
+
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work import actions, jobs
@@ -24,9 +26,12 @@ from mailgate.gateway.work.blockers import (
 )
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.runner import Runner
+from mailgate.store.database import StoreError
 from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.notify import Topic
 from mailgate.store.store import Store
+
+log = structlog.get_logger()
 
 BACKLOG_PATIENCE = 10  # seconds; a flood of mail must not keep all turns from starting
 QUIET_SECONDS = 60  # for which a job may wait behind other work before its sender is told
@@ -44,9 +49,12 @@ class Scheduler:
         self._other_claims: list[Claim] = []  # of actions and clean-ups
         self._tasks: set[asyncio.Task[None]] = set()
         self._backlogs: dict[str, float] = {}  # until when each is waited for
-        self._behind: dict[int, int] = {}  # by thread: the newest job when it last started a turn
+        self._last_start: dict[
+            int, int
+        ] = {}  # by thread: the newest job when it last started a turn
         self._preparing: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)  # by thread
         self._last_told = 0.0
+        self._looked_at: Job | None = None
         self.unchecked: set[int] = set()  # jobs that a provider's Sent folder may show to have run
 
     def situation(self) -> Situation:
@@ -54,8 +62,14 @@ class Scheduler:
         return Situation(self._store, self._config_file.current(), claims)
 
     def runners_in(self, thread: int) -> list[Runner]:
-        """The thread's turns whose agents have not ended."""
-        return [each for each in self._runners if each.turn.thread_id == thread and not each.over]
+        """The thread's turns whose ends are not stored yet."""
+        own = (each for each in self._runners if each.turn.thread_id == thread)
+        return [each for each in own if not each.stored.is_set()]
+
+    async def ended(self, thread: int) -> None:
+        """Wait for the thread's turns that are ending, since a `/stop` has to see their result."""
+        while ending := [each for each in self.runners_in(thread) if each.is_ending]:
+            await ending[0].stored.wait()
 
     @contextmanager
     def claiming(self, claim: Claim) -> Iterator[None]:
@@ -77,7 +91,7 @@ class Scheduler:
         if (patience := max(self._backlogs.values(), default=0) - time.monotonic()) > 0:
             return patience
         ends: list[float] = []
-        while self._start_action(ends) or self._start_turn(ends):
+        while self._start_one(ends):
             await asyncio.sleep(0)
         if not any(next(self._store.jobs.queued(kind), None) for kind in _SCHEDULED):
             return None
@@ -90,8 +104,28 @@ class Scheduler:
             runner.stop(None)
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def _start_one(self, ends: list[float]) -> bool:
+        """Whether a job has left the queue. One that breaks is parked, so that the rest move."""
+        try:
+            return self._start_action(ends) or self._start_turn(ends)
+        except (StoreError, OSError):
+            raise
+        except Exception as error:
+            if (job := self._looked_at) is None:
+                raise
+            log.exception("starting a job broke", job=job.id)
+            text = f"Your mail met a fault in mailgate ({type(error).__name__}), and was not run."
+            with self._store.transaction():
+                jobs.end(self._store, job, JobState.PARKED)
+                writer = Writer(self._store, self._config_file.current())
+                writer.notice(self._store.messages.get(job.message_id), text, kind="failure")
+            return True
+        finally:
+            self._looked_at = None
+
     def _can_start(self, job: Job, situation: Situation, ends: list[float]) -> bool:
         """If not, its sender is told of a lasting cause, whose end is added to `ends`."""
+        self._looked_at = job
         if job.id in self.unchecked:
             return False
         if (blocker := next(blockers(job, situation), None)) is None:
@@ -130,6 +164,7 @@ class Scheduler:
         with self._store.transaction():
             if (job := self._next(situation, ends)) is None:
                 return False
+            self._looked_at = job
             runner = Runner(
                 self._config_file,
                 situation,
@@ -138,7 +173,7 @@ class Scheduler:
                 self._preparing[job.thread_id],
                 self.situation,
             )
-        self._behind[job.thread_id] = self._store.jobs.newest()
+        self._last_start[job.thread_id] = self._store.jobs.newest()
         self._runners.append(runner)
         self._spawn(self._run(runner))
         return True
@@ -150,7 +185,7 @@ class Scheduler:
             if best and job.id > best_place[0]:
                 break
             if (job.thread_id, job.agent) not in seen and self._can_start(job, situation, ends):
-                behind = self._behind.get(job.thread_id, 0)
+                behind = self._last_start.get(job.thread_id, 0)
                 place = (max(job.id, behind), behind >= job.id)  # just after that job
                 if best is None or place < best_place:
                     best, best_place = job, place
@@ -176,10 +211,12 @@ class Scheduler:
             self._runners.remove(runner)
             self._store.notifier.notify(Topic.JOBS)
         if all(each.turn.thread_id != thread for each in self._runners):
-            runner.workspace.remove_copied_attachments()
-            self._preparing.pop(thread, None)
+            async with self._preparing[thread]:  # the next turn may be about to copy them again
+                if all(each.turn.thread_id != thread for each in self._runners):
+                    await runner.workspace.remove_copied_attachments()
             if not self._store.jobs.unfinished_in(thread):
-                self._behind.pop(thread, None)
+                self._preparing.pop(thread, None)
+                self._last_start.pop(thread, None)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

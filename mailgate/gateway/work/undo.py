@@ -8,8 +8,10 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from mailgate.gateway.outbound import answers
+from mailgate.gateway.work import approvals
 from mailgate.gateway.work.action import Action, Result, SlowCommand
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.merge import MERGED
@@ -45,21 +47,18 @@ async def run(action: Action) -> Result:
     starts, origin = _starts(store, answered)
     merged = bool(workspace.worktree) and store.messages.noticed_since(origin, MERGED)
     undo = Undo(workspace, _cause(store, mail), starts, f"undo-{mail.arrival_id}")
-    force = mail.intent.argument == "force"
+    force = mail.intent.argument.lower() == "force"
     content, for_agents = await asyncio.to_thread(undo.run, force=force, merged=merged)
     if not for_agents:
         return Result(content)
 
-    requests = store.approvals.open_in(mail.thread_id)
-
-    def withdraw_requests() -> None:  # they were about the files as they no longer are
-        for request in store.approvals.open_in(mail.thread_id).values():
-            store.approvals.close(request, ApprovalState.UNDONE)
-
-    withdrawn = (f"The request from {agent} is withdrawn." for agent in requests)
+    # Requests were about the files as they no longer are.
+    requests = approvals.pending(store, mail.thread_id)
+    withdrawn = (f"The request from {request.agent} is withdrawn." for request in requests)
+    withdraw = partial(approvals.withdraw, store, mail.thread_id, ApprovalState.UNDONE)
     content = replace(content, footer=(*content.footer, *withdrawn))
     fields = {"kind": MessageKind.UNDO, "text": for_agents}
-    return Result(content, fields, runs_words=True, also=withdraw_requests)
+    return Result(content, fields, runs_words=True, also=withdraw)
 
 
 COMMAND = SlowCommand(

@@ -1,6 +1,6 @@
 """The part of format 2 that needs Python: intents and hosts for stored mail, and long texts.
 
-It reads mail by rules of its own, because a released step must not change with the gateway's.
+It knows only the commands that format 1 had, because a released step must not change.
 """
 
 import json
@@ -13,7 +13,7 @@ from mailgate.store.spool import Spool
 
 _LONG = 32_000  # characters
 _TEXTS = ("text", "forwarded", "quoted", "document", "body")
-_COMMAND = re.compile(r"(?:@\S+\s+)*(/(?:stop\b|(?:status|retry|merge)\W*$))", re.I)
+_COMMAND = re.compile(r"(?:@\S+\s+)*(/(?:stop\b|(?:status|retry|merge|undo(?: force)?)\W*$))", re.I)
 _VERDICT = re.compile(r"\W*(yes|always|no|はい|いいえ)\W*", re.I)
 _HOST = re.compile(
     r"https?://([a-z0-9.-]+)"
@@ -55,7 +55,7 @@ def _read_mail(db: Database, number: int) -> None:
     intent: dict[str, object] = {"kind": "prompt", "has_words": bool(lines)}
     if command := _COMMAND.match(first):
         more = len(lines) > 1
-        name = re.sub(r"[^/a-z]", "", command[1].lower())
+        name = re.findall(r"/[a-z]+", command[1].lower())[0]
         intent = {"kind": "command", "command": name, "has_words": more}
     elif answers_request and _VERDICT.fullmatch(first):
         intent = {"kind": "verdict", "has_words": False}
