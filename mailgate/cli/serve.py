@@ -1,6 +1,7 @@
 """`mailgate serve` and `mailgate profile`."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -60,6 +61,7 @@ def run_gateway(home: Home) -> None:
     sys.setswitchinterval(0.0003)
     _log_to_stderr(config_file.redact)
     with gateway_on(home, config_file) as gateway:
+        gc.freeze()  # or each full collection holds up the loop to look at every module
         asyncio.run(run(gateway))
 
 

@@ -14,6 +14,8 @@ def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{max(seconds, 0):.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 48 * 60:
+        return f"{minutes // (24 * 60)} days"
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
@@ -40,7 +42,7 @@ def receipt(usage: Usage, seconds: float) -> list[str]:
     parts = [] if usage.cost is None else [money(usage.cost)]
     parts.append(duration(seconds))
     if usage.steps:
-        parts.append("1 turn" if usage.steps == 1 else f"{usage.steps} turns")
+        parts.append("1 step" if usage.steps == 1 else f"{usage.steps} steps")
     if usage.input_tokens or usage.output_tokens:
         parts.append(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out")
     return parts

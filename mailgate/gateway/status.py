@@ -44,12 +44,12 @@ def activities(
 
 
 def of_thread(situation: Situation, thread: int) -> list[str]:
-    """A line for each agent that has had a part in a thread."""
+    """What each agent of a thread is doing, and what it has cost there."""
     store = situation.store
     turns, states = store.turns.of_thread(thread), defaultdict(list)
     requests = store.approvals.open_in(thread).values()
     for activity in activities(situation, store.jobs.unfinished_in(thread), requests):
-        states[activity.agent].append(activity.text.partition("\n")[0].rstrip("."))
+        states[activity.agent].append(activity.text.partition("\n")[0])
     for agent in dict.fromkeys(turn.agent for turn in turns):
         ended = [turn for turn in turns if turn.agent == agent and not turn.is_running]
         costs = [turn.cost for turn in ended if turn.cost is not None]
@@ -57,8 +57,8 @@ def of_thread(situation: Situation, thread: int) -> list[str]:
         if costs:
             states[agent].append(f"{money(sum(costs))} in finished turns")
         elif ended:
-            states[agent].append("it has reported no cost")
-    return [f"{agent}: {'; '.join(parts)}" for agent, parts in states.items()]
+            states[agent].append("no cost reported")
+    return [f"{agent}: {state}" for agent in states for state in states[agent]]
 
 
 def busy_threads(store: Store) -> list[int]:
@@ -75,7 +75,7 @@ def held(situation: Situation) -> list[str]:
 def _waiting(situation: Situation, job: Job) -> str:
     waited = _since(situation.store.messages.get(job.message_id).at)
     if job.executor is Executor.LIVE:
-        return f"yet to fetch its mail in its terminal, for {waited}"
+        return f"its terminal has not fetched a mail for {waited}"
     blocker = next(blockers(job, situation), None)
     return f"queued for {waited}. {blocker.text}" if blocker else f"queued for {waited}"
 

@@ -8,7 +8,7 @@ from mailgate.gateway.work import actions
 from mailgate.gateway.work.action import Result, SlowCommand
 from mailgate.mail.model import Content
 from tests.core.world import DAY
-from tests.rig.gateway import kind, text
+from tests.rig.gateway import kind, repository, text
 
 
 def status(world):
@@ -86,8 +86,10 @@ def test_both_statuses_agree_on_an_expired_request_and_on_waiting_mail(world):
     assert "working for" in said and why in said and why in status(world)["Waiting"][0]
 
 
-def test_merge_heeds_a_request_and_a_terminal(world):
-    request = world.start().ask("one", "task 0 ask")
+def test_merge_heeds_a_request_and_a_terminal(world, tmp_path_factory):
+    app = repository(tmp_path_factory.mktemp("project") / "app")
+    world.configure(projects={"app": {"path": str(app), "worktree": True}})
+    request = world.start().ask("one.app", "task 0 ask")
     assert "has a request open" in text(world.ask(request, "/merge"))
     answer = world.ask(request, "no")
     with handovers.holding(world.client, 1):

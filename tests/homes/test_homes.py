@@ -79,6 +79,8 @@ def test_a_busy_home_carries_on_even_if_its_migration_is_killed(gateway, version
     assert "\nThe waiting mail" in text(mail("Running"))
     assert "It was held." in text(mail("Held")) and "The unsent answer" in text(mail("Unsent"))
     assert kind(gateway.ask(mail("Request", "approval"), "yes")) == "answer"
+    if version == 1:  # which took no snapshots
+        assert "no snapshot is kept of that turn." in text(gateway.ask(mail("Worktree"), "/undo"))
     assert "Merged." in text(gateway.ask(mail("Worktree"), "/merge"))
     assert (gateway.scratch / "app/new.txt").read_text() == "made\n"
     assert "whole thread is in" in (

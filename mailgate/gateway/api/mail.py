@@ -84,4 +84,6 @@ async def follow(client: Client, number: int, show: Callable[[str, bool], None])
 
     while not await client.wait_for(has_ended, seconds=2):  # a killed gateway notifies nobody
         if not client.home.serving():
-            raise Declined(f"the gateway has stopped. Mail {number} is kept for its next start.")
+            raise Declined(
+                f"the gateway has stopped. Its next start answers or reports mail {number}."
+            )

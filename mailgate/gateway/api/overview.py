@@ -139,6 +139,8 @@ def _fate(store: Store, queued: QueuedMail) -> Iterator[str]:
         return
     if queued.rule == ACCEPTED:
         yield f"accepted into thread {mail.thread_id}, {queued.detail}"
+    if mail.intent.command:
+        yield f"the command {mail.intent.command}"
     for job in store.jobs.of_message(mail.id):
         yield f"{job.agent}: {_state(store, job)}"
     for reply in store.messages.replies(mail.id):
@@ -148,7 +150,7 @@ def _fate(store: Store, queued: QueuedMail) -> Iterator[str]:
                 line = f"{reply.kind} from {reply.author}: unsent: {waiting.error}".removesuffix(
                     ": "
                 )
-            has_gist = reply.text and reply.kind is not MessageKind.ANSWER
+            has_gist = reply.text and reply.kind not in (MessageKind.ANSWER, MessageKind.UNDO)
             yield f"{line} ({one_line(reply.text, 160)})" if has_gist else line
 
 

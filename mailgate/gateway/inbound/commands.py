@@ -60,7 +60,7 @@ def _other_threads(call: Call) -> list[Verbatim]:
     threads, situation = call.store.threads, call.scheduler.situation()
     return [
         Verbatim(
-            threads.subject(each) or "No subject", "\n".join(status.of_thread(situation, each))
+            f"Thread {each}: {threads.subject(each)}", "\n".join(status.of_thread(situation, each))
         )
         for each in status.busy_threads(call.store)
         if each != call.mail.thread_id
@@ -121,7 +121,10 @@ def _retry(call: Call) -> None:
     held = _try_held_accounts(call)
     resent = store.outbox.try_again(mail.thread_id)
     if not (again or held or resent):
-        call.reply("There is nothing to retry: no mail here has failed.")
+        call.reply(
+            "There is nothing to retry: no mail has failed since the last answer. "
+            "For an earlier one, reply `/retry` to the notice about it."
+        )
 
 
 def _meant_by_retry(call: Call) -> list[Job]:

@@ -23,7 +23,7 @@ _STATES = {
 _CLOSED = {
     ApprovalState.STOPPED: "was withdrawn by `/stop`",
     ApprovalState.UNDONE: "was withdrawn by `/undo`",
-    ApprovalState.EXPIRED: "expired after a week",
+    ApprovalState.EXPIRED: "expired after a week. Write to the agent to have it ask again",
     ApprovalState.SUPERSEDED: "was closed by a later mail",
     ApprovalState.PUT_AGAIN: "was put again in a later mail, which you can answer",
 }

@@ -8,6 +8,7 @@ from mailgate.mail.model import Attachment, Content, Link, Verbatim
 from mailgate.workspace.changes import Changes
 
 MAX_INLINE_DIFF = 300  # lines
+MAX_SAID = 20_000  # characters shown below the cause of a failure
 WORDS_BELOW = "Words below this command start no turn. They go along with your next mail."
 
 _ASKS = {
@@ -34,7 +35,7 @@ def asking(agent: str, request: Request, workdir: str) -> Content:
         if request.kind in _ALWAYS and request.scope:
             answers.append("always")
             how += f" `always` approves {_ALWAYS[request.kind]} for the rest of this thread."
-        how += " Another first line declines, and goes to the agent."
+        how += " A reply that begins otherwise declines, and goes to the agent."
     blocks = [Verbatim(title, request.shown, "bash" if request.kind == RequestKind.COMMAND else "")]
     if request.kind == RequestKind.COMMAND:
         blocks.append(Verbatim("Directory", workdir))
@@ -78,7 +79,12 @@ def with_words(content: Content, said: str) -> Content:
     """Add what an agent had said before its turn was cut short."""
     if not said.strip():
         return content
-    return replace(content, blocks=(*content.blocks, Verbatim("It had said", said.strip())))
+    files, said = content.attachments, said.strip()
+    if len(said) > MAX_SAID:
+        files += (Attachment("it-had-said.txt", "text/plain", said.encode(errors="replace")),)
+        said = f"{said[:MAX_SAID]}\n[…] All of it is attached."
+    blocks = (*content.blocks, Verbatim("It had said", said))
+    return replace(content, blocks=blocks, attachments=files)
 
 
 def with_changes(content: Content, changes: Changes, name: str) -> Content:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from mailgate.agents.registry import backend
@@ -152,15 +153,17 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
 def _of_account(job: Job, agent: Agent, situation: Situation) -> Iterator[Blocker]:
     workspace = Workspace.of(situation.store, situation.config, job.thread_id, job.agent)
     for hold in filter(None, map(situation.holds.get, Account.of(agent, workspace))):
-        being_tried = any(hold.name in (claim.account or ()) for claim in situation.claims)
-        if being_tried or (hold.until or 0) > time.time():
+        if (hold.until or 0) > time.time():
             yield Blocker(Cause.ACCOUNT, hold.reason, f"{hold.name} {hold.since}", hold.until)
+        elif any(hold.name in (claim.account or ()) for claim in situation.claims):
+            yield Blocker(Cause.CAPACITY, "Another turn is trying whether its account works again.")
 
 
 def _in_use(directories: Sequence[Path], situation: Situation) -> Iterator[Blocker]:
-    taken = [path for claim in situation.claims for path in claim.directories]
-    if any(a.is_relative_to(b) or b.is_relative_to(a) for a in directories for b in taken):
-        yield Blocker(Cause.DIRECTORY, "Another turn is writing in its directory.")
+    for claim in situation.claims:
+        pairs = product(directories, claim.directories)
+        if any(a.is_relative_to(b) or b.is_relative_to(a) for a, b in pairs):
+            yield Blocker(Cause.DIRECTORY, f"Thread {claim.thread_id} is writing in its directory.")
 
 
 def _budget_is_reserved(situation: Situation) -> bool:
@@ -193,6 +196,8 @@ def tell(writer: Writer, job: Job, blocker: Blocker) -> None:
     with store.transaction():
         queued = store.jobs.in_states(job.thread_id, JobState.QUEUED)
         own = [each for each in queued if each.owner == job.owner]
+        if job.executor is Executor.ACTION:  # a command is expected to act at once
+            own = [each for each in own if each.id == job.id]
         if all(each.told != blocker.key for each in own):
             mail, text = store.messages.get(job.message_id), blocker.text
             agent = job.agent if job.executor is Executor.AGENT else None

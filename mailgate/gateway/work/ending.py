@@ -174,7 +174,8 @@ class Closer:
         if changes.text:
             lines.append("Reply /undo to take these changes back.")
         if (tree := self.workspace.worktree) and ending.access not in ("", "read"):
-            lines.append(f"On the branch {tree.branch}. Reply /merge to land it.")
+            offer = "" if ending.outcome is TurnOutcome.ASKED else " Reply /merge to land it."
+            lines.append(f"On the branch {tree.branch}.{offer}")
         if ending.outcome is TurnOutcome.ASKED:
             queued = store.jobs.in_states(turn.thread_id, JobState.QUEUED)
             if any(job.agent == turn.agent for job in queued):

@@ -97,7 +97,7 @@ def put_back(store: Store, job: Job, *, approval_used: bool = False) -> None:
 
 def retry(store: Store, job: Job, executor: Executor) -> None:
     """Queue a job again at its owner's wish. An approval is good for one turn only."""
-    approval = None if job.turn_id else job.approval_id
+    approval = job.approval_id if job.state is JobState.PARKED else None
     fresh = {"due_at": time.time(), "signalled": False, "told": ""}
     _move(store, job, JobState.QUEUED, executor=executor, approval_id=approval, **fresh)
     if executor is Executor.LIVE:

@@ -8,7 +8,7 @@ from mailgate.gateway.work.action import Action, Result, SlowCommand
 from mailgate.gateway.work.blockers import Situation
 from mailgate.gateway.work.directories import Workspace
 from mailgate.mail.model import Content, Verbatim
-from mailgate.store.jobs import Executor
+from mailgate.store.jobs import Executor, JobState
 from mailgate.store.messages import Message
 from mailgate.workspace.merge import merge
 
@@ -19,26 +19,39 @@ REFUSED = "Nothing was merged, and nothing has changed."
 def objection(situation: Situation, mail: Message) -> Content | None:
     """A merge does not wait for its own thread, since it would land work that nobody has seen."""
     store, thread = situation.store, mail.thread_id
-    if any(job.executor is Executor.AGENT for job in store.jobs.unfinished_in(thread)):
+    if refusal := _without_branch(Workspace.of(store, situation.config, thread)):
+        return refusal
+    turns = [job for job in store.jobs.unfinished_in(thread) if job.executor is Executor.AGENT]
+    if any(job.state is JobState.RUNNING for job in turns):
         why = "An agent is at work in this thread. Send /merge when it has answered."
     elif asking := next(iter(store.approvals.open_in(thread)), None):
         why = f"{asking} has a request open. Answer that, or reply /stop. Then send /merge again."
     elif holds.terminal_hold(thread) in situation.holds:
         why = "This thread is open in a terminal. Send /merge when that is closed."
+    elif turns:
+        why = "Mail is waiting in this thread, and /status says why. Send /merge after its answer."
     else:
         return None
     return Content("failure", REFUSED, (Verbatim("Why", why),))
 
 
+def _without_branch(workspace: Workspace) -> Content | None:
+    if workspace.worktree and workspace.worktree.path.exists():
+        return None
+    why = "Threads get one in a project with `worktree = true`."
+    if workspace.thread.workdir:
+        why = "It began in a terminal, so its changes are made in place."
+    text = "There is nothing to merge: this thread has no branch of its own."
+    return Content("notice", f"{text} {why}")
+
+
 async def run(action: Action) -> Result:
     store, thread = action.store, action.job.thread_id
     workspace = Workspace.of(store, action.config, thread)
-    if (tree := workspace.worktree) is None or not tree.path.exists():
-        why = "Threads get one in a project with `worktree = true`."
-        if workspace.thread.workdir:
-            why = "It began in a terminal, so its changes are made in place."
-        text = "There is nothing to merge: this thread has no branch of its own."
-        return Result(Content("notice", f"{text} {why}"))
+    if refusal := _without_branch(workspace):
+        return Result(refusal)
+    tree = workspace.worktree
+    assert tree
     journal = action.config.home.merges / f"{workspace.thread.token}-{action.job.id}.json"
     subject = store.threads.subject(thread) or f"Work on {tree.branch}"
     try:

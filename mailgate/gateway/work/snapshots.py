@@ -1,10 +1,12 @@
 """The snapshots around a writing turn, taken off the event loop."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
 from mailgate.agents.base import Failure
+from mailgate.agents.registry import clean_up
 from mailgate.config.home import Home
 from mailgate.gateway.work.directories import Workspace
 from mailgate.store.database import StoreError
@@ -19,6 +21,8 @@ async def before_turn(workspace: Workspace, turn: Turn) -> list[str]:
     cancel = Event()
 
     def take() -> list[str]:
+        with suppress(OSError):  # or what an earlier sandbox has left would count as deleted
+            clean_up(turn.backend, Path(turn.workdir))
         others = [path for path in workspace.writable if not _is_cache(path)]
         scope = revisions.Scope.of(workspace.place, others, workspace.hidden, workspace.git())
         with archive.opened(workspace.config.home.snapshots) as kept:

@@ -46,7 +46,10 @@ async def run(action: Action) -> Result:
     workspace = Workspace.of(store, action.config, mail.thread_id, answered.author)
     starts, origin = _starts(store, answered)
     merged = bool(workspace.worktree) and store.messages.noticed_since(origin, MERGED)
-    undo = Undo(workspace, _cause(store, mail), starts, f"undo-{mail.arrival_id}")
+    # A turn whose mail has a patch has changed files, so later turns alone are not enough.
+    patched = origin.document and origin.document not in origin.text
+    needed = store.turns.get(origin.turn_id).process_tag if origin.turn_id and patched else None
+    undo = Undo(workspace, _cause(store, mail), starts, needed, f"undo-{mail.arrival_id}")
     force = mail.intent.argument.lower() == "force"
     content, for_agents = await asyncio.to_thread(undo.run, force=force, merged=merged)
     if not for_agents:
@@ -92,11 +95,17 @@ class Undo:
     """One `/undo`. Its methods block."""
 
     def __init__(
-        self, workspace: Workspace, cause: str, starts: Sequence[set[str]], name: str
+        self,
+        workspace: Workspace,
+        cause: str,
+        starts: Sequence[set[str]],
+        needed: str | None,
+        name: str,
     ) -> None:
         self._workspace = workspace
         self._cause = cause
         self._starts = starts
+        self._needed = needed  # the cause of a revision without which nothing is undone
         self._name = name  # of the reply's attachments
 
     def run(self, *, force: bool, merged: bool) -> tuple[Content, str]:
@@ -122,6 +131,8 @@ class Undo:
 
     def _run(self, kept: archive.Archive, *, force: bool, merged: bool) -> tuple[Content, str]:
         chosen = [revisions.end(kept, each) for each in self._chosen(kept)]
+        if self._needed and not revisions.find(kept, self._needed):
+            return Content("failure", "Nothing was undone: no snapshot is kept of that turn."), ""
         if not chosen:
             return Content("notice", _NO_SNAPSHOT), ""
         loan = self._workspace.loan
