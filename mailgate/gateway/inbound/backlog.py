@@ -69,10 +69,9 @@ class Backlog:
         for lane in ready.keys() - self._lanes.keys():
             self._lanes[lane] = asyncio.create_task(self._drain(lane, ready[lane]))
         # Turns wait for mail that may be a `/stop`: a small one, or a reply behind a slow one.
-        small = any(not large for _, large in self._lanes)
-        self._admission.scheduler.catching_up(
-            "admission", small or bool(self._behind and self._judging)
-        )
+        busy = {*self._lanes, *(lane for lane, _ in self._judging.values())}
+        may_stop = any(self._behind or not large for _, large in busy)
+        self._admission.scheduler.catching_up("admission", may_stop)
         return min((until - now for until, _ in self._paused.values() if until > now), default=None)
 
     async def stop(self) -> None:

@@ -15,6 +15,7 @@ from mailgate.gateway.offload import offload
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work import comments, items, jobs
+from mailgate.gateway.work.scheduler import RECHECK_SECONDS
 from mailgate.mail.model import Content, Verbatim
 from mailgate.mail.sanitize import one_line
 from mailgate.store.comments import CommentState
@@ -67,6 +68,7 @@ class LiveWorker:
                 self._return(writer, job)
             elif not job.told and (job.state is JobState.RUNNING or job.agent not in busy):
                 waits.append(await self._watch(writer, job, sessions.get(job.agent)))
+        waits.append(RECHECK_SECONDS if queued else None)  # the config may take a session's name
         return min(filter(None, waits), default=None)
 
     async def _invite(self, writer: Writer, review: Review) -> None:
