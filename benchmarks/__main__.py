@@ -8,6 +8,7 @@ import random
 import re
 import sqlite3
 import statistics
+import string
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,6 @@ from tests.rig.provider import Provider
 ROUNDS = 21
 INSTANT = {"instant": {"backend": "command", "command": ["echo", "done"]}}
 LONG = shell("yes 'A line of a very long answer, forty long.' | head -c 10000000")
-LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
 @contextmanager
@@ -46,6 +46,11 @@ def ratio(what, ours, baseline, most):
     ours, baseline = statistics.median(ours), statistics.median(baseline)
     figure = f"{ours / baseline:.2f}× ({ours * 1000:.1f} ms against {baseline * 1000:.1f} ms)"
     return what, figure, f"at most {most}×", ours / baseline <= most
+
+
+def sentence():
+    """Words never used before. Replies that only differ by a number are taken for a robot's."""
+    return " ".join("".join(random.choices(string.ascii_lowercase, k=8)) for _ in range(8))
 
 
 def listening(gateway):
@@ -173,7 +178,8 @@ def snapshots():
         os.sync()
         for number in range(ROUNDS):
             for name in paths:
-                mail = gateway.compose(last[name], tool("Bash", command=f"echo {number} > a.txt"))
+                change = tool("Bash", command=f"echo {number} > a.txt")
+                mail = gateway.compose(last[name], f"{sentence()}\n{change}")
                 imap.command("NOOP")
                 times[name].append(round_trip(gateway, imap, mail))
                 (last[name],) = gateway.replies(mail)
@@ -192,7 +198,7 @@ def memory():
             if sent in (0, 1000, 10_000):
                 time.sleep(3)
                 sizes[sent] = process.memory_info().rss / 2**20
-            gateway.send("instant", f"mail {sent}")
+            gateway.send("instant", sentence())
     figure = ", ".join(f"{size:.1f} MiB after {sent:,}" for sent, size in sizes.items())
     met = max(sizes.values()) <= 70 and sizes[10_000] <= sizes[1000] * 1.05
     yield "Idle memory with a provider's mailbox", figure, "at most 70 MiB, flat", met
@@ -303,12 +309,10 @@ def history():
     """A short reply that quotes the last answer, in three threads by turns."""
     with fresh() as gateway:
         imap = listening(gateway.configure(agents={"long": LONG}).start())
-        words = random.Random(1)
 
         def quoting(answer, history=""):
-            sentence = " ".join(f"{words.getrandbits(40):x}".translate(LETTERS) for _ in range(8))
             quote = "".join(f"> {line}\n" for line in text(answer).splitlines())
-            body = f"{sentence}\n\nOn Friday, instant wrote:\n{quote}{history}"
+            body = f"{sentence()}\n\nOn Friday, instant wrote:\n{quote}{history}"
             return gateway.compose("instant", body, answering=answer)
 
         last = {"new": gateway.ask("instant", "first"), "long": gateway.ask("instant", "first")}
