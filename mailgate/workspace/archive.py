@@ -157,6 +157,7 @@ def opened(directory: Path, *, alone: bool = False) -> Iterator[Archive]:
         try:
             with closing(sqlite3.connect(path, timeout=300)) as connection:
                 connection.execute("PRAGMA fullfsync = ON")
+                connection.execute("PRAGMA secure_delete = ON")  # snapshots hold secrets
                 if not connection.execute("PRAGMA user_version").fetchall()[0][0]:
                     connection.executescript(_SCHEMA)
                 yield Archive(directory, connection)

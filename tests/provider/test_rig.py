@@ -20,9 +20,11 @@ def test_the_next_test_finds_no_mail_and_no_client_of_the_last():
         first.deliver(first.mail(first.account))
         left_behind = log_in(first)
         assert left_behind.select() == ("OK", [b"1"])
-    with Provider() as second, log_in(second) as client, Provider() as third:
+    with Provider() as second, Provider() as third:
         assert first.root == second.root != third.root
+        client = log_in(second)
         assert client.select() == ("OK", [b"0"])
+        client.shutdown()
         with pytest.raises((imaplib.IMAP4.abort, OSError)):
             left_behind.noop()
     left_behind.shutdown()

@@ -40,24 +40,31 @@ def load():
 def serve():
     """Returns in each fork, with its plan and its streams."""
     requests, forks = socket.socket(fileno=os.dup(0)), {}
+    ended, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     while True:
-        for ready in select.select([requests, *forks], [], [])[0]:
-            if ready is not requests:
-                pid, reports = forks.pop(ready)
-                report(reports, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-                os.close(reports)
-                os.close(ready)
+        for ready in select.select([requests, ended], [], [])[0]:
+            if ready is ended:
+                ended.recv(4096)
+                while forks and (found := os.waitpid(-1, os.WNOHANG))[0]:
+                    report(reports := forks.pop(found[0]), os.waitstatus_to_exitcode(found[1]))
+                    os.close(reports)
                 continue
             request, descriptors, _, _ = socket.recv_fds(requests, 1 << 20, 4)
             if not request:
-                for pid, _ in forks.values():
+                for pid in forks:
                     os.kill(pid, signal.SIGKILL)
                 os._exit(0)
             *streams, reports = descriptors
             if not (pid := os.fork()):
-                requests.close()
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for each in (requests, ended, wakeup):
+                    each.close()
                 return json.loads(request), streams
-            forks[os.pidfd_open(pid)] = pid, reports
+            forks[pid] = reports
             report(reports, pid)
             for stream in streams:
                 os.close(stream)
