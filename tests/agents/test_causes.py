@@ -107,7 +107,8 @@ def test_a_session_goes_on_after_a_compaction_and_a_failure(bench, api, trouble)
     assert not bench.progress.worked
     api.refuse = lambda request: None
     assert bench.run("!!say Three").text == "Three" and bench.progress.session == session
-    assert api.requests[-1].mentions(SUMMARY)
+    # The ACP agent may ask for the session's title last, in a request without tools.
+    assert [request for request in api.requests if request.tools][-1].mentions(SUMMARY)
 
 
 @on("claude")
