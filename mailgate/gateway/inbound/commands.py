@@ -70,8 +70,8 @@ def _other_threads(call: Call) -> list[Verbatim]:
 
 def _stop(call: Call) -> None:
     store, thread = call.store, call.mail.thread_id
-    requests, withdrawn, lines = approvals.pending(store, thread), [], []
-    approvals.withdraw(store, thread, ApprovalState.STOPPED)
+    requests = approvals.withdraw(store, thread, ApprovalState.STOPPED)
+    withdrawn, lines = [], []
     for job in store.jobs.unfinished_in(thread):
         if line := _what_stopping_does(store, job):
             jobs.end(store, job, JobState.STOPPED)

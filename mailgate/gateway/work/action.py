@@ -25,7 +25,7 @@ class Result:
     content: Content  # of the reply
     fields: dict[str, Any] = field(default_factory=dict)  # of the stored reply
     runs_words: bool = False  # words below the command now run as a request
-    also: Callable[[], None] = lambda: None  # runs in the transaction that stores the reply
+    also: Callable[[], object] = lambda: None  # runs in the transaction that stores the reply
     afterwards: Callable[[], None] = lambda: None
 
 

@@ -50,9 +50,12 @@ def request_of(approval: Approval) -> Request:
     )
 
 
-def withdraw(store: Store, thread: int, state: ApprovalState) -> None:
-    for approval in pending(store, thread):
+def withdraw(store: Store, thread: int, state: ApprovalState) -> list[Approval]:
+    """Close a thread's pending requests, and return them."""
+    withdrawn = pending(store, thread)
+    for approval in withdrawn:
         store.approvals.close(approval, state)
+    return withdrawn
 
 
 def pending(store: Store, thread: int) -> list[Approval]:

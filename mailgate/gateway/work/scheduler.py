@@ -77,8 +77,11 @@ class Scheduler:
         try:
             yield
         finally:
-            self._other_claims.remove(claim)
-            self._store.notifier.notify(Topic.JOBS)
+            self._release(claim)
+
+    def _release(self, claim: Claim) -> None:
+        self._other_claims.remove(claim)
+        self._store.notifier.notify(Topic.JOBS)
 
     def catching_up(self, part: str, more: bool) -> None:
         """Note whether a part is working off a backlog. Jobs wait, as a `/stop` may be in it."""
@@ -152,8 +155,7 @@ class Scheduler:
         try:
             await actions.carry_out(self._store, self._config_file.current(), job)
         finally:
-            self._other_claims.remove(claim)
-            self._store.notifier.notify(Topic.JOBS)
+            self._release(claim)
 
     def _start_turn(self, ends: list[float]) -> bool:
         if next(self._store.jobs.queued(Executor.AGENT), None) is None:
