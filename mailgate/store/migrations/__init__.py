@@ -16,7 +16,7 @@ from mailgate.store.spool import Spool
 WAIT_SECONDS = 5  # for a gateway that is upgrading the database at this moment
 
 # Each format's SQL is in `format_N.sql`. A function beside it does what SQL cannot, afterwards.
-STEPS: tuple[Callable[[Database, Spool], None] | None, ...] = (None, format_2.convert)
+STEPS: tuple[Callable[[Database, Spool], None] | None, ...] = (None, format_2.convert, None)
 
 # Keeps any gateway out while it is held. Raises BlockingIOError if one runs.
 Lock = Callable[[], AbstractContextManager[object]]

@@ -1,0 +1,23 @@
+-- Turns keep their tool calls, a thread can be a fork, and a session can have its own model.
+
+CREATE TABLE calls (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    turn_id INTEGER NOT NULL REFERENCES turns,
+    kind TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    state TEXT NOT NULL,
+    output TEXT NOT NULL
+) STRICT;
+CREATE INDEX calls_by_turn ON calls (turn_id);
+
+CREATE TABLE forks (
+    thread_id INTEGER PRIMARY KEY REFERENCES threads,
+    message_id INTEGER NOT NULL REFERENCES messages
+) STRICT;
+
+CREATE TABLE spares (name TEXT PRIMARY KEY, value ANY NOT NULL) STRICT;
+
+ALTER TABLE sessions ADD COLUMN model TEXT;
+ALTER TABLE sessions ADD COLUMN effort TEXT;
+ALTER TABLE jobs ADD COLUMN steering TEXT NOT NULL DEFAULT 'none';
