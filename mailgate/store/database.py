@@ -51,6 +51,7 @@ class Database:
         self.path = path
         self._notifier = notifier
         self._must_broadcast = False
+        self._before_commit: set[Callable[[], None]] = set()
         self._after_commit: list[Callable[[], None]] = []
         with _explained(path):
             path.touch(0o600)
@@ -76,14 +77,21 @@ class Database:
         self.run("BEGIN IMMEDIATE")
         try:
             yield
+            for step in self._before_commit:
+                step()
             self.run("COMMIT")
         finally:
+            self._before_commit.clear()
             self._connection.rollback()
             effects, self._after_commit = self._after_commit, []
         for effect in effects:
             effect()
         if self._must_broadcast:
             self.changed()
+
+    def before_commit(self, step: Callable[[], None]) -> None:
+        """Make this the last step of the open transaction, once, however often it is asked for."""
+        self._before_commit.add(step)
 
     def after_commit(self, effect: Callable[[], None]) -> None:
         """Have something done outside the database, only if the open transaction is committed."""

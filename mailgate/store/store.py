@@ -17,6 +17,7 @@ from mailgate.store.reviews import Reviews
 from mailgate.store.senders import Senders
 from mailgate.store.sessions import Sessions
 from mailgate.store.spool import Spool
+from mailgate.store.stamp import Stamp
 from mailgate.store.threads import Threads
 from mailgate.store.turns import Turns
 from mailgate.store.values import Values
@@ -46,6 +47,7 @@ class Store:
         self.outbox = Outbox(db)
         self.live_sessions = LiveSessions(db)
         self.reviews = Reviews(db)
+        self.stamp = Stamp(db, home / "stamp")
 
         # How far a transport has read each folder.
         self.cursors = Values[str](db, "cursors")

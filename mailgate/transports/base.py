@@ -95,6 +95,9 @@ class Intake(Protocol):
     def move_cursor(self, name: str, value: str) -> None:
         """Store a cursor without a mail. Raises Temporary."""
 
+    def copied_at(self) -> float:
+        """Say when the home was last found to be a copy, such as a backup; 0 if it never was."""
+
     def refusal(self, recipients: tuple[str, ...]) -> str | None:
         """Say why the built-in post office cannot take the last of these recipients."""
 

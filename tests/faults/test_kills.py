@@ -36,9 +36,9 @@ def test_at_every_step_of_a_mail(victim, attachment):
     ledger.send(attachment=attachment)
     ledger.check()
     steps = [step for step in victim.steps if step not in starting]
-    assert has(steps, "to arrivals", "to jobs, sessions, turns", "spawn", "send", "to outbox"), (
-        steps
-    )
+    assert has(
+        steps, "to arrivals", "to jobs, sessions, stamp, turns", "spawn", "send", "to outbox"
+    ), steps
     for step in steps:
         victim.kill()
         victim.start(die_at=step)

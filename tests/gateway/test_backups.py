@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -50,7 +51,10 @@ def test_answered_mail_does_not_run_again_and_its_thread_goes_on(hosted):
     follow_up, answer = hosted.ask(first, "and then?"), hosted.ask("cat", "medlar")
     restore(hosted)
     unanswered = hosted.send("cat", "while it was down")
-    hosted.start().replies(unanswered)
+    until(lambda: b"it was down" in b"".join(hosted.provider.raw_inbox(hosted.provider.account)))
+    time.sleep(1)  # the provider's clock has whole seconds
+    (notice,) = hosted.start().replies(unanswered)
+    assert "while it was down" in text(hosted.ask(notice, "/retry"))
     hosted.settle()
     assert turns(hosted) == 4
     assert hosted.run("log").stdout.count("rule answered") == 2
@@ -88,6 +92,34 @@ def test_mail_that_waited_in_the_backup_and_has_run_since_does_not_run_again(rem
     remote.provider.start_imap()
     remote.settle()
     assert turns(remote) == before
+
+
+def test_answered_mail_does_not_run_again_when_sent_was_emptied(remote):
+    back_up(remote.start())
+    provider, mail = remote.provider, remote.send("cat", "quince")
+    provider.wait_for(provider.account, folder="Sent")
+    restore(remote)
+    for file in provider.files(provider.account, "Sent"):
+        file.unlink()
+    time.sleep(1)
+    assert sorted(map(kind, remote.start().replies(mail, 2))) == ["answer", "notice"]
+    assert turns(remote) == 1
+
+
+def test_a_restored_post_office_runs_only_mail_that_was_written_since(gateway):
+    gateway.start().stop()
+    gateway.run("send", "cat", "quince")
+    shutil.copytree(
+        gateway.home, gateway.scratch / "backup", ignore=shutil.ignore_patterns("pipes")
+    )
+    gateway.start().settle()
+    gateway.stop()
+    shutil.rmtree(gateway.home)
+    (gateway.scratch / "backup").rename(gateway.home)
+    gateway.run("send", "cat", "medlar")
+    gateway.start().settle()
+    assert turns(gateway) == 2
+    assert [kind(titled(gateway, word)[0]) for word in ("quince", "medlar")] == ["notice", "answer"]
 
 
 def test_a_request_that_was_approved_after_the_backup_cannot_be_approved_again(remote):

@@ -145,8 +145,8 @@ def test_after_a_restore_the_leaking_mail_brings_the_same_replacement(remote):
     answer = leak_and_restore(with_secret(remote))
     for file in remote.provider.files(remote.provider.account, "Sent"):
         file.unlink()
-    reply = unsigned(remote, answer, "medlar")
-    assert "medlar" in text(remote.start().replies(reply)[0])
+    reply = unsigned(remote.start(), answer, "medlar")
+    assert "medlar" in text(remote.replies(reply)[0])
 
 
 @pytest.mark.parametrize(("leaks", "cc"), [(1, []), (2, [CUSTOMER])], ids=["once", "twice"])

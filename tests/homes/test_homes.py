@@ -36,6 +36,8 @@ def unpack(gateway, name):
     with closing(sqlite3.connect(gateway.home / "mailgate.db")) as db, db:
         workdir, last = db.execute("SELECT max(workdir), max(started_at) FROM turns").fetchone()
         old = re.match(r"/tmp/\w+", workdir)[0]
+        if db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'stamp'").fetchone():
+            db.execute("DELETE FROM stamp")  # or its waiting mail would be parked, as in any copy
         columns = "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c"
         for table, column in db.execute(f"{columns} WHERE t.type = 'table'").fetchall():
             if re.fullmatch(r"at|\w+_at|since|until", column):

@@ -29,6 +29,9 @@ class Intake:
             raise self.trouble
         self.arrivals.append(arrival)
 
+    def copied_at(self):
+        return 0
+
     def refusal(self, recipients):
         self.asked.append(recipients)
         if recipients[-1] not in (OWNER, AGENT):

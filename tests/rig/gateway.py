@@ -115,7 +115,7 @@ class Gateway:
             self.settings["local"] = {**ports, "password_env": "MAIL_PASSWORD"}
         self.process = None
         self._log = self.scratch / "serve.log"
-        self._fetched = {}
+        self._validity, self._fetched = None, {}
         self._imap = None
         self.configure()
 
@@ -272,6 +272,8 @@ class Gateway:
             self._imap = imaplib.IMAP4("127.0.0.1", self.imap_port, timeout=60)
             self._imap.login(self.owner, PASSWORD)
         self._imap.select("INBOX", readonly=True)
+        if (validity := self._imap.response("UIDVALIDITY")[1]) != self._validity:
+            self._validity, self._fetched = validity, {}
         uids = self._imap.uid("SEARCH", "ALL")[1][0].split()
         for uid in uids:
             if uid not in self._fetched:

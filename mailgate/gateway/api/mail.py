@@ -49,6 +49,7 @@ def submit(
     mail.set_content(text)
     raw = mail.as_bytes()
     kept, chosen = store.spool.keep_now(raw), None if last else thread
+    store.stamp.renew()  # so that a restored home does not take this for mail from its backup
     return store.arrivals.add(
         transport, kept, len(raw), time.time(), from_shell=True, thread=chosen
     )

@@ -14,7 +14,7 @@ from mailgate.gateway.inbound import bounces, duplicates, responders, sent_folde
 from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
 from mailgate.gateway.outbound.notices import FOR_AN_HOUR, HOUR, alert_parent, is_due
 from mailgate.gateway.work import jobs
-from mailgate.gateway.work.recovery import LATE
+from mailgate.gateway.work.recovery import COPIED, LATE
 from mailgate.mail.model import Verbatim
 from mailgate.mail.parse.automatic import BY_SUBJECT
 from mailgate.store.approvals import ApprovalState
@@ -169,6 +169,13 @@ def _late(mail: Placed) -> str | None:
     return LATE if time.time() - mail.queued.arrived_at > MAX_AGE else None
 
 
+def _copied(mail: Placed) -> str | None:
+    """Sent may have been emptied, or be unreadable, and shows no turn that had only just begun."""
+    copied_at, queued = mail.store.stamp.copied_at, mail.queued
+    # A provider gives the time in whole seconds.
+    return COPIED if queued.taken_at < copied_at or queued.arrived_at + 1 < copied_at else None
+
+
 def tell(mail: Placed, reason: str, advice: str = "") -> None:
     mail.writer.notice(mail.message, f"{_NOT_RUN} {advice}".strip(), Verbatim("Why", reason))
 
@@ -232,4 +239,5 @@ CHECKS: tuple[Check[Any], ...] = (
     Check("loop", Placed, responders.reason, _break_loop),
     Check("addressing", Placed, _addressing),
     Check("late", Placed, _late, _offer_retry),
+    Check("copied", Placed, _copied, _offer_retry),
 )

@@ -59,6 +59,9 @@ class StoringIntake:
         except StoreError as error:
             raise Temporary(str(error)) from error
 
+    def copied_at(self) -> float:
+        return self.store.stamp.copied_at
+
     def refusal(self, recipients: tuple[str, ...]) -> str | None:
         config = self.config_file.current()
         addressing, book = (

@@ -81,6 +81,7 @@ def discard(store: Store, job: Job) -> None:
 
 
 def start(store: Store, job: Job, turn: int | None = None) -> None:
+    store.stamp.renew()  # in any earlier backup, this job is still waiting
     _move(store, job, JobState.RUNNING, turn_id=turn, started_at=time.time(), told="")
 
 

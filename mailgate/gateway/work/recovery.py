@@ -11,6 +11,7 @@ import structlog
 
 from mailgate.agents.process import end_processes
 from mailgate.agents.registry import clean_up
+from mailgate.gateway.outbound.notices import is_due
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work import actions, jobs
@@ -21,7 +22,7 @@ from mailgate.gateway.work.ending import Closer, Ending
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.runner import TICK
 from mailgate.gateway.worker import until_stored
-from mailgate.store.jobs import Executor, JobState
+from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.store import Store
 from mailgate.store.turns import Turn
 from mailgate.transports.base import MAX_AGE
@@ -29,11 +30,13 @@ from mailgate.transports.base import MAX_AGE
 log = structlog.get_logger()
 
 LATE = "It waited over 72 hours for the gateway, and may be out of date."
+COPIED = "It came before this gateway's home was restored or copied, so it may have run already."
 
 
 async def recover(store: Store, config_file: ConfigFile, reserve: Reserve) -> None:
     async def reset() -> None:
         with store.transaction():
+            store.stamp.renew()
             store.outbox.try_again()
             for job in store.jobs.running(Executor.ACTION):  # these are safe to carry out again
                 jobs.put_back(store, job)
@@ -51,7 +54,7 @@ async def recover(store: Store, config_file: ConfigFile, reserve: Reserve) -> No
     shutil.rmtree(writer.config.home.scratch, ignore_errors=True)
     if answered:
         reserve.release()
-    await until_stored(partial(_park_late, writer))
+    await until_stored(partial(_park_doubtful, writer))
     reserve.claim()
 
 
@@ -75,18 +78,34 @@ async def _close(writer: Writer, turn: Turn, answered: Ending | None) -> None:
         log.warning("turn was interrupted", mail=mail, agent=turn.agent, gateway=turn.gateway_pid)
 
 
-async def _park_late(writer: Writer) -> None:
-    """Offer mail that could have run over 72 hours ago, instead of running it."""
+async def _park_doubtful(writer: Writer) -> None:
+    """Offer waiting mail, instead of running it, if it may have run already or is late."""
     store, situation = writer.store, Situation(writer.store, writer.config, [])
-    late = {}
     with store.transaction():
-        for job in store.jobs.unfinished():
-            if job.executor is Executor.LIVE or time.time() - (job.due_at or 0) <= MAX_AGE:
-                continue
-            if all(blocker.cause not in LASTING for blocker in blockers(job, situation)):
-                jobs.end(store, job, JobState.PARKED)
-                late[job.message_id] = store.messages.get(job.message_id)
-        for mail in late.values():
-            is_action = mail.intent.command in actions.ACTIONS and not mail.intent.has_words
-            advice = "Send it again if need be." if is_action else "Reply `/retry` to run it."
-            writer.notice(mail, f"Your mail was not run. {LATE} {advice}")
+        copied_at = store.stamp.copied_at
+        if copied_at and is_due(store, f"copied:{copied_at}", every=None):
+            _park(writer, COPIED, [job for job in store.jobs.unfinished() if _in_copy(store, job)])
+        _park(writer, LATE, [job for job in store.jobs.unfinished() if _is_late(job, situation)])
+
+
+def _in_copy(store: Store, job: Job) -> bool:
+    if job.executor is Executor.ACTION and job.started_at:  # it must not be left half done
+        return False
+    is_older = store.messages.get(job.message_id).at < store.stamp.copied_at
+    return job.state is JobState.QUEUED and is_older
+
+
+def _is_late(job: Job, situation: Situation) -> bool:
+    """Whether it could have run over 72 hours ago."""
+    if job.executor is Executor.LIVE or time.time() - (job.due_at or 0) <= MAX_AGE:
+        return False
+    return all(blocker.cause not in LASTING for blocker in blockers(job, situation))
+
+
+def _park(writer: Writer, reason: str, waiting: list[Job]) -> None:
+    for job in waiting:
+        jobs.end(writer.store, job, JobState.PARKED)
+    for mail in map(writer.store.messages.get, dict.fromkeys(job.message_id for job in waiting)):
+        is_action = mail.intent.command in actions.ACTIONS and not mail.intent.has_words
+        advice = "Send it again if need be." if is_action else "Reply `/retry` to run it."
+        writer.notice(mail, f"Your mail was not run. {reason} {advice}")

@@ -80,13 +80,30 @@ class Index:
         query = "SELECT validity, next_uid FROM folders WHERE name = ?"
         if row := self._db.execute(query, (name,)).fetchone():
             return row[0], row[1]
-        last = self._last_validity.read_bytes() if self._last_validity.exists() else b""
-        (highest,) = self._db.execute("SELECT coalesce(max(validity), 0) FROM folders").fetchone()
-        validity = max(int(time.time()), highest + 1, int(last) + 1 if last.isdigit() else 0)
-        write_private(self._last_validity, str(validity))
+        validity = self._new_validity()
         with self._db:
             self._db.execute("INSERT INTO folders (validity, name) VALUES (?, ?)", (validity, name))
         return validity, 1
+
+    def raise_validities(self) -> None:
+        """Make clients fetch every folder again.
+
+        A restored index gives out UIDs again, and a client would show its cached mail for them.
+        """
+        for (old,) in self._db.execute("SELECT validity FROM folders").fetchall():
+            change = self._new_validity(), old
+            with self._db as db:
+                db.execute("BEGIN")
+                db.execute("PRAGMA defer_foreign_keys=ON")
+                db.execute("UPDATE folders SET validity = ? WHERE validity = ?", change)
+                db.execute("UPDATE mails SET validity = ? WHERE validity = ?", change)
+
+    def _new_validity(self) -> int:
+        last = self._last_validity.read_bytes() if self._last_validity.exists() else b""
+        (highest,) = self._db.execute("SELECT coalesce(max(validity), 0) FROM folders").fetchone()
+        validity: int = max(int(time.time()), highest + 1, int(last) + 1 if last.isdigit() else 0)
+        write_private(self._last_validity, str(validity))
+        return validity
 
     def rename_folder(self, old: str, new: str) -> None:
         with self._db:

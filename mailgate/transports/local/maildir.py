@@ -45,8 +45,8 @@ class Maildir:
     async def run(self, job: Callable[..., T], *arguments: object) -> T:
         return await asyncio.wrap_future(self.worker.submit(job, *arguments))
 
-    async def open(self) -> None:
-        await self.run(self._open)
+    async def open(self, *, restored: bool) -> None:
+        await self.run(self._open, restored)
 
     async def close(self) -> None:
         await self.run(self._close)
@@ -161,9 +161,11 @@ class Maildir:
             self._index.rename_folder(before, after)
         sync(self.path)
 
-    def _open(self) -> None:
+    def _open(self, restored: bool) -> None:
         self.path.mkdir(0o700, exist_ok=True)
         self._index = Index(self.path)
+        if restored:
+            self._index.raise_validities()
         self._inbox = self.folder("INBOX")
         for name in SPECIAL:
             if not self._directory(name).is_dir():

@@ -23,6 +23,8 @@ from mailgate.transports.local.logins import Logins
 from mailgate.transports.local.maildir import DISK_ERRORS, Maildir
 from mailgate.transports.local.tls import Certificate, is_mismatch
 
+_REVALIDATED = "local uidvalidity"  # a cursor: the last restore for which it was raised
+
 
 class PostOffice:
     """Implements `Transport`. Mail can be put in between `start` and `stop`."""
@@ -68,8 +70,12 @@ class PostOffice:
 
         async with AsyncExitStack() as stack:
             try:
-                await maildir.open()
-            except DISK_ERRORS as error:
+                copied_at = intake.copied_at()
+                restored = bool(copied_at) and intake.cursor(_REVALIDATED) != str(copied_at)
+                await maildir.open(restored=restored)
+                if restored:
+                    intake.move_cursor(_REVALIDATED, str(copied_at))
+            except (*DISK_ERRORS, Temporary) as error:
                 raise ConfigError(
                     f"Cannot keep mail in {maildir.path}: {error}. It must be a directory that "
                     "you can write to, with free space, and that no other gateway uses."

@@ -104,6 +104,9 @@ class MemoryIntake:
     def move_cursor(self, name: str, value: str) -> None:
         self.cursors[name] = value
 
+    def copied_at(self) -> float:
+        return 0
+
     def refusal(self, recipients: tuple[str, ...]) -> str | None:
         return None
 
