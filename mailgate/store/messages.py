@@ -27,6 +27,7 @@ class MessageKind(StrEnum):
     APPROVAL = auto()
     FAILURE = auto()
     NOTICE = auto()
+    MERGE = auto()  # the notice that a `/merge` has landed
     UNDO = auto()  # the notice that reports an `/undo`, which agents are told
 
 
@@ -157,12 +158,10 @@ class Messages:
                  WHERE thread_id = ? AND id > ? AND author = ? AND kind = 'answer'"""
         return bool(self._db.value(sql, message.thread_id, message.id, message.author))
 
-    def noticed_since(self, message: Message, text: str) -> bool:
-        """Whether a notice with this text has followed a message in its thread."""
-        sql = (
-            "SELECT 1 FROM messages WHERE thread_id = ? AND id > ? AND kind = 'notice' AND text = ?"
-        )
-        return bool(self._db.value(sql, message.thread_id, message.id, text))
+    def merged_since(self, message: Message) -> bool:
+        """Whether a `/merge` has landed the thread's work since a message."""
+        sql = "SELECT 1 FROM messages WHERE thread_id = ? AND id > ? AND kind = 'merge'"
+        return bool(self._db.value(sql, message.thread_id, message.id))
 
     def find(self, header_id: str, transport: str) -> Message | None:
         """The message with this Message-ID or marker.

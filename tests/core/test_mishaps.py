@@ -5,7 +5,8 @@ import pytest
 from mailgate.gateway.inbound import checks
 from mailgate.gateway.inbound.stages import Placed, Proven
 from mailgate.gateway.outbound import reply
-from mailgate.gateway.work import ending, scheduler, undo
+from mailgate.gateway.work import ending, scheduler
+from mailgate.gateway.work.actions import undo
 from mailgate.store.arrivals import Arrivals
 from mailgate.store.database import StoreError
 from tests.rig.gateway import kind, text

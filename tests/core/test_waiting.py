@@ -4,8 +4,8 @@ import pytest
 
 from mailgate.gateway.api import handovers, overview
 from mailgate.gateway.inbound import admission
-from mailgate.gateway.work import actions
-from mailgate.gateway.work.action import Result, SlowCommand
+from mailgate.gateway.work.actions import registry
+from mailgate.gateway.work.actions.base import Result, SlowCommand
 from mailgate.mail.model import Content
 from tests.core.world import DAY
 from tests.rig.gateway import kind, repository, text
@@ -61,7 +61,7 @@ def test_stop_waits_neither_for_an_action_nor_for_a_mail_that_is_slow_to_read(wo
             await world.gate.wait()
         return await real(mail, message, vocabulary)
 
-    monkeypatch.setitem(actions.ACTIONS, "/merge", SlowCommand(slow_action, ""))
+    monkeypatch.setitem(registry.ACTIONS, "/merge", SlowCommand(slow_action, ""))
     monkeypatch.setattr(admission, "with_intent", slow_reading)
     answers = [world.start().ask("one", "Hello"), world.ask("one", "Good day")]
     world.send("two", "task 2 hang")
@@ -71,6 +71,18 @@ def test_stop_waits_neither_for_an_action_nor_for_a_mail_that_is_slow_to_read(wo
     assert "has been stopped" in text(world.wait(0.05).replies(stop)[0])
     assert not any(map(world.replies, slow))
     assert all(map(world.release().replies, slow))
+
+
+def test_an_action_that_hangs_is_given_up_and_its_thread_goes_on(world, monkeypatch):
+    async def hang(action):
+        await world.gate.wait()
+
+    monkeypatch.setitem(registry.ACTIONS, "/merge", SlowCommand(hang, ""))
+    answer = world.start().ask("one", "Hello")
+    merge, later = world.send(answer, "/merge"), world.send(answer, "And now?")
+    assert not world.wait(14 * 60).replies(merge)
+    assert "did not end within 15" in text(world.wait(2 * 60).replies(merge)[0])
+    assert kind(world.replies(later)[0]) == "answer"
 
 
 def test_both_statuses_agree_on_an_expired_request_and_on_waiting_mail(world):

@@ -1,7 +1,7 @@
 """The commands that people give by mail. Each gets a reply.
 
 One that is here is carried out at once, within the transaction that stores its mail, so it must
-not take long. One that does is an action, in `work/actions.py`.
+not take long. One that does is an action, in `work/actions/`.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from mailgate.gateway.inbound.dispatch import dispatch
 from mailgate.gateway.outbound.answers import WORDS_BELOW
 from mailgate.gateway.outbound.reply import Writer, last_of
 from mailgate.gateway.work import approvals, holds, jobs
-from mailgate.gateway.work.actions import ACTIONS
+from mailgate.gateway.work.actions.registry import ACTIONS
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.scheduler import Scheduler

@@ -14,7 +14,8 @@ from mailgate.agents.registry import clean_up
 from mailgate.gateway.outbound.notices import is_due
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import actions, jobs
+from mailgate.gateway.work import jobs
+from mailgate.gateway.work.actions.registry import ACTIONS
 from mailgate.gateway.work.attempts import cut_off
 from mailgate.gateway.work.blockers import LASTING, Situation, blockers
 from mailgate.gateway.work.directories import Workspace
@@ -106,6 +107,6 @@ def _park(writer: Writer, reason: str, waiting: list[Job]) -> None:
     for job in waiting:
         jobs.end(writer.store, job, JobState.PARKED)
     for mail in map(writer.store.messages.get, dict.fromkeys(job.message_id for job in waiting)):
-        is_action = mail.intent.command in actions.ACTIONS and not mail.intent.has_words
+        is_action = mail.intent.command in ACTIONS and not mail.intent.has_words
         advice = "Send it again if need be." if is_action else "Reply `/retry` to run it."
         writer.notice(mail, f"Your mail was not run. {reason} {advice}")

@@ -15,7 +15,8 @@ import structlog
 
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import actions, jobs
+from mailgate.gateway.work import jobs
+from mailgate.gateway.work.actions.registry import carry_out
 from mailgate.gateway.work.blockers import (
     LASTING,
     Claim,
@@ -153,7 +154,7 @@ class Scheduler:
 
     async def _act(self, job: Job, claim: Claim) -> None:
         try:
-            await actions.carry_out(self._store, self._config_file.current(), job)
+            await carry_out(self._store, self._config_file.current(), job)
         finally:
             self._release(claim)
 

@@ -23,3 +23,6 @@ ALTER TABLE sessions ADD COLUMN effort TEXT;
 ALTER TABLE jobs ADD COLUMN steering TEXT NOT NULL DEFAULT 'none';
 
 CREATE TABLE stamp (name TEXT PRIMARY KEY, value ANY NOT NULL) STRICT;
+
+-- The notice of a merge was known only by its text.
+UPDATE messages SET kind = 'merge' WHERE kind = 'notice' AND text = 'Merged.';

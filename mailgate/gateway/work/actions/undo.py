@@ -9,12 +9,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from threading import Event
 
 from mailgate.gateway.outbound import answers
 from mailgate.gateway.work import approvals
-from mailgate.gateway.work.action import Action, Result, SlowCommand
+from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
 from mailgate.gateway.work.directories import Workspace
-from mailgate.gateway.work.merge import MERGED
 from mailgate.mail.model import Content, Link, Verbatim
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
@@ -45,11 +45,12 @@ async def run(action: Action) -> Result:
         return Result(Content("failure", text))
     workspace = Workspace.of(store, action.config, mail.thread_id, answered.author)
     starts, origin = _starts(store, answered)
-    merged = bool(workspace.worktree) and store.messages.noticed_since(origin, MERGED)
+    merged = store.messages.merged_since(origin)
     # A turn whose mail has a patch has changed files, so later turns alone are not enough.
     patched = origin.document and origin.document not in origin.text
     needed = store.turns.get(origin.turn_id).process_tag if origin.turn_id and patched else None
-    undo = Undo(workspace, _cause(store, mail), starts, needed, f"undo-{mail.arrival_id}")
+    name = f"undo-{mail.arrival_id}"
+    undo = Undo(workspace, _cause(store, mail), starts, needed, name, action.abandoned)
     force = mail.intent.argument.lower() == "force"
     content, for_agents = await asyncio.to_thread(undo.run, force=force, merged=merged)
     if not for_agents:
@@ -101,12 +102,14 @@ class Undo:
         starts: Sequence[set[str]],
         needed: str | None,
         name: str,
+        abandoned: Event,
     ) -> None:
         self._workspace = workspace
         self._cause = cause
         self._starts = starts
         self._needed = needed  # the cause of a revision without which nothing is undone
         self._name = name  # of the reply's attachments
+        self._abandoned = abandoned
 
     def run(self, *, force: bool, merged: bool) -> tuple[Content, str]:
         """The reply, and what agents are told if anything was changed.
@@ -148,7 +151,7 @@ class Undo:
             return _refusal(plan, revision.scope, notes, force=force), ""
         if not revision.after:
             # After a crash some steps are done, and the owner may have edited other files.
-            now, _ = revisions.take(kept, revision.scope)
+            now, _ = revisions.take(kept, revision.scope, self._abandoned)
             due = {
                 p: new for p, new in plan.steps.items() if same(now.get(p), revision.before.get(p))
             }

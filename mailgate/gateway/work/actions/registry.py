@@ -4,24 +4,32 @@ Unlike a turn, an action that a crash cuts off is carried out again at the next 
 what it had done by then, so nothing happens twice and its reply is true.
 """
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 
 import structlog
 
+from mailgate.gateway.formatting import duration
 from mailgate.gateway.outbound.answers import WORDS_BELOW
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config
-from mailgate.gateway.work import jobs, merge, undo
-from mailgate.gateway.work.action import Action, Result
+from mailgate.gateway.work import jobs
+from mailgate.gateway.work.actions import merge, undo
+from mailgate.gateway.work.actions.base import Action, Result
 from mailgate.gateway.worker import until_stored
-from mailgate.mail.model import Verbatim
+from mailgate.mail.model import Content, Verbatim
 from mailgate.store.jobs import Job, JobState
 from mailgate.store.store import Store
 
 log = structlog.get_logger()
 
-ACTIONS = {"/undo": undo.COMMAND, "/merge": merge.COMMAND}
+MAX_SECONDS = 15 * 60
+
+ACTIONS = {
+    "/undo": undo.COMMAND,
+    "/merge": merge.COMMAND,
+}
 
 
 async def carry_out(store: Store, config: Config, job: Job) -> None:
@@ -47,10 +55,24 @@ async def carry_out(store: Store, config: Config, job: Job) -> None:
             jobs.end(store, job, JobState.FAILED)
 
     try:
-        result = await ACTIONS[job.agent].run(Action(store, config, job, mail))
+        result = await _within_time_limit(Action(store, config, job, mail))
         await until_stored(partial(close, result))
     except Exception as error:
         log.exception("an action broke", command=job.agent)
         await until_stored(partial(fail, error))
     else:
         result.afterwards()
+
+
+async def _within_time_limit(action: Action) -> Result:
+    name = action.job.agent
+    try:
+        async with asyncio.timeout(MAX_SECONDS) as limit:
+            return await ACTIONS[name].run(action)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    action.abandoned.set()
+    log.warning("an action timed out", command=name)
+    text = f"`{name}` did not end within {duration(MAX_SECONDS)}, and may be half done. "
+    return Result(Content("failure", text + "Check the project's disk, then send it again."))

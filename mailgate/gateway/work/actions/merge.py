@@ -1,18 +1,18 @@
 """`/merge`: land a thread's branch."""
 
 import asyncio
+from functools import partial
 
 from mailgate.agents.git import GitError
 from mailgate.gateway.work import holds
-from mailgate.gateway.work.action import Action, Result, SlowCommand
+from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
 from mailgate.gateway.work.blockers import Situation
 from mailgate.gateway.work.directories import Workspace
 from mailgate.mail.model import Content, Verbatim
 from mailgate.store.jobs import Executor, JobState
-from mailgate.store.messages import Message
+from mailgate.store.messages import Message, MessageKind
 from mailgate.workspace.merge import merge
 
-MERGED = "Merged."
 REFUSED = "Nothing was merged, and nothing has changed."
 
 
@@ -53,22 +53,20 @@ async def run(action: Action) -> Result:
     tree = workspace.worktree
     assert tree
     journal = action.config.home.merges / f"{workspace.thread.token}-{action.job.id}.json"
+    forget = partial(journal.unlink, missing_ok=True)
     subject = store.threads.subject(thread) or f"Work on {tree.branch}"
     try:
         landed = await asyncio.to_thread(merge, tree, subject, journal)
     except (GitError, OSError) as error:
         unsettled = "The merge was cut off and could not be settled. Check `git status` there."
         why = f"{error}\n\nThe work is kept in {tree.path}, on the branch {tree.branch}."
-        content = Content(
-            "failure", unsettled if journal.exists() else REFUSED, (Verbatim("Why", why),)
-        )
-    else:
-        content = Content("notice", MERGED, (Verbatim("Landed", landed),))
-        if not landed:
-            content = Content(
-                "notice", "There is nothing to merge: the project has all of this work."
-            )
-    return Result(content, afterwards=lambda: journal.unlink(missing_ok=True))
+        text = unsettled if journal.exists() else REFUSED
+        return Result(Content("failure", text, (Verbatim("Why", why),)), afterwards=forget)
+    if not landed:
+        text = "There is nothing to merge: the project has all of this work."
+        return Result(Content("notice", text))
+    content = Content("notice", "Merged.", (Verbatim("Landed", landed),))
+    return Result(content, {"kind": MessageKind.MERGE}, afterwards=forget)
 
 
 COMMAND = SlowCommand(

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from threading import Event
 from typing import Any
 
 from mailgate.gateway.settings import Config
@@ -18,6 +19,8 @@ class Action:
     config: Config
     job: Job
     mail: Message  # that holds the command
+    # Set at the time limit. A blocking step cannot be cancelled, so it checks this before writing.
+    abandoned: Event = field(default_factory=Event)
 
 
 @dataclass(frozen=True)
