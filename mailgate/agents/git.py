@@ -11,7 +11,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -69,9 +69,10 @@ class Git:
         return cls(top, directory) if path.is_relative_to(top) else None
 
     @classmethod
-    def temporary(cls, path: Path, scratch: Path) -> Self:
+    def temporary(cls, path: Path, scratch: Path, algorithm: str = "sha1") -> Self:
         """A repository under `scratch` for a directory that has none."""
-        _run(["init", "--quiet", "--bare", "--template=", "repository"], scratch, {})
+        env = {"GIT_DEFAULT_HASH": algorithm, "GIT_DEFAULT_REF_FORMAT": "files"}
+        _run(["init", "--quiet", "--bare", "--template=", "repository"], scratch, env)
         return cls(path, scratch / "repository")
 
     def with_env(self, **env: str | Path) -> Self:
@@ -93,10 +94,7 @@ class Git:
             if driver := rest.rpartition(".")[0]:
                 for name, value in _DRIVERS_OFF.get(section, {}).items():
                     settings[f"{section}.{driver}.{name}"] = value
-        env["GIT_CONFIG_COUNT"] = str(len(settings))
-        for number, (name, value) in enumerate(settings.items()):
-            env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-        return _run(arguments, self.top, env, stdin, fine)
+        return _run(arguments, self.top, env | settings_environment(settings.items()), stdin, fine)
 
     def text(self, *arguments: str, fine: Sequence[int] = (0,)) -> str:
         return self.run(*arguments, fine=fine).decode(errors="replace").strip()
@@ -108,6 +106,31 @@ class Git:
     def commit(self, revision: str) -> str:
         """The id of a commit, never of a file or tree that the revision might also name."""
         return self.text("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+    def tree(self, commit: str) -> str:
+        return self.text("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
+
+    def commit_tree(self, tree: str, message: str, *parents: str) -> str:
+        """Make a commit as the owner, or as mailgate if git knows no address of theirs."""
+        git = self
+        if not git.text("config", "user.email", fine=(0, 1)):
+            name, address = "mailgate", "mailgate@localhost"
+            git = git.with_env(GIT_AUTHOR_NAME=name, GIT_COMMITTER_NAME=name, EMAIL=address)
+        arguments = [word for parent in parents for word in ("-p", parent)]
+        made = git.run("commit-tree", tree, *arguments, stdin=f"{message}\n".encode())
+        return made.decode().strip()
+
+    def merged(self, one: str, other: str) -> tuple[str, list[str]]:
+        """The tree that merging two commits gives, and the files that conflict in it."""
+        options = ("--write-tree", "-z", "--name-only", "--no-messages")
+        tree, *conflicts = self.names("merge-tree", *options, one, other, fine=(0, 1))
+        return tree, conflicts
+
+    def needs_filter(self, old: str, new: str) -> bool:
+        """Whether two trees differ in a file that has a filter, such as LFS. We run none."""
+        changed = self.run("diff-tree", "-r", "-z", "--name-only", old, new)
+        rows = self.run("check-attr", "-z", "--stdin", "filter", stdin=changed)
+        return bool(set(rows.split(b"\0")[2::3]) - {b"unspecified", b"unset"})
 
     def pathspec(self, only: Path, hidden: Iterable[Path] = ()) -> list[str]:
         """Arguments that limit a command to one place, less the hidden ones."""
@@ -132,8 +155,8 @@ class Git:
         git = self.with_env(GIT_INDEX_FILE=index)
         marked = [entry[2:] for entry in git.names("ls-files", "-z", "-v") if entry[0] in "Ssh"]
         present = [name for name in marked if os.path.lexists(self.top / name)]
-        git._update_index(present, "--no-assume-unchanged")
-        git._update_index(present, "--no-skip-worktree")
+        git.update_index(present, "--no-assume-unchanged")
+        git.update_index(present, "--no-skip-worktree")
         return git
 
     def differences(self, old: str, new: str) -> dict[str, tuple[str, str]]:
@@ -167,15 +190,15 @@ class Git:
         files = [n for n in (*known, *added) if n not in gone and not _is_directory(self.top / n)]
         if sum(_size(self.top / name) for name in files) > MAX_CHANGED_BYTES:
             raise GitError(f"over {MAX_CHANGED_BYTES >> 20} MiB are neither committed nor ignored")
-        self._update_index(gone, "--force-remove")
-        self._update_index(files, "--add", "--remove", "--replace")
+        self.update_index(gone, "--force-remove")
+        self.update_index(files, "--add", "--remove", "--replace")
         return self.text("write-tree")
 
     def _reachable(self, name: str) -> bool:
         path = self.top / name
         return os.path.lexists(path) and os.path.realpath(path.parent) == str(path.parent)
 
-    def _update_index(self, names: Iterable[str], *options: str) -> None:
+    def update_index(self, names: Iterable[str], *options: str) -> None:
         if listed := b"".join(os.fsencode(name) + b"\0" for name in names):
             self.run("update-index", *options, "-z", "--stdin", stdin=listed)
 
@@ -185,15 +208,27 @@ def literal(name: str) -> str:
     return re.sub(r"([\\*?\[\]])", r"\\\1", name)
 
 
-def global_settings(directory: Path) -> list[tuple[str, str]]:
-    """The user's own settings that apply in a directory, in order, with what they include."""
+def all_settings(directory: Path) -> list[tuple[str, str, str]]:
+    """The scope, key and value of each setting in a directory, in order, with what is included."""
     words = os.fsdecode(_run(["config", "-z", "--show-scope", "--list"], directory, {})).split("\0")
     settings = []
     for scope, entry in zip(words[:-1:2], words[1::2], strict=True):
         key, has_value, value = entry.partition("\n")
-        if scope == "global":
-            settings.append((key, value if has_value else "true"))
+        settings.append((scope, key, value if has_value else "true"))
     return settings
+
+
+def global_settings(directory: Path) -> list[tuple[str, str]]:
+    """The user's own settings that apply in a directory."""
+    return [(key, value) for scope, key, value in all_settings(directory) if scope == "global"]
+
+
+def settings_environment(settings: Collection[tuple[str, str]]) -> dict[str, str]:
+    """The variables that give git these settings."""
+    env = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (name, value) in enumerate(settings):
+        env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    return env
 
 
 def _is_directory(path: Path) -> bool:

@@ -64,6 +64,11 @@ class Home:
         return self.path / "merges"
 
     @property
+    def git_settings(self) -> Path:
+        """The git settings that changed during turns, which the gateway's own git ignores."""
+        return self.path / "git-settings"
+
+    @property
     def reserve(self) -> Path:
         """Room for answers that are ready when the disk is full."""
         return self.path / "reserve"

@@ -16,6 +16,8 @@ from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.store.database import StoreError
 from mailgate.store.store import Store
 from mailgate.workspace.paths import ThreadPaths
+from mailgate.workspace.record import FILE_NAME
+from mailgate.workspace.worktree import Worktree
 
 log = structlog.get_logger()
 
@@ -66,14 +68,22 @@ class Retention:
 
 
 def _clear(workspace: Workspace) -> None:
-    _remove_files(workspace.paths)
-    if (tree := workspace.worktree) and tree.path.exists():
+    if tree := workspace.worktree:
         try:
-            tree.remove_if_merged()
-        except GitError as error:
+            _clear_worktree(workspace, tree)
+        except (GitError, OSError) as error:
             log.warning("a worktree is kept", path=str(tree.path), cause=str(error))
-        with suppress(OSError):  # only when empty
-            workspace.paths.top.rmdir()
+    _remove_files(workspace.paths)
+
+
+def _clear_worktree(workspace: Workspace, tree: Worktree) -> None:
+    tree.drop_kept_refs()  # the snapshots that went with them are gone
+    is_gone = tree.remove_if_merged() if tree.path.exists() else not tree.has_branch()
+    # Elsewhere, only the record keeps the thread out of the owner's checkout.
+    if is_gone and (
+        (workspace.project and workspace.project.worktree) or not tree.record.own_worktree
+    ):
+        (workspace.paths.top / FILE_NAME).unlink(missing_ok=True)  # a later mail begins anew
 
 
 def _remove_files(paths: ThreadPaths) -> None:

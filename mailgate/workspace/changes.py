@@ -26,7 +26,7 @@ from mailgate.workspace.gitdir import (
     stash_entries,
     with_index,
 )
-from mailgate.workspace.revisions import Revision, ignored_among, repository_of
+from mailgate.workspace.revisions import Revision, Scope, ignored_among, repository_of
 from mailgate.workspace.snapshot import Difference, Entry, Snapshot, is_file
 
 MAX_DIFFED_FILES = 20_000
@@ -70,6 +70,25 @@ def named(paths: Sequence[str]) -> str:
     ]
     more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
     return os.fsencode(", ".join(names[:MAX_NAMED]) + more).decode(errors="replace")
+
+
+def head_commit(snapshot: Snapshot, scope: Scope, directory: Path) -> str:
+    """The commit that was checked out in a git directory."""
+    read = reader_of(snapshot)
+    head = Refs(read, directory).get("HEAD")
+    common = scope.shared if directory == scope.own_git else None
+    if head.startswith(SYMBOLIC):
+        return Refs(read, common or directory).get(head.removeprefix(SYMBOLIC))
+    return head
+
+
+def checked_out(snapshot: Snapshot, scope: Scope) -> tuple[str, str]:
+    """The branch and the commit that the working directory was on. Either may be empty."""
+    if scope.own_git is None:
+        return "", ""
+    head, prefix = Refs(reader_of(snapshot), scope.own_git).get("HEAD"), f"{SYMBOLIC}refs/heads/"
+    branch = head.removeprefix(prefix) if head.startswith(prefix) else ""
+    return branch, head_commit(snapshot, scope, scope.own_git)
 
 
 def _git_directory(path: str) -> str:
@@ -241,7 +260,9 @@ class _Report:
         """The files whose staged version is gone, and did not go into a commit. Raises GitError."""
         directory = index.path.parent
         content = self._before.read(index.old)
-        old, new = (self._head(each, directory) for each in (self._before, self._after))
+        old, new = (
+            head_commit(each, self._scope, directory) for each in (self._before, self._after)
+        )
         if not (old and new):
             return []
         with with_index(directory, content) as (git, _):
@@ -252,15 +273,6 @@ class _Report:
         before = index_entries(directory, content)
         after = index_entries(directory, self._after.read(index.new))
         return sorted(name for name in staged if before.get(name) != after.get(name))
-
-    def _head(self, snapshot: Snapshot, directory: Path) -> str:
-        """The commit that was checked out."""
-        read = reader_of(snapshot)
-        head = Refs(read, directory).get("HEAD")
-        common = self._scope.shared if directory == self._scope.own_git else None
-        if head.startswith(SYMBOLIC):
-            return Refs(read, common or directory).get(head.removeprefix(SYMBOLIC))
-        return head
 
 
 def _within_limits(files: list[Difference]) -> list[Difference]:

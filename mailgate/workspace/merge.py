@@ -24,6 +24,7 @@ from mailgate.workspace.worktree import (
     operation_in_progress,
 )
 
+NEEDS_FILTER = "It changes files that need a git filter, such as LFS, and mailgate runs none."
 LOCK_SECONDS = 3  # how long a git that has outlived the gateway is given to finish
 
 
@@ -78,7 +79,7 @@ def recover(journal: Path) -> str:
     locks = [source.common() / f"refs/heads/{name}.lock" for name in (begun.target, begun.branch)]
     for git in filter(None, (_checkout(begun), source.own())):
         locks += [git.directory / "index.lock", git.directory / "HEAD.lock"]
-    _remove_stale(locks, since)
+    remove_stale_locks(locks, since)
     if contains(source.main(), f"refs/heads/{begun.target}", begun.merged):
         return _finish(begun)
     _roll_back(begun)
@@ -91,13 +92,14 @@ def _plan(source: Worktree, subject: str) -> _Merge | None:
     main, own, target = source.main(), source.own(), source.target()
     if not target:
         raise GitError(f"The thread began on no branch, and {main.top} is on none. Check one out.")
+    if not has_branch(main, target) and (upstream := source.upstream):
+        raise GitError(f"The project has {upstream}, but no local {target}. Use /pr instead.")
     if not has_branch(main, target):
         raise GitError(
             f"The thread began from {target}, which no longer exists. "
             f"Make that branch again, or merge {source.branch} in a terminal."
         )
-    if current_branch(own) != source.branch or operation_in_progress(own):
-        raise GitError("The agent is in the middle of a merge or rebase. Ask it to finish that.")
+    source.check_settled()
     checkout = _checkout_of(main, target)
     # A rebase detaches HEAD, and would overwrite the branch when it ends.
     for git in filter(None, (checkout, None if current_branch(main) else main)):
@@ -105,24 +107,24 @@ def _plan(source: Worktree, subject: str) -> _Merge | None:
             raise GitError(f"{git.top} is in the middle of a merge or rebase. Finish that first.")
 
     base = main.commit(f"refs/heads/{target}")
-    work = source.work(base)
+    work = source.work()
     merged = work.parent
     if not work.is_committed(own):
-        merged = _commit_tree(own, work.tree, subject, work.parent)
-    if contains(main, base, merged):
+        merged = own.commit_tree(work.tree, subject, work.parent)
+    if contains(main, base, merged) or merged == source.record.start:
         return None
     if checkout and (dirty := _uncommitted(checkout)):
         raise GitError(f"{checkout.top} has uncommitted work in: {dirty}. Commit or stash it.")
     if not contains(main, merged, base):
-        options = ("--write-tree", "-z", "--name-only", "--no-messages")
-        tree, *conflicts = main.names("merge-tree", *options, base, merged, fine=(0, 1))
+        tree, conflicts = main.merged(base, merged)
         if conflicts:
             raise GitError(
                 f"This thread's work conflicts with {target} in: {', '.join(conflicts)}. "
                 f"Ask the agent to commit, merge {target} into its branch and resolve that."
             )
-        merged = _commit_tree(main, tree, f"Merge {source.branch}: {subject}", base, merged)
-    _check_filters(checkout or own, base, merged)
+        merged = main.commit_tree(tree, f"Merge {source.branch}: {subject}", base, merged)
+    if (checkout or own).needs_filter(base, merged):
+        raise GitError(f"{NEEDS_FILTER} Merge it in a terminal.")
     if checkout:
         _check_overwrites(checkout, base, merged)
     return _Merge(
@@ -198,8 +200,8 @@ def _nul_separated(names: list[str]) -> bytes:
     return b"".join(os.fsencode(name) + b"\0" for name in names)
 
 
-def _remove_stale(locks: list[Path], since: float) -> None:
-    """Remove the lock files of a git that was killed in a merge that began at `since`."""
+def remove_stale_locks(locks: list[Path], since: float) -> None:
+    """Remove the lock files of a git that was killed in an action that began at `since`."""
 
     def ours() -> list[Path]:
         found = []
@@ -245,21 +247,3 @@ def _check_overwrites(checkout: Git, base: str, merged: str) -> None:
     added = checkout.names("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", base, merged)
     if present := [name for name in added if os.path.lexists(checkout.top / name)]:
         raise GitError(f"It would overwrite uncommitted files: {', '.join(present[:20])}.")
-
-
-def _check_filters(git: Git, base: str, merged: str) -> None:
-    changed = git.run("diff-tree", "-r", "-z", "--name-only", base, merged)
-    rows = git.run("check-attr", "-z", "--stdin", "filter", stdin=changed)
-    if set(rows.split(b"\0")[2::3]) - {b"unspecified", b"unset"}:
-        raise GitError(
-            "It changes files that need a git filter, such as LFS, and mailgate runs none. "
-            "Merge it in a terminal."
-        )
-
-
-def _commit_tree(git: Git, tree: str, message: str, *parents: str) -> str:
-    if not git.text("config", "user.email", fine=(0, 1)):
-        name, address = "mailgate", "mailgate@localhost"
-        git = git.with_env(GIT_AUTHOR_NAME=name, GIT_COMMITTER_NAME=name, EMAIL=address)
-    arguments = [word for parent in parents for word in ("-p", parent)]
-    return git.run("commit-tree", tree, *arguments, stdin=f"{message}\n".encode()).decode().strip()

@@ -12,11 +12,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 from mailgate.agents.git import Git, GitError
 from mailgate.workspace.archive import Archive, RevisionRow
 from mailgate.workspace.scanner import Scanner, last_listings
 from mailgate.workspace.snapshot import Difference, Snapshot, load_listing
+
+
+class PutAway(NamedTuple):
+    """What it takes, besides its files, to bring back a worktree that was removed."""
+
+    record: str  # a `BranchRecord`, as JSON
+    set_up: dict[str, str]  # as `Worktree.made_by_setup`
+    commit: str  # empty if the thread had no worktree at that time
+    replaced_by: str  # the cause of the revision whose worktree an `/undo` then brought back
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class Scope:
     ignored: tuple[str, ...]  # what git ignored at the start; a directory ends in a slash
     # What changed while the gateway was down after a crash, and so may be the owner's own work.
     doubtful: tuple[Path, ...] = ()
+    put_away: PutAway | None = None  # if the revision removed a worktree. Both snapshots hold it.
 
     @classmethod
     def of(
@@ -61,6 +72,8 @@ class Scope:
             fields[name] = fields[name] and Path(fields[name])
         for name in ("roots", "hidden", "doubtful"):
             fields[name] = tuple(map(Path, fields[name]))
+        if fields.get("put_away"):
+            fields["put_away"] = PutAway(*fields["put_away"])
         return cls(**fields | {"ignored": tuple(fields["ignored"])})
 
     def to_json(self) -> str:

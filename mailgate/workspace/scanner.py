@@ -143,14 +143,7 @@ class Scanner:
         # Once covered, always covered: or an agent could exempt a directory by marking it a cache.
         if path in self._last or "/.git/" in path:
             return False
-        parent, name = os.path.split(path)
-        if os.path.exists(f"{path}/{_VENV_MARK}"):
-            found = _VENV_PARTS.issuperset(os.listdir(path))
-        elif name in _VENV_PARTS:
-            found = os.path.exists(f"{parent}/{_VENV_MARK}")
-        else:
-            found = name in _CACHE_NAMES or os.path.exists(f"{path}/{_CACHE_MARK}")
-        return found and path not in self._committed
+        return looks_like_cache(path) and path not in self._committed
 
     @cached_property
     def _committed(self) -> set[str]:
@@ -223,6 +216,16 @@ class Scanner:
     def _check_cancelled(self) -> None:
         if self._cancel.is_set():
             raise Cancelled
+
+
+def looks_like_cache(path: str) -> bool:
+    """Whether a directory is one that tools can make again."""
+    parent, name = os.path.split(path)
+    if os.path.exists(f"{path}/{_VENV_MARK}"):
+        return _VENV_PARTS.issuperset(os.listdir(path))
+    if name in _VENV_PARTS:
+        return os.path.exists(f"{parent}/{_VENV_MARK}")
+    return name in _CACHE_NAMES or os.path.exists(f"{path}/{_CACHE_MARK}")
 
 
 def last_listings(archive: Archive, root: Path) -> list[str]:

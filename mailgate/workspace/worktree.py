@@ -4,15 +4,22 @@ import json
 import os
 import re
 import shutil
+import threading
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from mailgate.agents.files import is_placeholder
 from mailgate.agents.git import Git, GitError
 from mailgate.config.disk import write_private
+from mailgate.workspace.record import PREFIX, BranchRecord, free_name
+from mailgate.workspace.scanner import looks_like_cache
 
 _OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+
+_naming = threading.Lock()  # threads with one subject may begin at the same time
 
 
 class Work(NamedTuple):
@@ -23,14 +30,46 @@ class Work(NamedTuple):
     left_out: dict[str, str]  # the files that `setup` made: mode and id, by name
 
     def is_committed(self, git: Git) -> bool:
-        return self.tree == git.text("rev-parse", f"{self.parent}^{{tree}}")
+        return self.tree == git.tree(self.parent)
 
 
 @dataclass(frozen=True)
 class Worktree:
     project: Path
     path: Path
-    branch: str
+    wanted: str  # the name for its branch, if that is yet to be made
+
+    @property
+    def token(self) -> str:
+        return self.path.parent.name
+
+    @property
+    def record(self) -> BranchRecord:
+        return BranchRecord.read(self.path.parent)
+
+    @property
+    def branch(self) -> str:
+        return self.record.name or (self._name_by_token if self.path.exists() else self.wanted)
+
+    @property
+    def _name_by_token(self) -> str:
+        """The branch's name if a release before 0.3 made it. Those wrote no record."""
+        return PREFIX + self.token
+
+    @property
+    def kept_refs(self) -> str:
+        """Below this are the refs that keep discarded commits from `git gc`."""
+        return f"refs/mailgate/{self.token}"
+
+    @property
+    def upstream(self) -> str:
+        """The target's remote-tracking branch, such as `origin/main`; empty if it has none."""
+        record = self.record
+        return f"{record.remote}/{record.upstream}" if record.upstream else ""
+
+    @property
+    def exists(self) -> bool:
+        return self.checked_out.exists() and self.path.exists()
 
     @property
     def workdir(self) -> Path:
@@ -49,6 +88,7 @@ class Worktree:
 
     @property
     def _target_file(self) -> Path:
+        """Where release 0.2 recorded the target."""
         return self.path.parent / "target"
 
     @property
@@ -62,7 +102,15 @@ class Worktree:
             with suppress(GitError):  # too much to record, so a merge will refuse it too
                 own = self.own()
                 made = own.differences("HEAD", own.snapshot())
-        write_private(self._setup_file, json.dumps({name: new for name, (_, new) in made.items()}))
+        self.note_made_by_setup({name: new for name, (_, new) in made.items()})
+
+    def note_made_by_setup(self, files: dict[str, str]) -> None:
+        write_private(self._setup_file, json.dumps(files))
+
+    @property
+    def made_by_setup(self) -> dict[str, str]:
+        """The files that `setup` made or changed: mode and id, by name."""
+        return dict(json.loads(self._setup_file.read_text())) if self.is_set_up else {}
 
     def branches(self) -> Path | None:
         """The directory that holds the threads' branches; None where refs are not files."""
@@ -76,12 +124,29 @@ class Worktree:
 
         If it began from none, this is the one that the project has checked out now, or empty.
         """
-        main = self.main()
+        if recorded := self.record.target:
+            return recorded
         began = self._target_file.read_text() if self._target_file.exists() else self._in_reflog()
-        return began or current_branch(main)
+        return began or current_branch(self.main())
+
+    def target_tips(self) -> tuple[str, str]:
+        """The target's local commit, and its remote's as last fetched. Either may be empty."""
+        main, upstream = self.main(), self.upstream
+        local = tip_of(main, f"refs/heads/{self.target()}")
+        return local, upstream and tip_of(main, f"refs/remotes/{upstream}")
+
+    def fork_point(self) -> str:
+        """The newest commit of the branch that is not the thread's own work."""
+        known = [*filter(None, (*self.target_tips(), self.record.start))]
+        return self.own().text("merge-base", "HEAD", *known or [self.main().commit("HEAD")])
+
+    def full_record(self) -> BranchRecord:
+        """The record of an existing worktree, with what older releases did not write in it."""
+        record = replace(self.record, name=self.branch, target=self.target())
+        return replace(record, start=record.start or self.fork_point())
 
     def _in_reflog(self) -> str:
-        """The target if there is no `target` file: the project's branch at the checkout."""
+        """The target if none was recorded: the project's branch at the checkout."""
         log = self.main().directory / "logs" / "HEAD"
         if not (log.exists() and self.checked_out.exists()):
             return ""
@@ -91,19 +156,50 @@ class Worktree:
         made = int(self.checked_out.stat().st_mtime)
         return str(next((branch for when, branch in switches if int(when) >= made), ""))
 
-    def create(self) -> None:
-        """Check out the thread's branch. A new one starts at its target's present commit."""
+    def has_branch(self) -> bool:
+        """Whether the thread's branch has been made, and is still there."""
+        return has_branch(self.main(), self.record.name or self._name_by_token)
+
+    def create(self, start: str = "", taken: Iterable[str] = ()) -> None:
+        """Check out the thread's branch. A new one gets a name that is not `taken`, and begins at
+        `start` or else at its target's newest commit.
+        """
         main, target = self.main(), self.target()
-        self.discard()
-        if not has_branch(main, self.branch):
-            target = target if has_branch(main, target) else current_branch(main)
-            start = main.commit(f"refs/heads/{target}" if target else "HEAD")
-            main.run("update-ref", f"refs/heads/{self.branch}", start, "")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        write_private(self._target_file, target)
-        main.run("worktree", "add", "--force", "--no-checkout", str(self.path), self.branch)
+        name = self.record.name or self._name_by_token
+        self.remove_files()
+        if not has_branch(main, name):
+            start = start or self._newest_of_target()
+            with _naming:
+                name = free_name(self.wanted, {*taken, *branches(main)})
+                main.run("update-ref", f"refs/heads/{name}", start, "")
+            BranchRecord.update(self.path.parent, name=name, start=start, discarded=False)
+        BranchRecord.update(self.path.parent, name=name, target=target)
+        main.run("worktree", "add", "--force", "--no-checkout", str(self.path), name)
         self.own().run("read-tree", "--reset", "-u", "HEAD")
         write_private(self.checked_out, "")
+
+    def _newest_of_target(self) -> str:
+        """The remote's commit, unless the local branch has commits that the remote lacks."""
+        main, (local, remote) = self.main(), self.target_tips()
+        if remote and (not local or contains(main, remote, local)):
+            return remote
+        return local or main.commit("HEAD")
+
+    def repair(self) -> None:
+        """Point the worktree's `.git` at its repository again, as the project may have moved."""
+        link, wanted = self.path / ".git", b"gitdir: %s\n" % os.fsencode(self.own().directory)
+        if link.is_file() and not link.is_symlink() and link.read_bytes() != wanted:
+            link.unlink()
+        with suppress(FileExistsError), link.open("xb") as file:
+            file.write(wanted)
+
+    def check_settled(self) -> None:
+        """Raise GitError unless the files can be committed on the thread's branch."""
+        own = self.own()
+        if current_branch(own) != self.branch or operation_in_progress(own):
+            raise GitError(
+                "The agent is in the middle of a merge or rebase. Ask it to finish that."
+            )
 
     def return_to_branch(self) -> str:
         """Put HEAD back on the thread's branch, and return what the agent had checked out instead.
@@ -123,21 +219,51 @@ class Worktree:
         own.run("symbolic-ref", "HEAD", ref)
         return elsewhere or head[:10]
 
-    def remove_if_merged(self) -> bool:
-        """Remove the worktree and its branch, unless they hold anything that the target lacks."""
-        main, own, target = self.main(), self.own(), self.target()
-        base = main.commit(f"refs/heads/{target}" if has_branch(main, target) else "HEAD")
+    def has_own_work(self) -> bool:
+        """Whether it holds anything that its target lacks, both here and on the remote."""
+        main, own = self.main(), self.own()
         nested = any(any((self.path / name).glob("*")) for name in own.nested())
-        if nested or not self.work(base).is_committed(own):
+        if nested or not self.work().is_committed(own):
+            return True
+        targets = [*filter(None, self.target_tips())] or [main.commit("HEAD")]
+        tips = (own.commit("HEAD"), f"refs/heads/{self.branch}")
+        return bool(main.text("rev-list", "-1", *tips, "--not", *targets, "--"))
+
+    def own_ignored_files(self) -> list[str]:
+        """The ignored files that would be lost with it: all but caches and what `setup` left."""
+        since = self._setup_file.stat().st_mtime_ns if self.is_set_up else 0
+        waiting = [
+            self.path / name for name in self.own().untracked((), "--ignored", "--directory")
+        ]
+        found = set()
+        while waiting:
+            path = waiting.pop()
+            if path.is_dir() and not path.is_symlink():
+                waiting += [] if looks_like_cache(str(path)) else path.iterdir()
+            elif path.lstat().st_ctime_ns > since and not is_placeholder(path):
+                found.add(str(path.relative_to(self.path)))
+        return sorted(found)
+
+    def remove_if_merged(self) -> bool:
+        """Remove the worktree and its branch, unless anything would be lost."""
+        if self.has_own_work() or self.own_ignored_files():
             return False
-        if not all(contains(main, base, tip) for tip in (own.commit("HEAD"), self.branch)):
-            return False
-        self.discard()
-        self._target_file.unlink(missing_ok=True)  # a later mail begins anew
-        main.run("update-ref", "-d", f"refs/heads/{self.branch}")
+        self.drop()
         return True
 
-    def discard(self) -> None:
+    def drop(self) -> None:
+        """Remove the worktree and its branch, whatever they hold."""
+        self.remove_files()
+        self._target_file.unlink(missing_ok=True)
+        self.main().run("update-ref", "-d", f"refs/heads/{self.record.name or self._name_by_token}")
+        BranchRecord.update(self.path.parent, name="", start="")
+
+    def drop_kept_refs(self) -> None:
+        main = self.main()
+        listed = main.run("for-each-ref", "--format=delete %(refname)", self.kept_refs)
+        main.run("update-ref", "--stdin", stdin=listed)
+
+    def remove_files(self) -> None:
         """Remove the files and git's record of them. The branch stays."""
         self.checked_out.unlink(missing_ok=True)
         self._setup_file.unlink(missing_ok=True)
@@ -174,11 +300,10 @@ class Worktree:
         main = self.main()
         return main.top / main.text("rev-parse", "--git-common-dir")
 
-    def work(self, target: str) -> Work:
-        """The work to merge into the commit `target`, without files that only `setup` changed."""
-        own = self.own()
-        head, tree = own.commit("HEAD"), own.snapshot()
-        prepared = json.loads(self._setup_file.read_text()) if self.is_set_up else {}
+    def work(self, own: Git | None = None) -> Work:
+        """The thread's work, without files that only `setup` changed. `own` writes its objects."""
+        own = own or self.own()
+        head, tree, prepared = own.commit("HEAD"), own.snapshot(), self.made_by_setup
         if not prepared:
             return Work(tree, head, {})
 
@@ -186,7 +311,7 @@ class Worktree:
             changed = own.differences(fork, tree)
             return {name: both for name, both in changed.items() if prepared.get(name) == both[1]}
 
-        fork = own.text("merge-base", target, head)
+        fork = self.fork_point()
         left = of_setup(tree)
         tree = own.edited(tree, {name: old for name, (old, _) in left.items()})
         # After a `git add -A` the agent's commits hold them too, so those are squashed.
@@ -199,7 +324,16 @@ def current_branch(git: Git) -> str:
 
 
 def has_branch(git: Git, name: str) -> bool:
-    return bool(git.text("rev-parse", "-q", "--verify", f"refs/heads/{name}", fine=(0, 1)))
+    return bool(tip_of(git, f"refs/heads/{name}"))
+
+
+def tip_of(git: Git, ref: str) -> str:
+    """A ref's commit; empty if there is no such ref."""
+    return git.text("show-ref", "--verify", "--hash", ref, fine=(0, 1, 128))
+
+
+def branches(git: Git) -> list[str]:
+    return git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n")
 
 
 def operation_in_progress(git: Git) -> bool:

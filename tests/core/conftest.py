@@ -1,6 +1,7 @@
 import pytest
 from structlog.testing import capture_logs
 
+from tests.core.repositories import prepare
 from tests.core.world import World
 
 
@@ -16,3 +17,8 @@ def world(tmp_path, monkeypatch):
             assert not world.faults
         finally:
             world.close()
+
+
+@pytest.fixture
+def app(world, tmp_path_factory, monkeypatch):
+    return prepare(world, tmp_path_factory.mktemp("owner"), monkeypatch)

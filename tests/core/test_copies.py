@@ -1,49 +1,48 @@
-"""A home that is a copy, such as a restored backup: its waiting mail may have run since."""
-
-import shutil
-import sqlite3
-from contextlib import closing
+"""Worktrees made from snapshots."""
 
 import pytest
 
-from tests.rig.gateway import kind, text
+from mailgate.agents.base import Failure
+from mailgate.gateway.work.copies import fork_worktree
+from mailgate.store.threads import new_thread
+from tests.core.repositories import LINES, files, workspace
+from tests.core.world import DAY
+from tests.rig.gateway import git
 
 
-def copy_database(source, target):
-    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
-        old.backup(new)
+def fork(world, turn):
+    """The workspace of a new thread, which has the first thread's files after its nth turn."""
+    source, store = workspace(world), world.store
+    new = store.threads.save(new_thread("local", source.thread.project))
+    for _ in range(2):  # as after a crash
+        forking = fork_worktree(store, source, store.turns.of_thread(1)[turn], new.id)
+        assert world.loop.run_until_complete(forking) == []
+    return workspace(world, new.id)
 
 
-def waiting_mail(world):
-    world.configure(max_turns=1).start().send("one", "task 0 hang")
-    return world.send("two", "task 1 answer")
+@pytest.mark.parametrize("project", ["trees", "app"])
+def test_a_fork_has_the_files_and_commits_of_its_turn(world, app, project):
+    script = "$ git rm -q b.txt; git commit -qm Remove; echo 1 > new; echo KEY > .env"
+    first = world.ask(f"coder.{project}", script)
+    world.ask(first, "@one Review this")
+    world.ask(first, "$ echo 2 > new; echo > later; git add -A; git commit -qm Later")
+    before = files(workspace(world).place)
+    for turn in (0, 1):
+        place = fork(world, turn).place
+        assert files(place) == {
+            ".gitignore": ".env\n",
+            "a.txt": LINES,
+            "new": "1\n",
+            ".env": "KEY\n",
+        }
+        assert git(place, "log", "--format=%s") == "Remove\nFirst commit\n"
+        assert git(place, "status", "--short") == "?? new\n"
+    assert files(workspace(world).place) == before
+    assert git(app, "worktree", "list").count("[mailgate/") == (3 if project == "trees" else 2)
 
 
-@pytest.mark.parametrize("whole_home", [False, True])
-def test_mail_that_waited_in_a_backup_runs_again_only_on_retry(world, tmp_path_factory, whole_home):
-    home, backup = world.home.path, tmp_path_factory.mktemp("backup")
-    waiting = waiting_mail(world)
-    copy_database(home / "mailgate.db", backup / "mailgate.db")
-    if whole_home:
-        shutil.copytree(home / "stamp", backup / "stamp")
-    world.release().kill()
-    assert world.runs[1, "two"] == 1
-    copy_database(backup / "mailgate.db", home / "mailgate.db")
-    if whole_home:
-        shutil.copytree(backup / "stamp", home / "stamp", dirs_exist_ok=True)
-
-    notice = world.start().replies(waiting)[-1]
-    assert world.runs[1, "two"] == 1 and "may have run" in text(notice)
-    world.send("one", "task 2 hang")
-    world.send(notice, "/retry")
-    world.stop()
-    world.start()  # what `/retry` has released is not parked again
-    assert world.runs[1, "two"] == 2
-
-
-def test_a_crash_makes_no_copy(world):
-    waiting = waiting_mail(world)
-    world.kill()
-    (world.home.path / "stamp/of-a-commit-that-was-cut-off").touch()
-    assert [kind(mail) for mail in world.start().replies(waiting)] == ["answer"]
-    assert len(list((world.home.path / "stamp").iterdir())) == 1
+def test_a_turn_whose_snapshot_is_gone_is_not_forked(world, app):
+    world.ask("coder.trees", "$ echo 1 > new")
+    with pytest.raises(Failure) as failure:
+        fork(world.wait(31 * DAY), 0)
+    assert "No snapshot is kept" in failure.value.detail

@@ -214,7 +214,9 @@ def test_a_project_that_is_part_of_a_repository_has_git_in_its_worktree(gateway,
 
 def test_a_merge_lands_on_the_branch_that_the_thread_began_from(gateway, app):
     answers = [gateway.ask("coder.trees", bash(f"echo > {name}")) for name in "ab"]
-    next(gateway.home.glob("threads/*/worktree/b")).parent.with_name("target").unlink()
+    old = next(gateway.home.glob("threads/*/worktree/b")).parent
+    old.with_name("branch.json").unlink()
+    git(old, "branch", "-m", f"mailgate/{old.parent.name}")
     git(app, "switch", "-qc", "unrelated")
     (app / "notes.txt").write_text("unfinished\n")
     for answer in answers:  # the second worktree is as the first release made them

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -16,10 +16,15 @@ from mailgate.agents.registry import backend
 from mailgate.config.defaults import repository
 from mailgate.config.settings import Agent, Project
 from mailgate.gateway.settings import Config
+from mailgate.mail.parse.read import without_prefixes
 from mailgate.store.store import Store
 from mailgate.store.threads import Thread
+from mailgate.workspace.git_settings import owner_settings
 from mailgate.workspace.loan import Loan
 from mailgate.workspace.paths import ThreadPaths
+from mailgate.workspace.record import BranchRecord, branch_name
+from mailgate.workspace.remote import Login, Remote
+from mailgate.workspace.target import check_out
 from mailgate.workspace.worktree import Worktree
 
 
@@ -33,6 +38,7 @@ class Workspace:
     worktree: Worktree | None  # made or not
     place: Path  # the working directory, or the worktree around it
     loan: Loan | None = None  # of a file under review that lies in no project
+    notes: list[str] = field(default_factory=list)  # for the sender, from `open`
 
     @classmethod
     def of(cls, store: Store, config: Config, thread_id: int, agent_name: str = "") -> "Workspace":
@@ -44,8 +50,11 @@ class Workspace:
                 return cls(config, thread, None, None, paths.desk, Loan(file, paths.desk))
             return cls(config, thread, project, None, Path(thread.workdir))
         # A worktree that exists is kept when the setting is dropped.
-        if project and (project.worktree or paths.worktree.exists()):
-            worktree = Worktree(project.path, paths.worktree, f"mailgate/{thread.token}")
+        if project and (
+            project.worktree or paths.worktree.exists() or BranchRecord.read(paths.top).own_worktree
+        ):
+            name = branch_name(subject_of(store, config, thread_id))
+            worktree = Worktree(project.path, paths.worktree, name)
             return cls(config, thread, project, worktree, worktree.path)
         place = project.path if project else agent and agent.workdir
         return cls(config, thread, project, None, place or paths.desk)
@@ -53,6 +62,10 @@ class Workspace:
     @property
     def paths(self) -> ThreadPaths:
         return ThreadPaths(self.config.home, self.thread.token)
+
+    @property
+    def record(self) -> BranchRecord:
+        return BranchRecord.read(self.paths.top)
 
     @property
     def writable(self) -> tuple[Path, ...]:
@@ -83,7 +96,7 @@ class Workspace:
                 path.mkdir(parents=True)
         if self.worktree:
             try:
-                return await asyncio.to_thread(_check_out, self.worktree)
+                return await asyncio.to_thread(self._check_out, self.worktree)
             except GitError as error:
                 advice = "The project needs a git repository with at least one commit."
                 raise Failure("The worktree could not be made.", advice, str(error)) from None
@@ -98,6 +111,21 @@ class Workspace:
             advice = "Create it, or correct the agent's `workdir` or the project's `path`."
             raise Failure("The working directory does not exist.", advice, str(self.place))
         return self.place
+
+    def _check_out(self, tree: Worktree) -> Path:
+        if tree.exists:
+            tree.repair()
+        else:
+            self.notes.extend(check_out(tree, self.remote(tree.main(), tree.target())))
+        return tree.workdir
+
+    def login(self, process_tag: str = "") -> Login:
+        return Login(self.config.settings.secret_variables(), process_tag)
+
+    def remote(self, git: Git, target: str, process_tag: str = "") -> Remote | None:
+        """The remote that has a target branch, in the owner's checkout. Blocks; raises GitError."""
+        settings, named = owner_settings(self.config.home, git.top), self.record.remote
+        return Remote.of(git, settings, self.login(process_tag), target, named)
 
     async def set_up(self, workdir: Path, process_tag: str) -> None:
         """Run the project's `setup` in a new worktree, before any agent has touched it."""
@@ -138,6 +166,11 @@ class Workspace:
                 await asyncio.to_thread(shutil.rmtree, copy)
 
 
+def subject_of(store: Store, config: Config, thread_id: int) -> str:
+    """A thread's subject, fit for a branch's name or a commit."""
+    return without_prefixes(config.redact(store.threads.subject(thread_id)))
+
+
 def is_confined(agent: Agent) -> bool:
     return agent.access != "full" and backend(agent.backend).capabilities.confines
 
@@ -148,9 +181,3 @@ def _lone_file(store: Store, thread: Thread, agent: Agent | None) -> Path | None
         return None
     review = store.reviews.of_thread(thread.id)
     return Path(review.path) if review and not repository(Path(review.path).parent) else None
-
-
-def _check_out(worktree: Worktree) -> Path:
-    if not (worktree.checked_out.exists() and worktree.path.exists()):
-        worktree.create()
-    return worktree.workdir

@@ -174,6 +174,7 @@ class Runner:
             raise Failure("That agent is no longer in the config.", "Add it again.")
         async with self._preparing:
             workdir = await workspace.open()
+            self._notes += workspace.notes
             if str(workdir) != self.turn.workdir:  # a project that is a part of its worktree
                 store.turns.set_workdir(self.turn.id, str(workdir))
                 self.turn = replace(self.turn, workdir=str(workdir))

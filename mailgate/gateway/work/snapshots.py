@@ -6,12 +6,13 @@ from pathlib import Path
 from threading import Event
 
 from mailgate.agents.base import Failure
+from mailgate.agents.files import within
 from mailgate.agents.registry import clean_up
 from mailgate.config.home import Home
 from mailgate.gateway.work.directories import Workspace
 from mailgate.store.database import StoreError
 from mailgate.store.turns import Turn
-from mailgate.workspace import archive, revisions
+from mailgate.workspace import archive, git_settings, revisions
 from mailgate.workspace.changes import Changes, changes_of, name_of, named
 from mailgate.workspace.snapshot import Difference
 
@@ -23,6 +24,7 @@ async def before_turn(workspace: Workspace, turn: Turn) -> list[str]:
     def take() -> list[str]:
         with suppress(OSError):  # or what an earlier sandbox has left would count as deleted
             clean_up(turn.backend, Path(turn.workdir))
+        git_settings.begin_watch(workspace.config.home, turn.process_tag, _reachable(workspace))
         others = [path for path in workspace.writable if not _is_cache(path)]
         scope = revisions.Scope.of(workspace.place, others, workspace.hidden, workspace.git())
         with archive.opened(workspace.config.home.snapshots) as kept:
@@ -52,6 +54,7 @@ async def after_turn(home: Home, turn: Turn, last_alive: float | None) -> Change
         return bool(last_alive and new and not new.is_directory and new.written_after(last_alive))
 
     def compare() -> Changes:
+        git_settings.end_watch(home, turn.process_tag)
         with archive.opened(home.snapshots) as kept:
             if (revision := revisions.find(kept, turn.process_tag)) is None:
                 return Changes()
@@ -72,6 +75,15 @@ async def sweep(home: Home, before: float) -> None:
 
     if home.snapshots.exists():
         await asyncio.to_thread(remove)
+
+
+def _reachable(workspace: Workspace) -> set[Path]:
+    """The directories whose git settings a turn could change, and the gateway may use."""
+    settings, tree = workspace.config.settings, workspace.worktree
+    known = [project.path for project in settings.projects.values()]
+    known += [agent.workdir for agent in settings.agents.values() if agent.workdir]
+    inside = (path for path in known if within(path, (workspace.place, *workspace.writable)))
+    return {tree.project if tree else workspace.place, *inside}
 
 
 def _is_cache(path: Path) -> bool:

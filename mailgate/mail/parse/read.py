@@ -63,3 +63,10 @@ def _declared(subject: str, body: str, attached: bool) -> Purpose | None:
     if prefix[1] or (short == "vs" and _FINNISH.search(body)):
         return Purpose.REPLY
     return Purpose.FORWARD if not short or attached or looks_forwarded(body) else None
+
+
+def without_prefixes(subject: str) -> str:
+    """A subject without its "Re:" and "Fwd:". A short prefix stays, as it may be a word."""
+    while (found := _PREFIX.match(subject)) and not found[2]:
+        subject = subject[found.end() :].lstrip()
+    return subject

@@ -1,0 +1,43 @@
+"""A `world` with a project in git, whose agent `coder` runs the lines that begin with `$ `."""
+
+import os
+import re
+import subprocess
+
+from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work.directories import Workspace
+from tests.core.world import Program
+from tests.rig.gateway import repository
+
+LINES = "".join(f"line {number}\n" for number in range(1, 21))
+
+
+def prepare(world, directory, monkeypatch):
+    """Returns the repository. The project `app` works in it, and `trees` in worktrees of it."""
+    for name in os.environ.keys() - {"PATH", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    (user := directory / "user").mkdir()
+    (user / ".gitconfig").write_text("[user]\nname = Owner\nemail = owner@example.org\n")
+    monkeypatch.setenv("HOME", str(user))
+    send = Program.send
+
+    async def run_lines(self, prompt, *more):
+        await send(self, prompt, *more)
+        for line in re.findall(r"^\$ (.*)", prompt, re.M):
+            subprocess.run(line, shell=True, cwd=self._spec.workdir, check=True)
+
+    monkeypatch.setattr(Program, "send", run_lines)
+    app = repository(directory / "app", a_txt=LINES, b_txt="b\n", _gitignore=".env\n")
+    projects = {"app": {"path": str(app)}, "trees": {"path": str(app), "worktree": True}}
+    agents = world.settings["agents"] | {"coder": {"backend": "fake", "access": "edit"}}
+    world.configure(projects=projects, agents=agents).start()
+    return app
+
+
+def workspace(world, thread=1):
+    return Workspace.of(world.store, ConfigFile(world.home).current(), thread)
+
+
+def files(directory):
+    found = (path for path in directory.rglob("*") if path.is_file() and ".git" not in path.parts)
+    return {str(path.relative_to(directory)): path.read_text() for path in found}
