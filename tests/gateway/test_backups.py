@@ -131,19 +131,40 @@ def test_a_request_that_was_approved_after_the_backup_cannot_be_approved_again(r
     assert turns(remote) == 2
 
 
-def test_a_second_gateway_is_reported_once(remote, tmp_path, api):
+def test_of_two_gateways_one_stands_by_until_it_is_asked_to_take_over(remote, tmp_path, api):
     (tmp_path / "second").mkdir()
     with Gateway(tmp_path / "second", api.url, remote.provider) as second:
-        remote.start()
-        second.start()
-        for words in ("quince", "medlar"):
-            remote.replies(remote.send("cat", words))
-            for each in (remote, second):
-                until(lambda each=each: "second gateway" in each.run("status").stdout, timeout=30)
-        remote.settle()
-        for each in (remote, second):
-            reports = titled(remote, "Two gateways")
-            assert sum(f"{each.home}\n" in text(report) for report in reports) == 1
+        both = remote.start(), second.start()
+        remote.replies(remote.send("cat", "quince"), 2)
+
+        def agreed():
+            """Both may announce it at once. Then the later announcement in Sent holds."""
+            said = [each.run("status").stdout for each in both]
+            sent = remote.provider.inbox(remote.provider.account, "Sent")
+            announced = [text(mail) for mail in sent if "stands by" in mail["Subject"]]
+            if not all("second gateway" in each and "Unsent: none" in each for each in said):
+                return None
+            if not announced or len(announced) < len(titled(remote, "stands by")):
+                return None
+            standing = [f"{each.home}\n" in announced[-1] for each in both]
+            return standing == ["leaves new mail" in each for each in said] and standing
+
+        standby, leader = both if until(agreed, "one to stand by")[0] else both[::-1]
+        standby.stop()
+        standby.start()
+        assert kind(remote.ask("cat", "medlar")) == "answer"
+        until(lambda: "rule=answered" in standby.log, "the standby to see the answer")
+        assert (turns(leader), turns(standby)) == (2, 1)
+
+        leader.stop()
+        unanswered = remote.send("cat", "sloe")
+        until(lambda: "mail=3" in standby.log)
+        standby.stop()
+        (notice,) = standby.age(days=0.01).start().replies(unanswered)
+        assert kind(notice) == "notice" and turns(standby) == 1
+        assert "sloe" in text(remote.ask(notice, "/retry"))
+        assert kind(remote.ask("cat", "rowan")) == "answer"
+        assert "leaves new mail" not in standby.run("status").stdout
 
 
 def test_mail_that_came_into_sent_from_outside_shows_nothing(remote):

@@ -114,7 +114,11 @@ class Admission:
         message, hosts = await with_intent(mail, await threads.message_of(mail, thread), vocabulary)
         if message.intent.command:
             await self.scheduler.ended(thread.id)
-        route(Placed(**vars(mail), thread=thread, message=message), hosts, self.scheduler)
+        try:
+            route(Placed(**vars(mail), thread=thread, message=message), hosts, self.scheduler)
+        except Temporary:  # the next try saves them again, maybe for another new thread
+            await threads.discard_files(mail, thread)
+            raise
 
 
 def refuse(mail: Unproven, refusal: Refused) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from mailgate.gateway.inbound import bounces, duplicates, responders, sent_folder
+from mailgate.gateway.inbound import bounces, duplicates, responders, sent_folder, standby
 from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
 from mailgate.gateway.outbound.notices import FOR_AN_HOUR, HOUR, alert_parent, is_due
 from mailgate.gateway.work import jobs
@@ -233,6 +233,7 @@ CHECKS: tuple[Check[Any], ...] = (
     Check("not-addressed", Proven, _for_nobody),
     Check("reaction", Proven, _idle_reaction),
     # An urgent command, such as `/stop`, skips the rest.
+    Check(standby.RULE, Placed, standby.reason, _offer_retry),
     Check("reaction", Placed, _reaction, _tell_of_reaction),
     Check("rate-limit", Placed, _rate, _offer_retry_later),
     UNREADABLE,

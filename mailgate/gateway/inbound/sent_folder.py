@@ -9,13 +9,13 @@ after we have sent something, which is when a second gateway does too.
 """
 
 import asyncio
-import socket
 import time
 from dataclasses import replace
 
 import structlog
 
 from mailgate.gateway.addresses import HELP
+from mailgate.gateway.inbound import standby
 from mailgate.gateway.inbound.stages import Proven
 from mailgate.gateway.markers import OUR_ID, is_marker
 from mailgate.gateway.outbound.delivery import Delivery
@@ -24,7 +24,7 @@ from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work import jobs
 from mailgate.gateway.work.scheduler import Scheduler
-from mailgate.mail.model import Address, Head, Verbatim
+from mailgate.mail.model import Address, Head
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.arrivals import QueuedMail
 from mailgate.store.database import StoreError
@@ -45,7 +45,7 @@ MAX_REFUSALS = 4
 OUTAGE_SECONDS = 300
 DAY = 86400
 
-_SECOND = "second-gateway"  # names its trouble and its alert
+_SECOND = "second-gateway"  # names its trouble
 _NOT_RUN_AGAIN = (
     "The Sent folder holds replies that this gateway does not know. It was started from a backup, "
     "or another gateway has used its mailbox.\n\n"
@@ -53,10 +53,7 @@ _NOT_RUN_AGAIN = (
     "still lacks its answer, send it anew. You can reply to any answer, but the agent may have "
     "forgotten it."
 )
-_SECOND_GATEWAY = (
-    "A second gateway answers from {account}, so a mail can run twice. Stop one of them, or give "
-    "each a mailbox of its own."
-)
+_SECOND_GATEWAY = "A second gateway uses {account}. Stop one, or give each a mailbox of its own."
 
 
 def reason(mail: Proven) -> str | None:
@@ -81,7 +78,9 @@ def pass_over(mail: Proven, reason: str) -> None:
 
 def _tell_not_run(writer: Writer, transport: str, person: str) -> None:
     """A reply in Sent may be no more than "working on this", so the sender has to know."""
-    if _SECOND not in writer.store.troubles and is_due(writer.store, f"answered:{person}"):
+    if _SECOND in writer.store.troubles or standby.is_on(writer.store):
+        return
+    if is_due(writer.store, f"answered:{person}"):
         parent = alert_parent(writer, transport, person, "Answered mail was not run again")
         writer.notice(parent, _NOT_RUN_AGAIN)
 
@@ -130,7 +129,7 @@ class SentFolder:
     def _must_read_for(self, queued: QueuedMail) -> bool:
         if queued.from_shell or self._refusals >= MAX_REFUSALS:
             return False
-        if self._read_at is None or self._second_seen_at is not None:
+        if self._read_at is None or self._second_seen_at is not None or standby.is_on(self._store):
             return True
         return time.time() - max(queued.arrived_at, self._read_at) > FRESH_SECONDS
 
@@ -167,6 +166,8 @@ class SentFolder:
             self._config_file.report("sent-folder", trouble)
             return min(RETRY[0] * 2.0 ** min((self._refusals or self._failures) - 1, 10), RETRY[1])
         self._config_file.report("sent-folder", None)
+        if standby.is_on(self._store):
+            self._config_file.report(standby.RULE, standby.TROUBLE)
         if self._second_seen_at and time.monotonic() - self._second_seen_at > DAY:
             self._second_seen_at = None
             self._config_file.report(_SECOND, None)
@@ -184,7 +185,8 @@ class SentFolder:
             with store.transaction():
                 foreign = [mail for mail in mails if self._adopt(writer, mail)]
                 if foreign and self._read_at is not None:
-                    self._report_second_gateway(writer)
+                    self._report_second_gateway()
+                    standby.begin(writer, self._transport.name, foreign)
                 if foreign:
                     self._park_answered(writer)
                 store.cursors.put(name, cursor)
@@ -196,7 +198,11 @@ class SentFolder:
         """
         head, addressing = mail.head, self._transport.addressing
         marker = self._own_marker(head)
-        if marker is None or self._store.messages.by_marker(marker):
+        if marker is None:
+            return False
+        is_foreign = self._store.messages.by_marker(marker) is None
+        standby.note(self._store, mail, is_foreign=is_foreign)
+        if not is_foreign:
             return False
         for header_id in _answered_ids(mail):
             self._store.foreign_answers.put(header_id, mail.stored_at)
@@ -239,15 +245,10 @@ class SentFolder:
                 jobs.end(store, job, JobState.PARKED)
                 _tell_not_run(writer, self._transport.name, mail.author)
 
-    def _report_second_gateway(self, writer: Writer) -> None:
-        addressing = self._transport.addressing
-        text = _SECOND_GATEWAY.format(account=addressing.account)
+    def _report_second_gateway(self) -> None:
         self._second_seen_at = time.monotonic()
-        self._config_file.report(_SECOND, text)
-        if is_due(self._store, _SECOND, every=30 * DAY):
-            subject, owner = "Two gateways use one mailbox", addressing.senders[0]
-            where = Verbatim("This gateway", f"{socket.gethostname()}: {writer.config.home.path}")
-            writer.notice(alert_parent(writer, self._transport.name, owner, subject), text, where)
+        account = self._transport.addressing.account
+        self._config_file.report(_SECOND, _SECOND_GATEWAY.format(account=account))
 
 
 def _answered_ids(mail: SentMail) -> list[str]:

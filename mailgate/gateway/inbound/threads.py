@@ -85,8 +85,7 @@ async def message_of(mail: Proven, thread: Thread) -> Message:
     outsiders = [a for a in written if not addressing.person(a) and addressing.alias(a) is None]
     files: tuple[str, ...] = ()
     if parts.attachments:
-        directory = ThreadPaths(mail.config.home, thread.token).attachments / str(mail.queued.id)
-        files = await asyncio.to_thread(_save, parts.attachments, directory)
+        files = await asyncio.to_thread(_save, parts.attachments, _directory(mail, thread))
     return Message(
         id=0,
         thread_id=thread.id,
@@ -109,6 +108,15 @@ async def message_of(mail: Proven, thread: Thread) -> Message:
         quoted=parts.quoted,
         body=parts.body,
     )
+
+
+async def discard_files(mail: Proven, thread: Thread) -> None:
+    """Remove the attachments that `message_of` has saved."""
+    await asyncio.to_thread(shutil.rmtree, _directory(mail, thread), ignore_errors=True)
+
+
+def _directory(mail: Proven, thread: Thread) -> Path:
+    return ThreadPaths(mail.config.home, thread.token).attachments / str(mail.queued.id)
 
 
 def _references(head: Head) -> tuple[str, ...]:
