@@ -147,4 +147,6 @@ class Tools:
         while self.files.get(name, data) != data:
             name = f"{len(self.files) + 1}-{name}"
         self.files[name] = data
-        return f"{name} will be attached to your answer."
+        shown = f" To show it in place, write ![description](<{name}>)."
+        is_image = name.lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
+        return f"{name} will be attached to your answer.{shown if is_image else ''}"

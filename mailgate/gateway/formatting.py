@@ -37,12 +37,21 @@ def midnight(days: int = 0) -> float:
     return (start + timedelta(days)).timestamp()
 
 
-def receipt(usage: Usage, seconds: float) -> list[str]:
-    """What one turn took, as far as its program tells."""
-    parts = [] if usage.cost is None else [money(usage.cost)]
-    parts.append(duration(seconds))
-    if usage.steps:
-        parts.append("1 step" if usage.steps == 1 else f"{usage.steps} steps")
-    if usage.input_tokens or usage.output_tokens:
-        parts.append(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out")
-    return parts
+def receipt(agent: str, thread: int, usage: Usage, seconds: float | None) -> list[str]:
+    """What one turn took, as far as its program tells, in lines that fit a phone."""
+    first, second = [agent], []
+    if seconds is not None:
+        first += [] if usage.cost is None else [money(usage.cost)]
+        first.append(duration(seconds))
+        if usage.steps:
+            second.append("1 model call" if usage.steps == 1 else f"{usage.steps} model calls")
+        if usage.input_tokens or usage.output_tokens:
+            read, written = (_rounded(n or 0) for n in (usage.input_tokens, usage.output_tokens))
+            second.append(f"{read} tokens in, {written} out")
+    return [" · ".join(line) for line in ([*first, f"thread {thread}"], second) if line]
+
+
+def _rounded(count: int) -> str:
+    if count < 10_000:
+        return f"{count:,}"
+    return f"{count / 1000:.0f}k" if count < 999_500 else f"{count / 1e6:.1f}M"

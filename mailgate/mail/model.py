@@ -6,6 +6,8 @@ from typing import Literal
 
 MAX_SIZE = 50 * 1024 * 1024  # a 25 MB file grows to 34 MB in base64
 
+RENDERED_FENCE = ("~", "markdown")  # the mark and the language of a `Rendered` block in plain text
+
 Kind = Literal["answer", "working", "approval", "failure", "notice"]
 
 
@@ -81,23 +83,64 @@ class Verbatim:
 
 
 @dataclass(frozen=True)
+class Rendered:
+    """Markdown that is not the gateway's, rendered in a frame: a plan, a question, a file."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Short lines of plain text, shown as a list."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Diff:
+    """One file's changes, in the numbered lines of `mail/diff.py`."""
+
+    title: str
+    text: str
+
+
+Block = Verbatim | Rendered | Listed | Diff
+
+
+@dataclass(frozen=True)
 class Link:
     """A ready-made reply, as a `mailto:` link (RFC 6068)."""
 
     label: str
     body: str
+    primary: bool = False  # its button stands out
+
+    @property
+    def is_command(self) -> bool:
+        return self.label.startswith("/")
+
+
+def commands(*names: str) -> tuple[Link, ...]:
+    """Links that offer these commands."""
+    return tuple(Link(name, name) for name in names)
 
 
 @dataclass(frozen=True)
 class Content:
-    """The content of an outgoing mail, which is the same for all its recipients."""
+    """The content of an outgoing mail, which is the same for all its recipients.
+
+    It is shown in this order: body, blocks, links, details, footer.
+    """
 
     kind: Kind
     body: str  # Markdown
-    blocks: tuple[Verbatim, ...] = ()
+    blocks: tuple[Block, ...] = ()
     links: tuple[Link, ...] = ()
     footer: tuple[str, ...] = ()  # plain lines
     attachments: tuple[Attachment, ...] = ()
+    details: tuple[Block, ...] = ()
 
 
 @dataclass(frozen=True)

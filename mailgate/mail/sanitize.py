@@ -10,6 +10,7 @@ _SYMBOLS = dict.fromkeys((*range(0x7F, 0xA0), *range(0xD800, 0xE000)), 0xFFFD)
 _SYMBOLS |= {code: 0x2400 + code for code in range(0x20)}
 _DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _UNSAFE_IN_JSON = re.compile(f"{_CONTROL}|{_DIRECTION.pattern}|[\r\f\u2028\u2029]")
+_IN_PROSE = set("\xa0\u200c\u200d\u202f\u3000\ufe0f")
 # Printable to Python, yet drawn as nothing (Unicode's Default_Ignorable_Code_Point, and U+2800).
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
@@ -23,9 +24,13 @@ def sanitize(text: str) -> str:
     return _UNSHOWABLE.sub(lambda run: run[0].translate(_SYMBOLS), text)
 
 
-def revealed(text: str) -> str:
-    """The text with each invisible character written out, as ⟨U+202E⟩. Space, tab and LF stay."""
-    invisible = (c for c in set(text) - {"\t", "\n"} if not c.isprintable() or _BLANK.match(c))
+def revealed(text: str, *, prose: bool = False) -> str:
+    """The text with each invisible character written out, as ⟨U+202E⟩. Space, tab and LF stay.
+
+    In `prose`, so do the characters that ordinary writing and emoji need.
+    """
+    suspects = set(text) - set("\t\n") - (_IN_PROSE if prose else set())
+    invisible = (c for c in suspects if not c.isprintable() or _BLANK.match(c))
     return text.translate({ord(c): f"⟨U+{ord(c):04X}⟩" for c in invisible})
 
 

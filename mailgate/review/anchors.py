@@ -13,10 +13,11 @@ Line numbers are never stored. A passage that is gone, reworded or ambiguous is 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from mailgate.mail.diff import GAP, START, files_in, path_of
 from mailgate.mail.parse.elements import Block, blocks
 from mailgate.mail.sanitize import clipped, sanitize
 from mailgate.review.comments import Comment
@@ -37,12 +38,12 @@ def quotable(document: str, *, html: bool) -> str:
     return _visible(document, html)[0]
 
 
-def anchor(document: str, comment: Comment, *, html: bool) -> Anchor:
+def anchor(document: str, comment: Comment, *, html: bool, markdown: bool = False) -> Anchor:
     """The anchor for a comment on this version of a document."""
     if not comment.quote.strip():
         return {"kind": "file"}
     text, elements = _visible(document, html)
-    spans = find_quote(text, comment)
+    spans = find_quote(text, comment, markdown=markdown)
     if len(spans) != 1:
         return _unplaced(comment.quote, "ambiguous" if spans else "missing")
     made = _text_anchor(text, spans[0], CONTEXT)
@@ -75,25 +76,37 @@ def resolve(anchor: Anchor, document: str, *, html: bool) -> Anchor:
 def in_diff(diff: str, comment: Comment) -> tuple[str, Anchor] | None:
     """The path of the file commented on, and an anchor in its new side.
 
-    `diff` may be a whole answer with unified diffs in it. None if the quote has no single place
-    in them. The path is as the diff gives it: check it before opening it.
+    `diff` is a patch, which was mailed with numbered lines, or an answer with unified diffs in it.
+    None if the quote has no single place there. The path is as the diff gives it: check it before
+    opening it.
     """
+    if diff.startswith(START) and (place := _in_hunks(*_numbered(diff), comment)):
+        return place
     diff = quotable(diff, html=False)
+    return _in_hunks(diff, _hunks(diff), comment)
+
+
+def _in_hunks(diff: str, hunks: Iterable["_Hunk"], comment: Comment) -> tuple[str, Anchor] | None:
     spans = find_quote(diff, comment)
     if len(spans) != 1:
         return None
     start, end = spans[0]
-    hunk = next((h for h in _hunks(diff) if h.start < end <= h.end), None)
+    hunk = next((h for h in hunks if h.start < end <= h.end), None)
     if hunk is None:
         return None
     touched = [(at, line) for at, line in hunk.lines if at < end and at + len(line) > start]
     if not touched:
         return hunk.path, {"kind": "file"}
-    # Of the passage, the comment is about the last run of added, removed or unchanged lines.
+    # Of the passage, the comment is about the last run of added, removed or unchanged lines, as
+    # far up as an empty line.
+    while len(touched) > 1 and touched[-1][1].isspace():
+        end = touched.pop()[0]
     sign = touched[-1][1][0]
-    start = max([start, *(at + len(line) for at, line in touched if line[0] != sign)])
+    apart = (at + len(line) for at, line in touched if line[0] != sign or line.isspace())
+    start = max([start, *apart])
     if sign == "-":
-        return hunk.path, _unplaced(diff[start:end].strip("\n"), "removed")
+        removed = (line for at, line in touched if at + len(line) > start)
+        return hunk.path, _unplaced("".join(removed).strip("\n"), "removed")
     kept = [(at + 1, line[1:]) for at, line in hunk.lines if line[0] != "-"]
     new = "".join(line for _, line in kept)
     first, last = (sum(len(line[: max(0, to - at)]) for at, line in kept) for to in (start, end))
@@ -151,7 +164,7 @@ def _hunks(diff: str) -> Iterator[_Hunk]:
     heads = list(_FILE_HEAD.finditer(diff))
     stops = [head.start() for head in heads[1:]] + [len(diff)]
     for head, stop in zip(heads, stops, strict=False):
-        path = _path(head["old"] if head["new"].startswith("/dev/null") else head["new"])
+        path = path_of(head["old"] if head["new"].startswith("/dev/null") else head["new"])
         hunk = _Hunk(path, head.start(), head.end(), [])
         for line in diff[head.end() : stop].split("\n"):
             if line.startswith("@@") and hunk.lines:
@@ -165,9 +178,18 @@ def _hunks(diff: str) -> Iterator[_Hunk]:
         yield hunk
 
 
-def _path(name: str) -> str:
-    name = name.partition("\t")[0]
-    if name.startswith('"'):  # git writes non-ASCII bytes as C escapes
-        escapes = name[1:].removesuffix('"').encode().decode("unicode_escape", errors="replace")
-        name = escapes.encode("latin-1", errors="replace").decode(errors="replace")
-    return name[2:] if name.startswith(("a/", "b/")) else name
+def _numbered(patch: str) -> tuple[str, list[_Hunk]]:
+    """A patch as mails show it, and the hunks in that text."""
+    texts, hunks, size = [], [], 0
+    for file in files_in(patch):
+        texts.append(f"{file.heading()}\n")
+        hunks.append(_Hunk(file.path, size, size + len(texts[-1]), []))
+        size += len(texts[-1])
+        for margin, text in () if file.generated else file.lines():
+            if margin:
+                hunks[-1].lines.append((size + len(margin), f"{text}\n"))
+            elif text.startswith(GAP):
+                hunks.append(_Hunk(file.path, size, size, []))
+            texts.append(f"{margin}{text}\n")
+            hunks[-1].end = size = size + len(texts[-1])
+    return "".join(texts), hunks

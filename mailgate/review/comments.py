@@ -19,7 +19,7 @@ MAX_ATTRIBUTION = 3  # lines
 _QUOTE = re.compile(r" {0,3}>[>\s]*")
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w+#.-]*\s*")
 _ELLIPSIS = re.compile(r"[\[(<]?(\.\.\.|…)[\])>]?|[\[<]snip[\]>]")  # stands for trimmed text
-_OPENS_PASSAGE = re.compile(r"([-*•]|\d+[.)]|#+|@@) \S|\|")
+_OPENS_PASSAGE = re.compile(r"([-*•]|\d+[.)]|#+|@@) \S|\||.* \| ")
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,12 @@ _SPACE = r"\s\u200b\ufeff"
 _IN_FILES = re.compile(rf"^[>{_SPACE}]+|[{_SPACE}]+")
 # Quoting adds ">", and turning HTML into text adds escapes and code marks.
 _IN_QUOTES = re.compile(rf"[>\\`{_SPACE}]+")
+# Rendering Markdown changes all marks, the numbers of lists, and how links and images are shown.
+_IN_MARKDOWN = re.compile(
+    r"^[> \t]*+(?:\d{1,9}[.)](?!\S)|(?:`{3,}|~{3,})[\w+#-]*+$)"
+    r"|(?:https?|mailto|cid):[!-(*-;=?-~]*+|\[[Ii]mage\b|<br ?/?>|&#?\w{2,8};|[\W_]",
+    re.MULTILINE,
+)
 
 
 class _Normalized:
@@ -73,11 +79,25 @@ class _Normalized:
         return self._original_starts[line] + column
 
 
-def find_quote(document: str, comment: Comment) -> list[Span]:
-    """The places of a comment's quote: none, the best one, or two that fit equally well."""
-    text = _Normalized(document, _IN_QUOTES)
-    lines = [_IN_QUOTES.sub("", line) for line in comment.quote.split("\n")]
-    before, after = (_IN_QUOTES.sub("", side) for side in (comment.before, comment.after))
+def words_of(markdown: str) -> str:
+    """The letters and digits of a Markdown text, which are the same once it is rendered."""
+    return _IN_MARKDOWN.sub("", markdown)
+
+
+def find_quote(document: str, comment: Comment, *, markdown: bool = False) -> list[Span]:
+    """The places of a comment's quote: none, the best one, or two that fit equally well.
+
+    The quote of a `markdown` document may be of its source or of its rendered form.
+    """
+    if markdown and (spans := _find(document, comment, _IN_MARKDOWN)):
+        return [_with_markup(document, span) for span in spans]
+    return [_with_marks(document, span) for span in _find(document, comment, _IN_QUOTES)]
+
+
+def _find(document: str, comment: Comment, ignored: re.Pattern[str]) -> list[Span]:
+    text = _Normalized(document, ignored)
+    lines = [ignored.sub("", line) for line in comment.quote.split("\n")]
+    before, after = (ignored.sub("", side) for side in (comment.before, comment.after))
     for skipped in range(len(lines)):  # our own title may have run into the first paragraph
         passage = "".join(lines[skipped:])
         spans = text.find(passage)
@@ -85,7 +105,7 @@ def find_quote(document: str, comment: Comment) -> list[Span]:
             spans = list(filter(text.whole_lines, spans))
         if spans:
             best = _best(text, spans, before + "".join(lines[:skipped]), after)
-            return [_with_marks(document, text.original(span)) for span in best]
+            return [text.original(span) for span in best]
     return []
 
 
@@ -115,6 +135,18 @@ def _with_marks(document: str, span: Span) -> Span:
         start -= 1
     while end < len(document) and document[end] in ">\\`":
         end += 1
+    return start, end
+
+
+def _with_markup(document: str, span: Span) -> Span:
+    """The span, widened to the start and the end of its lines where only markup is in the way."""
+    start, end = span
+    head = document[document.rfind("\n", 0, start) + 1 : start]
+    tail = document[end:].partition("\n")[0]
+    if not _IN_MARKDOWN.sub("", head):
+        start -= len(head.lstrip("> \t"))
+    if not _IN_MARKDOWN.sub("", tail):
+        end += len(tail.rstrip())
     return start, end
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from mailgate.mail.sanitize import one_line
+from mailgate.mail.sanitize import clipped
 
 EXCERPT = 60  # characters of a passage, beside its comment's outcome
 REOPENED = "\n\nReopened: "  # between a comment and the later words on it
@@ -38,6 +38,10 @@ def is_html(path: str) -> bool:
     return path.lower().endswith((".html", ".htm", ".xhtml"))
 
 
+def is_markdown(path: str) -> bool:
+    return path.lower().endswith((".md", ".markdown"))
+
+
 def reports_in(answer: str, numbers: Collection[int]) -> tuple[str, dict[int, Report]]:
     """An answer without its lines on these comments, and what those lines report."""
     reports: dict[int, Report] = {}
@@ -60,18 +64,34 @@ def reopened(text: str, note: str, later: str) -> str:
     return f"{text}{reported}{REOPENED}{later}"
 
 
-def exchange(anchor: dict[str, Any], text: str, agent: str, note: str) -> str:
-    """The passage, the sender's latest words on it and the report, as one paragraph."""
-    quote = one_line(anchor.get("quote", "").strip(), EXCERPT)
-    parts = {"On": quote, "You": text.rpartition(REOPENED)[2], agent: note}
-    lines = "\n".join(f"{who}: {said}" for who, said in parts.items() if said).splitlines()
-    return "\n".join(line for line in lines if line.strip("> \t`~"))
+def exchange(anchor: dict[str, Any], file: str | None, text: str, agent: str, note: str) -> str:
+    """The passage, the sender's latest words on it and the report, in Markdown."""
+    quote = clipped(" ".join(anchor.get("quote", "").split()), EXCERPT).replace("`", "")
+    if quote and file and is_markdown(file):
+        quote = re.sub(r"^(?:#+|[-*+>]|\d+[.)]) |\*\*", "", quote)
+    elif quote and file and not is_html(file):
+        quote = f"`{quote}`"
+    parts = {">": quote, "**You:**": text.rpartition(REOPENED)[2], f"**{agent}:**": note}
+    return "\n\n".join(
+        f"{who}\n{said}" if said.startswith("```") else f"{who} {said}"
+        for who, said in parts.items()
+        if said
+    )
 
 
 def where(anchor: dict[str, Any]) -> str:
-    """Where a resolved anchor is, in brackets."""
+    """Where a resolved anchor is, in brackets, for the agent."""
     if anchor.get("kind") == "file":
         return "(as a whole)"
     if "line" in anchor:
         return f"(line {anchor['line']})"
     return f"(orphaned: {_ORPHANS[anchor.get('reason')]})"
+
+
+def outcome(number: int, state: str, name: str, anchor: dict[str, Any], *, done: bool) -> str:
+    """The heading of a comment's outcome. `anchor` is resolved, and `name` is its file's."""
+    heading = f"[#{number}] {state} in {name}" if name else f"[#{number}] {state}"
+    if anchor.get("kind") == "file" or "line" in anchor:
+        return f"{heading} {where(anchor)}"
+    # A passage that was changed as asked is expected to be gone.
+    return heading if done else f"{heading} ({_ORPHANS[anchor.get('reason')]})"

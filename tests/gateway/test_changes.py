@@ -1,6 +1,8 @@
 """Edits: the diff in the answer, writers taking turns, worktrees and /merge."""
 
+import re
 import shutil
+from urllib.parse import unquote
 
 import psutil
 import pytest
@@ -273,3 +275,19 @@ def test_a_merge_that_is_killed_lands_once_and_says_so(gateway, app, tmp_path, s
     assert not git(app, "status", "--short") and (app / "calc.py").read_text() == "new\n"
     assert git(app, "rev-list", "--count", "main") == "4\n"
     assert "nothing to merge" in text(gateway.ask(answer, "/merge"))
+
+
+def test_only_the_commands_that_apply_are_offered(gateway, app):
+    def offered(mail):
+        page = mail.get_body(("html",)).get_content()
+        return {unquote(name) for name in re.findall(r"\?body=(%2F\w+)", page)} & {
+            "/merge",
+            "/undo",
+        }
+
+    idle = gateway.ask("coder.trees", "!!say Nothing to do.")
+    changed = gateway.ask(idle, bash("echo new > calc.py"))
+    later = gateway.ask(changed, "!!say As I said.")
+    assert list(map(offered, (idle, changed, later))) == [set(), {"/merge", "/undo"}, {"/merge"}]
+    assert "/merge" not in text(idle) and re.search("Reply with .*/merge", text(later))
+    assert offered(gateway.ask(gateway.ask(later, "/merge"), "!!say Landed.")) == set()

@@ -32,7 +32,9 @@ def test_an_answer_is_threaded_and_a_reply_resumes_after_a_restart(either):
     earlier, new = recalled(second)
     assert "quince" in earlier
     assert "quince" not in new and "noted" not in new
-    assert "$0.0060 · " in text(second) and "1 step · 1,000 tokens in, 100 out" in text(second)
+    assert "$0.0060 · " in text(second) and "1 model call · 1,000 tokens in, 100 out" in text(
+        second
+    )
 
 
 def test_threads_are_found_by_id_and_never_by_subject(gateway):

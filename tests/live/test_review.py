@@ -9,6 +9,7 @@ import pytest
 from mailgate.review.report import reports_in
 from tests.live.conftest import Session, report
 from tests.rig.gateway import CAT, attached, git, kind, repository, shell, text, tool, until
+from tests.rig.quoting import QUOTE, typed_into
 
 ATTRIBUTION = "On Thu, Dec 31, 2026 at 9:14 AM desk <desk@mailgate.internal> wrote:"
 TOPICS = "apple birch cedar daisy elder fern gorse hazel iris juniper kelp larch maple nettle oak"
@@ -47,16 +48,10 @@ def flowed(gateway, mail, above, under):
 
 def html_only(gateway, mail, above, under):
     """As Apple Mail sends it: our HTML in a quote, which is broken where the reader types."""
-    page = re.search("<body>(.*)</body>", mail.get_body(("html",)).get_content(), re.S)[1]
-    quote = '<blockquote type="cite">'
-    pre = re.search("<pre[^>]*>", page)[0]
-    for key, words in under.items():
-        typed = f"</pre></div></blockquote><div>{escape(words)}</div>{quote}<div>{pre}"
-        end = re.search(f"{key}.*?(?=\r?\n|</pre>)", page).end()
-        page = page[:end] + typed + page[end:]
+    page = typed_into(mail.get_body(("html",)).get_content(), under)
     reply = gateway.compose(mail, "")
-    opening = f"<div>{above}</div>{quote}<div>{escape(ATTRIBUTION)}</div><br>"
-    reply.set_content(f"<html><body>{opening}{page}</blockquote></body></html>", "html")
+    opening = f"<div>{above}</div>{QUOTE}<div>{escape(ATTRIBUTION)}</div><br>"
+    reply.set_content(f"<html><body>{opening}{page}</body></html>", "html")
     return reply
 
 
@@ -110,10 +105,10 @@ def test_sixteen_comments_over_two_rounds(gateway, desk, work, client):
     states = outcomes(outcome)
     assert len(states) == 16 and attached(outcome) == {"plan.md": plan.read_bytes()}
     assert states[first["birch"]["id"]] == f"resolved (line {line_of(plan, 'birch')})"
-    assert states[first["cedar"]["id"]].startswith("resolved (orphaned")
+    assert states[first["cedar"]["id"]] == "resolved"
     assert states[first["daisy"]["id"]] == f"dismissed (line {line_of(plan, 'daisy')})"
 
-    under = {"It still says": "Not there.", "It is needed": "By whom?", "# Plan": "Rename."}
+    under = {"It still says": "Not there.", "It is needed": "By whom?", "Plan$": "Rename."}
     reply = gateway.submit(client(gateway, outcome, "", under))
     birch, daisy, title = items = desk.next(30)
     assert [(item["id"], item["generation"]) for item in items[:2]] == [
@@ -178,7 +173,7 @@ def test_an_edit_agent_works_through_the_comments(gateway, work, api):
     assert (states[2], states[3]) == ("dismissed (line 7)", "not reported on (line 33)")
     assert attached(outcome)["plan.md"].startswith(b"# Steps")
 
-    under = {"coder: It is needed": "!!say #2 done: Dropped."}
+    under = {r"coder:\S* It is needed": "!!say #2 done: Dropped."}
     (last,) = gateway.replies(gateway.submit(flowed(gateway, outcome, "", under)))
     assert outcomes(last) == {2: "resolved (line 7)"}
 

@@ -242,7 +242,7 @@ def test_lists_keep_their_numbers_and_boxes():
 
 def test_bullets_two_spaces_in_stand_under_their_number():
     html = write("1. a\n  - b\n2. c\n- d").html
-    assert ["-14px 26px" in each["style"] for each in html.select("ul")] == [True, False]
+    assert ["-12px 26px" in each["style"] for each in html.select("ul")] == [True, False]
 
 
 def test_columns_are_neither_squeezed_nor_stretched():

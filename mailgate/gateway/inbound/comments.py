@@ -11,11 +11,13 @@ from pathlib import Path
 
 from mailgate.agents.git import Git
 from mailgate.gateway.offload import MAX_IN_THREAD
+from mailgate.gateway.work.comments import exchange
 from mailgate.mail.render.layout import SIGNATURE
 from mailgate.mail.signature import is_courtesy
 from mailgate.review import anchors, report
 from mailgate.review.comments import Comment as Passage
 from mailgate.review.comments import comments as passages
+from mailgate.review.passages import words_of
 from mailgate.store.comments import Comment
 from mailgate.store.intents import NewComment
 from mailgate.store.messages import Message, MessageKind, whole
@@ -74,7 +76,8 @@ class CommentReader:
             passage = Passage("", passage.text)
         file, anchor = self.file, None
         if file:
-            anchor = anchors.anchor(self._document, passage, html=report.is_html(file))
+            html, markdown = report.is_html(file), report.is_markdown(file)
+            anchor = anchors.anchor(self._document, passage, html=html, markdown=markdown)
         elif place := anchors.in_diff(self._document, passage):
             git = Git.around(self.workdir)
             top = (git.top if git else self.workdir).resolve()
@@ -103,19 +106,24 @@ class CommentReader:
     def _reopened(self, passage: Passage, *, placed: bool) -> Comment | None:
         """The reported comment that is quoted: by its tag, or by what is left of it.
 
-        Its note may repeat the file's words, so a tag in the same paragraph outweighs a place.
+        Its note may repeat the file's words, so a quote that runs on from a tag outweighs a place.
         """
-
-        def holds_quote(comment: Comment) -> bool:
-            said = report.exchange(comment.anchor, comment.text, comment.agent, comment.note)
-            return "".join(passage.quote.split()) in "".join(said.split())
-
-        paragraph = (passage.before + passage.quote).rpartition("\n\n")[2]
-        holding = list(filter(holds_quote, self.earlier))
+        quote, quoted = words_of(passage.quote), passage.before + passage.quote
+        said = {each.id: words_of(exchange(each)) for each in self.earlier}
+        holding = [each for each in self.earlier if quote and quote in said[each.id]]
         by_id = {comment.id: comment for comment in self.earlier}
-        for tag in reversed(list(report.TAG.finditer(paragraph))):
-            if (comment := by_id.get(int(tag[1]))) and tag[0] not in self._document:
-                if not placed or comment in holding or tag[0] in passage.quote:
-                    return comment
-                break
+        tags = [
+            (by_id[int(tag[1])], tag)
+            for tag in reversed(list(report.TAG.finditer(quoted)))
+            if int(tag[1]) in by_id and tag[0] not in self._document
+        ]
+        for comment, tag in tags:
+            whole = said[comment.id]
+            since = words_of(quoted[tag.end() :]) if comment in holding else ""
+            if since and since.endswith(whole[: whole.rfind(quote) + len(quote)]):
+                return comment
+        for comment, tag in tags[:1]:
+            is_beside = comment in holding or "\n\n" not in quoted[tag.end() :]
+            if tag[0] in passage.quote or (is_beside and not placed):
+                return comment
         return holding[0] if len(holding) == 1 and not placed else None

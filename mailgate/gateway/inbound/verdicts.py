@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from mailgate.gateway.inbound import words
 from mailgate.gateway.inbound.words import Words
+from mailgate.mail.quotes.history import renderings
 from mailgate.mail.quotes.markers import Lines
 from mailgate.mail.signature import MAX_BANNER
 from mailgate.store.intents import Verdict
@@ -56,7 +57,7 @@ def _typed_in_quote(own: Words, history: str, held: Sequence[str]) -> list[str]:
     if not (quotes or history):
         return []
     banners = (line for mail in own.habits.openings for line in mail.lines[:MAX_BANNER])
-    earlier = "\n".join((*held, *banners))
+    earlier = "\n".join((*held, *(each for text in held for each in renderings(text)), *banners))
     known = _letters(earlier) + _letters(_without_links(earlier))
     lines, index, found = Lines([*quotes, *history.split("\n")][:MAX_QUOTED]), 0, []
     while index < len(lines):
@@ -75,5 +76,5 @@ def _letters(text: str) -> str:
 
 
 def _without_links(text: str) -> str:
-    """Clients rewrite and drop the targets of links."""
-    return re.sub(r"(?:https?|mailto):\S+", "", text)
+    """Clients rewrite and drop the targets of links, and label images."""
+    return re.sub(r"(?:https?|mailto|cid):\S+|\[[Ii]mage\b", "", text)

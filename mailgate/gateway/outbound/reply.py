@@ -12,7 +12,7 @@ from mailgate.gateway.markers import marker, request_line
 from mailgate.gateway.offload import offload
 from mailgate.gateway.settings import Config
 from mailgate.mail.addressing import Addressing
-from mailgate.mail.model import Address, Content, Kind, Link, Reply, Verbatim
+from mailgate.mail.model import Address, Block, Content, Kind, Reply
 from mailgate.mail.quotes.history import fingerprint
 from mailgate.mail.render.compose import compose
 from mailgate.store.messages import Message, MessageKind, with_overflow
@@ -60,7 +60,7 @@ class Writer:
         self,
         parent: Message,
         text: str,
-        *blocks: Verbatim,
+        *blocks: Block,
         agent: str | None = None,
         kind: Kind = "notice",
     ) -> Message:
@@ -79,7 +79,9 @@ class Writer:
     ) -> Draft:
         """Compose content of any size off the event loop. `post` then queues it."""
         addressed = self._address(parent, content, agent, fields)
-        size = addressed[0].size + sum(len(block.text) for block in content.blocks)
+        size = addressed[0].size + sum(
+            len(block.text) for block in (*content.blocks, *content.details)
+        )
         size += len(content.body) + sum(len(file.data) for file in content.attachments)
         return await offload(size, _compose, *addressed, self.config, self.store.spool)
 
@@ -119,7 +121,7 @@ class Writer:
         if parent.outsiders:
             footer += (f"Not sent to {', '.join(parent.outsiders)}: not an allowed sender.",)
         links = (
-            Link(link.label, f"{link.body}\n\n{request_line(token)}") for link in content.links
+            replace(link, body=f"{link.body}\n\n{request_line(token)}") for link in content.links
         )
         reply = Reply(
             content=replace(content, links=tuple(links), footer=footer),

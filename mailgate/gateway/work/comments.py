@@ -8,7 +8,7 @@ from typing import Any
 
 from mailgate.agents.files import read_exactly
 from mailgate.gateway.offload import offload
-from mailgate.mail.model import Attachment, Content, Verbatim
+from mailgate.mail.model import Attachment, Content, Diff, Rendered, Verbatim
 from mailgate.mail.parse.charsets import decode
 from mailgate.review import anchors, report
 from mailgate.store.comments import Comment, CommentState
@@ -32,9 +32,10 @@ def with_file(content: Content, path: str) -> tuple[Content, str]:
     """Add the file in quotable form and as it is; also give its text. Raises OSError. Blocks."""
     data, document = read_document(path)
     name = Path(path).name
-    shown = Verbatim(name, anchors.quotable(document, html=report.is_html(path)))
+    text = anchors.quotable(document, html=report.is_html(path))
+    shown = Rendered(name, text) if report.is_markdown(path) else Verbatim(name, text)
     files = (*content.attachments, Attachment(name, "", data))
-    return replace(content, blocks=(*content.blocks, shown), attachments=files), document
+    return replace(content, details=(*content.details, shown), attachments=files), document
 
 
 def size_of(*paths: str | None) -> int:
@@ -108,6 +109,11 @@ def reported(answer: str, comments: Sequence[Comment]) -> tuple[str, list[Commen
     return rest, closed
 
 
+def exchange(comment: Comment) -> str:
+    """What a comment's outcome shows below its heading."""
+    return report.exchange(comment.anchor, comment.file, comment.text, comment.agent, comment.note)
+
+
 async def with_outcomes(
     store: Store, content: Content, comments: Sequence[Comment]
 ) -> tuple[Content, str]:
@@ -121,20 +127,19 @@ async def with_outcomes(
 def _with_outcomes(
     content: Content, comments: Sequence[Comment], reviewed: str | None
 ) -> tuple[Content, str]:
-    entries = []
+    outcomes = []
     for each in comments:
-        name = f" in {Path(each.file).name}" if each.file and not reviewed else ""
-        heading = f"[#{each.id}] {each.state}{name} {report.where(locate(each) or {})}"
-        entries.append(
-            f"{heading}\n{report.exchange(each.anchor, each.text, each.agent, each.note)}"
-        )
-    outcomes = Verbatim("Comments (reply under one to reopen it)", "\n\n".join(entries))
-    listed = replace(content, blocks=(outcomes, *content.blocks))
+        name = Path(each.file).name if each.file and not reviewed else ""
+        done = each.state is CommentState.RESOLVED
+        heading = report.outcome(each.id, each.state, name, locate(each) or {}, done=done)
+        outcomes.append(Rendered(heading, exchange(each)))
+    footer = (*content.footer, "Reply under a comment's outcome to reopen it.")
+    listed = replace(content, blocks=(*outcomes, *content.blocks), footer=footer)
     if reviewed is None:
         return listed, ""
     try:
         # Beside the file, its diff would only make each passage appear twice in a reply.
-        blocks = tuple(each for each in listed.blocks if each.language != "diff")
-        return with_file(replace(listed, blocks=blocks), reviewed)
+        details = tuple(each for each in listed.details if not isinstance(each, Diff))
+        return with_file(replace(listed, details=details), reviewed)
     except OSError as error:
         return replace(listed, footer=(*listed.footer, f"No revised file: {error}")), ""

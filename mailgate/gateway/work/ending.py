@@ -15,11 +15,11 @@ from mailgate.agents.git import GitError
 from mailgate.gateway.formatting import money, receipt
 from mailgate.gateway.outbound import answers, notices
 from mailgate.gateway.outbound.reply import Draft, Writer, last_of
-from mailgate.gateway.work import approvals, comments, holds, jobs, snapshots
+from mailgate.gateway.work import approvals, comments, holds, jobs, offers, snapshots
 from mailgate.gateway.work.attempts import Stopped
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.holds import Account
-from mailgate.mail.model import Content
+from mailgate.mail.model import Content, commands
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.comments import Comment
 from mailgate.store.jobs import Job, JobState
@@ -144,7 +144,8 @@ class Closer:
         if reported:
             content, revised = await comments.with_outcomes(store, content, reported)
             document = revised or document
-        content = replace(content, footer=self._footer(content, ending, changes, mails))
+        links = (*content.links, *commands(*await self._offers(ending, changes)))
+        content = replace(content, links=links, footer=self._footer(content, ending, mails))
         fields = {"turn_id": self.turn.id, "text": for_agents, "document": document}
         return await self.writer.draft(parent, content, agent, **fields), reported
 
@@ -156,12 +157,18 @@ class Closer:
             return Content("notice", f"**{agent}** got this far before it had to wait.")
         return answers.failure(agent, error, self.writer.config.redact(error.detail))
 
+    async def _offers(self, ending: Ending, changes: Changes) -> list[str]:
+        """The commands that apply now. Those for the branch wait until a request is answered."""
+        names = ["/undo"] if changes.text else []
+        if ending.outcome not in (TurnOutcome.ASKED, TurnOutcome.HELD):
+            names[:0] = await asyncio.to_thread(offers.for_branch, self.workspace.worktree)
+        return names
+
     def _footer(
-        self, content: Content, ending: Ending, changes: Changes, mails: Sequence[Message]
+        self, content: Content, ending: Ending, mails: Sequence[Message]
     ) -> tuple[str, ...]:
         store, turn = self.writer.store, self.turn
-        figures = () if ending.seconds is None else receipt(ending.usage, ending.seconds)
-        lines = [" · ".join((turn.agent, *figures, f"thread {turn.thread_id}"))]
+        lines = receipt(turn.agent, turn.thread_id, ending.usage, ending.seconds)
         lines += [*content.footer, *ending.notes]
         closed = (store.approvals.get(job.approval_id) for job in self.batch if job.approval_id)
         if any(
@@ -171,11 +178,8 @@ class Closer:
         lines += [problem for mail in mails for problem in mail.problems]
         if self.stop_mail and self.stop_mail.intent.has_words:
             lines.append(answers.WORDS_BELOW)
-        if changes.text:
-            lines.append("Reply /undo to take these changes back.")
         if (tree := self.workspace.worktree) and ending.access not in ("", "read"):
-            offer = "" if ending.outcome is TurnOutcome.ASKED else " Reply /merge to land it."
-            lines.append(f"On the branch {tree.branch}.{offer}")
+            lines.append(f"On the branch {tree.branch}")
         if ending.outcome is TurnOutcome.ASKED:
             queued = store.jobs.in_states(turn.thread_id, JobState.QUEUED)
             if any(job.agent == turn.agent for job in queued):

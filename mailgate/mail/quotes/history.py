@@ -11,6 +11,7 @@ from hashlib import sha256
 from itertools import chain
 from typing import NamedTuple
 
+from mailgate.mail.model import RENDERED_FENCE
 from mailgate.mail.quotes.markers import Lines
 from mailgate.mail.quotes.matching import MailText, Source
 from mailgate.mail.quotes.split import join
@@ -27,6 +28,7 @@ _UNSHOWN = re.compile(
     r"|!\[[^\[\]]*+\]|: (?=<mailto:)"  # an image's text, a button's colon
     r"|(?<=```|~~~)[\w+#-]++$|(?<!`)<br ?/?>(?=[^|\n]{0,999}+\|)",  # a language, a cell's break
 )
+_RENDERED = re.compile(r"^({}{{3,}}){}\n(.*?)^\1$".format(*RENDERED_FENCE), re.M | re.S)
 _ITEM = re.compile(r"^([> \t]*+)(\d{1,9})[.)](?=\s)")
 _HEADING = re.compile(r"^(?:#{1,3} .*+|.*+(?=\n\|[-:| ]++$))", re.M)
 _FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)++")  # how Apple Mail quotes attachments
@@ -57,8 +59,8 @@ def unheld(quoted: str, held: Iterable[str]) -> str:
     exact = {_filled(each.text) for each in known}
     missing = [mail for mail in mails if not _is_exact_copy(mail, exact)]
     if missing:
-        renderings = (each for text in texts for each in _renderings(text) if each != text)
-        rendered = [section for each in renderings for section in _sections(each)]
+        shown = (each for text in texts for each in renderings(text) if each != text)
+        rendered = [section for each in shown for section in _sections(each)]
         missing = list(_unmatched(missing, rendered + known, whole=whole))
     return join(line for mail in missing for line in mail.given)
 
@@ -106,14 +108,14 @@ def _unmatched(mails: list[_Section], held: list[_Section], *, whole: bool) -> I
             yield mail
 
 
-def _renderings(markdown: str) -> Iterable[str]:
+def renderings(markdown: str) -> Iterable[str]:
     """Return the ways in which clients show a Markdown text, as far as their letters differ.
 
     Some clients drop the numbers of a list, and some put headings in capitals.
     """
     shown = [
         _UNSHOWN.sub(lambda found: "".join(filter(None, found.groups())), line)
-        for line in markdown.split("\n")
+        for line in _RENDERED.sub(r"\n\2", markdown).split("\n")
     ]
     numbered = "\n".join(_renumbered(shown))
     unnumbered = "\n".join(_ITEM.sub(r"\1", line) for line in shown)

@@ -9,11 +9,20 @@ from dataclasses import dataclass
 from email import message_from_bytes
 from email.message import EmailMessage
 from math import ceil
+from secrets import token_hex
 
 from mailgate.mail.model import Attachment, Reply
 from mailgate.mail.render.header import POLICY, new_message
 from mailgate.mail.render.layout import SIGNATURE, Layout
-from mailgate.mail.render.parts import PART_OVERHEAD, acceptable, attach, attached_size, set_text
+from mailgate.mail.render.parts import (
+    PART_OVERHEAD,
+    acceptable,
+    attach,
+    attached_size,
+    embed,
+    image_type,
+    set_text,
+)
 from mailgate.mail.sanitize import clipped, one_line, sanitize
 
 WHOLE = "whole-message.md"
@@ -33,13 +42,18 @@ class Composed:
 def compose(reply: Reply, *, max_size: int) -> Composed:
     """The mail, within `max_size` bytes if that leaves room for its header, links and footer."""
     message = new_message(reply)
-    layout = Layout(reply, max_size // 4)
+    given = reply.content.attachments
+    # An image that is too large to be shown beside the text is attached like any other file.
+    images, _ = _fitting([file for file in given if image_type(file)], max_size // 3)
+    ids = {file.name: f"{token_hex(8)}@mailgate.invalid" for file in images}
+    layout = Layout(reply, max_size // 4, ids)
+    shown = {ids[file.name]: file for file in images if file.name in layout.shown_images}
     whole = layout.whole.encode()
     # A text this large does not fit twice, so the plain part is cut and the whole is attached.
     limit = min(SHORT, max_size // 32 + 1) if len(whole) > max_size // 5 else None
     cut = layout.cut or (limit is not None and len(layout.whole) > limit)
     files = [Attachment(WHOLE, "", whole)] if cut else []
-    files = [acceptable(file) for file in (*files, *reply.content.attachments)]
+    files = [acceptable(file) for file in (*files, *given) if file not in shown.values()]
 
     # The note on files that are left out takes room too, so repeat until the rest fit.
     room = max_size
@@ -52,6 +66,8 @@ def compose(reply: Reply, *, max_size: int) -> Composed:
             notes_if_cut = [_too_long(attached, reply.content.kind), *notes]
         plain = layout.plain(notes if limit is None else notes_if_cut, limit) or "\n"
         set_text(message, plain, layout.html(notes_if_cut if layout.cut else notes))
+        if shown:
+            embed(message, {content_id: acceptable(file) for content_id, file in shown.items()})
         without_files = message.as_bytes()
         if not kept:
             return Composed(without_files, plain)

@@ -19,6 +19,11 @@ MONOSPACE = "ui-monospace,Menlo,Consolas,monospace"
 _FILE_HEADER = re.compile(
     r"(diff|index|new|old|deleted|rename|copy|similarity) |(---|\+\+\+) (\"?[ab]|/dev)/"
 )
+_NUMBERED = re.compile(r"\A\d+")
+_COUNTS = re.compile(r"( \+[\d,]+)?( −[\d,]+)?\Z")
+_SIGNS = {"+": "add", "-": "del", "@": "hunk"}
+_PANEL = "margin:0 0 14px;border-radius:6px;overflow-wrap:anywhere;tab-size:4"
+_PRE = "margin:0;font:inherit;white-space:pre-wrap"
 _EMPTY = "<span></span>"
 _WORDS = re.compile(r"\S++(?: \S+)*")
 
@@ -71,9 +76,48 @@ def panel(text: str, language: str, *, colour: bool) -> str:
         inner = _pre(_spans(_runs(_code(text, language))))
     else:
         inner = _pre(escaped(text))
-    style = "margin:0 0 14px;padding:10px 0;border-radius:6px;overflow-wrap:anywhere;tab-size:4"
-    style += f";font:13px/1.5 {MONOSPACE}"
+    style = f"{_PANEL};padding:10px 0;font:13px/1.5 {MONOSPACE}"
     return f'<div dir="ltr" {_coloured("panel", style)}>{inner}</div>'
+
+
+def diff_panel(text: str, *, lean: bool) -> str:
+    """Numbered diff lines as HTML. Unless `lean`, a long line wraps beside the numbers."""
+    given = text.removesuffix("\n").split("\n")
+    digits = max((found.end() for line in given if (found := _NUMBERED.match(line))), default=0)
+    lines = [(_kind_of(line, digits), line) for line in given]
+    margin = 0 if lean else digits + 2
+    runs = []
+    for name, run in groupby(lines, key=lambda line: line[0]):
+        texts = [line for _, line in run]
+        if lean:
+            runs.append(_pre(escaped("\n".join(texts)), name))
+        else:
+            rows = "".join(f'<pre style="{_PRE}">{_dimmed(line)}</pre>' for line in texts)
+            runs.append(f"<div {_coloured(name, f'padding:0 6px 0 {margin + 1}ch')}>{rows}</div>")
+    style = f"{_PANEL};padding:6px 0;text-indent:-{margin}ch;font:12px/1.5 {MONOSPACE}"
+    return f'<div dir="ltr" {_coloured("panel", style)}>{"".join(runs)}</div>\n'
+
+
+def _kind_of(line: str, digits: int) -> str:
+    """A numbered line's colour class. Its sign follows the widest number and a space."""
+    if not _NUMBERED.match(line):
+        return "hunk"
+    return _SIGNS.get(line[digits + 1 : digits + 2], "")
+
+
+def _dimmed(line: str) -> str:
+    return _NUMBERED.sub(r'<span style="opacity:.6">\g<0></span>', escaped(line))
+
+
+def with_counts(line: str) -> str:
+    """A line as HTML, with the counts of added and removed lines at its end in colour."""
+    found = _COUNTS.search(line)
+    assert found
+    html = escaped(line[: found.start()])
+    for count, colour in zip(found.groups(), ("#2c9a4b", "#e5534b"), strict=True):
+        if count:  # these colours can be read on white and on black
+            html += f' <span style="color:{colour};white-space:nowrap">{count.strip()}</span>'
+    return html
 
 
 def _coloured(name: str, style: str = "") -> str:
@@ -85,7 +129,7 @@ def _coloured(name: str, style: str = "") -> str:
 
 
 def _pre(html: str, name: str = "") -> str:
-    style = "margin:0;padding:0 12px;font:inherit;white-space:pre-wrap"
+    style = f"{_PRE};padding:0 12px"
     if html.startswith("\n"):  # HTML drops a line end that directly follows <pre>
         html = _EMPTY + html
     return f"<pre {_coloured(name, style)}>{html}</pre>"
@@ -114,7 +158,7 @@ def _diff(text: str) -> Iterator[tuple[str, str]]:
         if _FILE_HEADER.match(line):
             yield "c", line
         else:
-            yield {"+": "add", "-": "del", "@": "hunk"}.get(line[0], ""), line
+            yield _SIGNS.get(line[0], ""), line
 
 
 def _lexable(text: str) -> bool:

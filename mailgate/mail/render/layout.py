@@ -1,16 +1,15 @@
 """Lays out a mail's content twice: as plain text, and as HTML that Gmail does not clip.
 
-Both have the same order: the answer, verbatim blocks, our notes on what is missing, ready-made
-replies, and the footer.
+Both have the same words in the same order, so that a quote of either can be recognised.
 """
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from html import escape
 from urllib.parse import quote
 
-from mailgate.mail.model import Content, Link, Reply, Verbatim
+from mailgate.mail.model import Block, Content, Diff, Link, Rendered, Reply, Verbatim
+from mailgate.mail.render import blocks
 from mailgate.mail.render.header import addr_spec, subject
 from mailgate.mail.render.highlight import STYLES, escaped
 from mailgate.mail.render.page import MUTED, RULE, Page
@@ -19,6 +18,7 @@ from mailgate.mail.sanitize import clipped, one_line, revealed, sanitize
 MAX_HTML = 62_000  # bytes; at most 85 KB once encoded, and Gmail clips near 102 KB
 MAX_FOOTER = 4000  # characters
 MAX_LABEL = 200
+MAX_TITLE = 1000
 
 SIGNATURE = "\n-- \n"  # RFC 3676 §4.3
 
@@ -33,62 +33,87 @@ _START = (
 _END = "</div></body></html>\n"
 _BOX = "margin:0 0 14px;border-radius:6px;border:1px solid rgb({0});background:rgba({0},.1)"
 _BOXES = {"approval": _BOX.format("212,160,23"), "failure": _BOX.format("229,83,75")}
-_BUTTON = "display:inline-block;margin:0 6px 8px 0;padding:10px 20px;border-radius:6px;"
+_BUTTON = "display:inline-block;margin:0 4px 8px 0;border-radius:6px;"
 _BUTTON += "font-weight:600;text-decoration:none;"
-_FIRST_BUTTON = f'style="{_BUTTON}border:1px solid #0969da;color:#ffffff;background:#0969da"'
-_OTHER_BUTTON = f'class="mg-panel" style="{_BUTTON}border:{RULE};color:#1f2328;background:#f6f8fa"'
+_PRIMARY = "border:1px solid #0969da;color:#ffffff;background:#0969da"
+_SECONDARY = f"border:{RULE};color:#1f2328;background:#f6f8fa"
+_COMMANDS = "Reply with"
 
 
 class Layout:
     """A rendered reply. Notes are added afterwards, as they depend on the size of the rest."""
 
-    def __init__(self, reply: Reply, room: int) -> None:
-        """`room` is the most bytes that the HTML may take."""
+    def __init__(self, reply: Reply, room: int, images: Mapping[str, str]) -> None:
+        """`room` is the most bytes that the HTML may take. `images` is as for `Page`."""
         content = _sanitized(reply.content)
         footer = clipped("\n".join(content.footer), MAX_FOOTER)
-        links = [(one_line(link.label, MAX_LABEL), _mailto(reply, link)) for link in content.links]
-        self.whole = _paragraphs(content.body, *map(_fenced, content.blocks))
-        self._plain_links = "\n".join(f"{label}: <{url}>" for label, url in links)
+        self._above = _paragraphs(content.body, *map(blocks.as_plain, content.blocks))
+        self._below = _paragraphs(*map(blocks.as_plain, content.details))
+        self.whole = _paragraphs(self._above, self._below)
+        self._plain_links = _plain_links(reply, content.links)
         self._plain_footer = f"{SIGNATURE}{footer}\n" if footer else ""
-        self._html_end = _buttons(links) + _footer(footer) + _END
-        room = min(room, MAX_HTML) - len(_START) - len(self._html_end.encode())
-        page = _page(content, room, lean=False) if len(self.whole) < room else None
-        if page is None or page.cut:  # give up styling before giving up text
-            page = _page(content, room, lean=True)
+        self._buttons, self._html_end = _buttons(reply, content.links), _footer(footer) + _END
+        room = min(room, MAX_HTML) - len(f"{_START}{self._buttons}{self._html_end}".encode())
+        for lean in (False, True) if len(self.whole) < room else (True,):
+            page = Page(room, images, lean=lean)
+            self._html_above, self._html_below = _above(page, content), _below(page, content)
+            if not page.cut:  # otherwise give up styling before giving up text
+                break
         self.cut = page.cut  # the HTML does not hold the whole text
-        self._html_start = _START + page.html()
+        self.shown_images = page.shown_images
 
     def plain(self, notes: Sequence[str], limit: int | None) -> str:
         text = self.whole if limit is None else clipped(self.whole, limit)
-        return _paragraphs(text, *(f"[{n}]" for n in notes), self._plain_links) + self._plain_footer
+        above, below = text[: len(self._above)], text[len(self._above) :].lstrip("\n")
+        noted = _paragraphs(*(f"[{note}]" for note in notes))
+        rest = (self._plain_links, below, noted) if below else (noted, self._plain_links)
+        return _paragraphs(above, *rest) + self._plain_footer
 
     def html(self, notes: Sequence[str]) -> str:
         style = f"{_BOXES['approval']};padding:10px 14px"
-        boxes = "".join(f'<p style="{style}">{escaped(note)}</p>\n' for note in notes)
-        return self._html_start + boxes + self._html_end
+        noted = "".join(f'<p style="{style}">{escaped(note)}</p>\n' for note in notes)
+        below = self._html_below
+        rest = self._buttons + below + noted if below else noted + self._buttons
+        return _START + self._html_above + rest + self._html_end
 
 
 def _sanitized(content: Content) -> Content:
     """The content made safe to show. An approval also shows its invisible characters."""
-    clean = revealed if content.kind == "approval" else sanitize
-    blocks = (
-        Verbatim(one_line(clean(b.title), MAX_LABEL), clean(b.text), one_line(b.language, 30))
-        for b in content.blocks
+
+    def clean(text: str, *, prose: bool) -> str:
+        if content.kind != "approval":
+            return sanitize(text)
+        return revealed(text.replace("\r\n", "\n") if prose else text, prose=prose)
+
+    def clean_block(block: Block) -> Block:
+        if isinstance(block, Verbatim):
+            block = replace(block, language=one_line(block.language, 30))
+        limit = MAX_TITLE if isinstance(block, Diff) else MAX_LABEL
+        title = one_line(clean(block.title, prose=False), limit)
+        return replace(
+            block, title=title, text=clean(block.text, prose=isinstance(block, Rendered))
+        )
+
+    return replace(
+        content,
+        body=clean(content.body, prose=True),
+        blocks=tuple(map(clean_block, content.blocks)),
+        links=tuple(replace(each, label=one_line(each.label, MAX_LABEL)) for each in content.links),
+        details=tuple(map(clean_block, content.details)),
+        footer=tuple(map(sanitize, content.footer)),
     )
-    body = content.body.replace("\r\n", "\n")
-    footer = tuple(map(sanitize, content.footer))
-    return replace(content, body=clean(body), blocks=tuple(blocks), footer=footer)
 
 
 def _paragraphs(*texts: str) -> str:
     return "\n".join(text if text.endswith("\n") else text + "\n" for text in texts if text)
 
 
-def _fenced(block: Verbatim) -> str:
-    """The block in a code fence that its text cannot close, so none of it passes for our words."""
-    fence = "`" * (max(map(len, re.findall("```+", block.text)), default=2) + 1)
-    title = f"{block.title}\n" if block.title else ""
-    return f"{title}{fence}{block.language}\n{_paragraphs(block.text)}{fence}"
+def _plain_links(reply: Reply, links: Sequence[Link]) -> str:
+    """A command needs no address here: it is shorter to type than its link is to read."""
+    lines = [f"{link.label}: <{_mailto(reply, link)}>" for link in links if not link.is_command]
+    if names := [link.label for link in links if link.is_command]:
+        lines.append(f"{_COMMANDS} {'  '.join(names)}")
+    return "\n".join(lines)
 
 
 def _mailto(reply: Reply, link: Link) -> str:
@@ -102,25 +127,36 @@ def _mailto(reply: Reply, link: Link) -> str:
     return f"mailto:{address}?" + "&".join(f"{k}={quote(v, safe='')}" for k, v in fields.items())
 
 
-def _page(content: Content, room: int, *, lean: bool) -> Page:
-    page = Page(room, lean=lean)
+def _above(page: Page, content: Content) -> str:
+    """The HTML above the buttons."""
     box = _BOXES.get(content.kind) if content.body.strip() else None
-    page.open(f'<div style="{box};padding:14px 14px 0">' if box else "<div>", "</div>\n")
+    page.open(f'<div style="{box};padding:0 14px">' if box else "<div>", "</div>\n")
     page.markdown(content.body)
     page.close()
     for block in content.blocks:
-        if block.title:
-            page.add(f'<p style="margin:0 0 4px;font-weight:600">{escaped(block.title)}</p>\n')
-        page.code(block.text, block.language)
-    return page
+        blocks.add_to(page, block)
+    return page.take()
 
 
-def _buttons(links: list[tuple[str, str]]) -> str:
-    buttons = "\n".join(
-        f'<a href="{escape(url)}" {_OTHER_BUTTON if index else _FIRST_BUTTON}>{escaped(label)}</a>'
-        for index, (label, url) in enumerate(links)
-    )
-    return f'<p style="margin:18px 0 10px">{buttons}</p>\n' if links else ""
+def _below(page: Page, content: Content) -> str:
+    for block in content.details:
+        blocks.add_to(page, block)
+    return page.take()
+
+
+def _buttons(reply: Reply, links: Sequence[Link]) -> str:
+    def button(link: Link) -> str:
+        size = "padding:7px 10px;font-size:14px" if link.is_command else "padding:10px 20px"
+        look = f'style="{_BUTTON}{size};{_PRIMARY if link.primary else _SECONDARY}"'
+        look = look if link.primary else f'class="mg-panel" {look}'
+        return f'<a href="{escape(_mailto(reply, link))}" {look}>{escaped(link.label)}</a>'
+
+    rows = ["\n".join(button(link) for link in links if not link.is_command)]
+    if offered := "\n".join(button(link) for link in links if link.is_command):
+        rows.append(
+            f'<span style="{MUTED};display:block;margin:0 0 4px">{_COMMANDS}</span>\n{offered}'
+        )
+    return "".join(f'<p style="margin:16px 0 8px">{row}</p>\n' for row in rows if row)
 
 
 def _footer(text: str) -> str:

@@ -1,17 +1,19 @@
 """Renders untrusted Markdown as HTML for mail clients, within a size limit.
 
-Styles are inline. Raw HTML is text, nothing is loaded, and a link shows where it leads. Running
-text has no colour of its own and tints are translucent, so both suit a light or a dark window.
+Styles are inline. Raw HTML is text, nothing remote is loaded, and a link shows where it leads.
+Running text has no colour of its own and tints are translucent, so both suit light and dark.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from itertools import pairwise
+from urllib.parse import unquote
 
 from markdown_it.token import Token
 
-from mailgate.mail.render.highlight import MAX_LEXED, MONOSPACE, escaped, panel
+from mailgate.mail.filenames import last_component
+from mailgate.mail.render.highlight import MAX_LEXED, MONOSPACE, diff_panel, escaped, panel
 from mailgate.mail.render.markdown import is_wide, parse
 from mailgate.mail.sanitize import sanitize
 
@@ -20,19 +22,22 @@ MUTED = "font-size:13px;opacity:.75"
 
 _TINT = "background:rgba(128,128,128,.14)"
 _CELL = f"padding:5px 9px;border:{RULE};vertical-align:top;"
-_HEADING = "margin:20px 0 8px;line-height:1.3;font-size:"
+_HEADING = "margin:16px 0 8px;line-height:1.3;font-size:"
 _STYLES = {
-    "p": "margin:0 0 14px",
+    # With a top margin of 0, a quote of two paragraphs would be read back as one.
+    "p": "margin:12px 0",
     "h1": _HEADING + "21px",
     "h2": _HEADING + "18px",
     **dict.fromkeys(("h3", "h4", "h5", "h6"), _HEADING + "16px"),
-    **dict.fromkeys(("ul", "ol"), "margin:0 0 14px;padding:0 0 0 26px"),
-    "blockquote": f"margin:0 0 14px;padding:0 0 0 12px;border-left:{RULE};border-left-width:3px",
+    **dict.fromkeys(("ul", "ol"), "margin:12px 0;padding:0 0 0 26px"),
+    "blockquote": f"margin:12px 0;padding:0 0 0 12px;border-left:{RULE};border-left-width:3px",
     "table": "border-collapse:collapse;font-size:14px",
     "th": f"{_CELL}{_TINT};text-align:left;",
     "td": _CELL,
 }
 _CODE = f"font:.88em {MONOSPACE};padding:1px 4px;border-radius:4px;{_TINT}"
+# On white, since a chart with a transparent background is unreadable in the dark.
+_IMAGE = "display:block;max-width:100%;height:auto;border-radius:6px;background:#ffffff"
 _BOX = f"font:13px {MONOSPACE};margin-inline-start:-26px"  # where the bullet would be
 # No user name before the host: https://trusted.example@other.example would hide the latter.
 _TARGET = re.compile(r"https?://[\w.:\[\]-]+(?:[/?#].*)?|mailto:.+", re.IGNORECASE | re.ASCII)
@@ -46,17 +51,25 @@ _COLUMN = 8  # em; text is squeezed no narrower, and two such columns fit a phon
 class Page:
     """Builds HTML. Once something does not fit, `cut` is set and the rest is ignored."""
 
-    def __init__(self, room: int, *, lean: bool) -> None:
-        """`room` is in bytes. A `lean` page omits the most repeated styles, to hold more text."""
+    def __init__(self, room: int, images: Mapping[str, str], *, lean: bool) -> None:
+        """`room` is in bytes. A `lean` page omits the most repeated styles, to hold more text.
+
+        `images` has the Content-ID of each attached image that may be shown, by its file name.
+        """
         self.cut = False
+        self.shown_images: set[str] = set()
+        self._images = images
         self._lean = lean
         self._room = room
         self._to_lex = 0 if lean else 3 * MAX_LEXED
         self._html: list[str] = []
         self._closers: list[str] = []
 
-    def html(self) -> str:
-        return "".join(self._html + self._closers[::-1])
+    def take(self) -> str:
+        """The HTML added since the last call."""
+        html = "".join(self._html + self._closers[::-1])
+        self._html, self._closers = [], []
+        return html
 
     def add(self, html: str) -> None:
         """Append this HTML if all of it fits."""
@@ -77,10 +90,16 @@ class Page:
 
     def code(self, text: str, language: str) -> None:
         """Append as much of a code block as fits."""
+        self._to_lex -= min(len(text), max(0, self._room)) if language else 0
+        self._panel(text, lambda shown: panel(shown, language, colour=self._to_lex > 0))
+
+    def numbered_diff(self, text: str) -> None:
+        self._panel(text, lambda shown: diff_panel(shown, lean=self._lean))
+
+    def _panel(self, text: str, render: Callable[[str], str]) -> None:
         shown = text[: max(0, self._room)]
-        self._to_lex -= len(shown) if language else 0
         while shown and not self.cut:
-            html = panel(shown, language, colour=self._to_lex > 0)
+            html = render(shown)
             size = len(html.encode())
             if size <= self._room:
                 self.add(html)
@@ -119,10 +138,7 @@ class Page:
                 case "hr":
                     self.add(f'<hr style="margin:18px 0;border:0;border-top:{RULE}">\n')
                 case "image":
-                    self._text(f"[Image: {token.content}]" if token.content else "[Image]", False)
-                    self.add(
-                        _target_note(str(token.attrs["src"]), link=not targets) + _title(token)
-                    )
+                    self._image(token, link=not targets)
                 case "link_open":
                     targets.append(str(token.attrs["href"]))
                     self._open_link(targets[-1], _title(token), tokens[index + 1 : index + 3])
@@ -135,6 +151,20 @@ class Page:
                     self.open(*_element(token, self._lean))
                 case _:
                     self.close()
+
+    def _image(self, token: Token, *, link: bool) -> None:
+        """Show an attached image. Any other is only named, as loading it could leak data."""
+        source = str(token.attrs["src"])
+        name = "" if _TARGET.fullmatch(source) else last_component(unquote(source))
+        if name in self._images:
+            alt = escape(sanitize(token.content))
+            self.add(f'<img src="cid:{self._images[name]}" alt="{alt}" style="{_IMAGE}">')
+            if not self.cut:
+                self.shown_images.add(name)
+            source = sanitize(unquote(source))
+        else:
+            self._text(f"[Image: {token.content}]" if token.content else "[Image]", False)
+        self.add(_target_note(source, link=link) + _title(token))
 
     def _fence(self, text: str, info: str) -> None:
         language = re.split("[ :]", info)[0]
@@ -189,7 +219,7 @@ def _element(token: Token, lean: bool) -> tuple[str, str]:
     style = "" if lean and tag in ("p", "td") else _STYLES.get(tag, "")
     style += f"min-width:{token.meta['width']}em;" if token.meta.get("width") else ""
     style += "overflow-wrap:anywhere;" if token.meta.get("breaks") else ""
-    style += ";margin:-14px 26px 14px" if token.meta.get("sublist") else ""
+    style += ";margin:-12px 26px 12px" if token.meta.get("sublist") else ""
     style += "list-style:none" if token.meta.get("task") else ""
     style += str(token.attrs.get("style", ""))  # a column's alignment
     if tag in ("ul", "ol") and token.level:
@@ -204,7 +234,7 @@ def _element(token: Token, lean: bool) -> tuple[str, str]:
     start = f"<{tag}{attributes}>"
     end = f"</{tag}>\n" if token.block else f"</{tag}>"
     if tag == "table":  # a wide one scrolls by itself, and does not shrink the whole mail
-        return f'<div style="margin:0 0 14px;overflow-x:auto">{start}', f"{end}</div>"
+        return f'<div style="margin:12px 0;overflow-x:auto">{start}', f"{end}</div>"
     return start, end
 
 

@@ -7,7 +7,7 @@ no longer apply.
 import mimetypes
 import re
 from binascii import b2a_qp
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from email.message import EmailMessage
 from functools import cache
 from math import ceil
@@ -30,6 +30,9 @@ _BLOCKED = re.compile(
     r"|sys|tmp|url|vb[eps]?|vhdx?|vxd|ws[cfh]?|xll)\Z",
     re.IGNORECASE,
 )
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S
+)
 _TYPE = re.compile(r"[a-z]{1,20}/[a-z0-9.+_-]{1,100}")
 _TEXT_TYPES = {".diff": "text/x-diff", ".patch": "text/x-diff", ".md": "text/markdown"}
 
@@ -43,14 +46,34 @@ def set_text(message: EmailMessage, plain: str, html: str | None = None) -> None
         message.add_alternative(html, subtype="html", cte=_encoding_for(html))
 
 
+def image_type(file: Attachment) -> str | None:
+    """The subtype, by its content, of an image that mail clients can show. SVG is not one."""
+    found = _IMAGE.match(file.data)
+    return found.lastgroup if found else None
+
+
+def embed(message: EmailMessage, images: Mapping[str, Attachment]) -> None:
+    """Add images from `acceptable`, by their Content-ID, to the message's HTML (RFC 2387)."""
+    html = message.get_body(("html",))
+    assert html
+    html.make_related(_boundary())
+    html.set_param("type", "text/html")
+    for content_id, file in images.items():
+        kind, cid, name = image_type(file), f"<{content_id}>", _name(file)
+        html.add_related(file.data, "image", kind, cid=cid, filename=name, disposition="inline")
+
+
 def attach(message: EmailMessage, files: Iterable[Attachment]) -> None:
     """Add files from `acceptable` below the message's text."""
     message.make_mixed(_boundary())
     for file in files:
         maintype, _, subtype = file.content_type.partition("/")
-        is_plain = not needs_encoding(file.name) and '"' not in file.name
-        name = file.name if is_plain else ("utf-8", "", file.name)  # RFC 2231 §4
-        message.add_attachment(file.data, maintype, subtype, filename=name)
+        message.add_attachment(file.data, maintype, subtype, filename=_name(file))
+
+
+def _name(file: Attachment) -> str | tuple[str, str, str]:
+    is_plain = not needs_encoding(file.name) and '"' not in file.name
+    return file.name if is_plain else ("utf-8", "", file.name)  # RFC 2231 §4
 
 
 def attached_size(file: Attachment) -> int:

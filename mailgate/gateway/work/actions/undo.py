@@ -15,7 +15,7 @@ from mailgate.gateway.outbound import answers
 from mailgate.gateway.work import approvals
 from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
 from mailgate.gateway.work.directories import Workspace
-from mailgate.mail.model import Content, Link, Verbatim
+from mailgate.mail.model import Content, Link, Verbatim, commands
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
 from mailgate.store.messages import Message, MessageKind
@@ -165,7 +165,7 @@ class Undo:
         if merged:
             notes.append("The project keeps what /merge has landed. Merge again to land this undo.")
         text = "Undone. To take this back too, reply `/undo` to this mail."
-        content = Content("notice", text, footer=tuple(notes))
+        content = Content("notice", text, links=commands("/undo"), footer=tuple(notes))
         told = f"The sender has undone changes of this thread, which did this:\n{changes.text}"
         return answers.with_changes(content, changes, self._name), told
 
@@ -220,5 +220,5 @@ def _refusal(plan: Plan, scope: Scope, notes: list[str], *, force: bool) -> Cont
         "Nothing was undone: the same lines have been edited since. "
         f"`{UNDO_ANYWAY}` overwrites those edits, and can itself be undone."
     )
-    links = (Link("Undo anyway", UNDO_ANYWAY),)
+    links = (Link("Undo anyway", UNDO_ANYWAY, primary=True),)
     return Content("failure", text, (Verbatim("Edited since", names),), links)

@@ -1,0 +1,18 @@
+"""Which commands apply to a thread's branch, so that a mail offers no others. Blocks."""
+
+from mailgate.agents.git import GitError
+from mailgate.workspace.worktree import Worktree
+
+
+def for_branch(tree: Worktree | None) -> tuple[str, ...]:
+    """None unless the branch holds work that its target lacks."""
+    if not (tree and tree.checked_out.exists()):
+        return ()
+    try:
+        own, target = tree.own(), tree.main().commit(f"refs/heads/{tree.target()}")
+        work = tree.work(target)
+        fork = own.text("merge-base", target, work.parent)
+        has_work = work.tree != own.text("rev-parse", f"{fork}^{{tree}}")
+    except (GitError, OSError):
+        return ()
+    return ("/merge",) if has_work else ()
