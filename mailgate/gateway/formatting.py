@@ -48,7 +48,8 @@ def receipt(agent: str, thread: int, usage: Usage, seconds: float | None) -> lis
         if usage.input_tokens or usage.output_tokens:
             read, written = (_rounded(n or 0) for n in (usage.input_tokens, usage.output_tokens))
             second.append(f"{read} tokens in, {written} out")
-    return [" · ".join(line) for line in ([*first, f"thread {thread}"], second) if line]
+    (second or first).append(f"thread {thread}")
+    return [" · ".join(line) for line in (first, second) if line]
 
 
 def _rounded(count: int) -> str:

@@ -3,7 +3,8 @@
 An anchor is a JSON object, made against the version that was mailed. Its `kind` is one of:
 
 - `file`: the whole file.
-- `text`: a `quote`, with `prefix`, `suffix`, and whether it was known to be `unique`.
+- `text`: a `quote`, with `prefix`, `suffix`, and whether it was known to be `unique`. With
+  `excerpt`, it was made from a diff's hunk and not from the whole file.
 - `element`: the same in the visible text of HTML, with the `selector`, `label` and `text` of the
   element in which the quote ends.
 - `unplaced`: a `quote` that has no single place. The `reason` is `missing` (not in the file),
@@ -14,7 +15,7 @@ Line numbers are never stored. A passage that is gone, reworded or ambiguous is 
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mailgate.mail.diff import GAP, START, files_in, path_of
@@ -61,7 +62,8 @@ def resolve(anchor: Anchor, document: str, *, html: bool) -> Anchor:
     if anchor["kind"] == "unplaced":
         return anchor | {"state": "orphaned"}
     text, elements = _visible(document, html)
-    span = find_again(text, anchor["prefix"], anchor["quote"], anchor["suffix"], anchor["unique"])
+    described = (anchor[key] for key in ("prefix", "quote", "suffix", "unique"))
+    span = find_again(text, *described, excerpt=anchor.get("excerpt", False))
     if not span:
         return anchor | {"state": "orphaned"}
     if html:
@@ -80,8 +82,11 @@ def in_diff(diff: str, comment: Comment) -> tuple[str, Anchor] | None:
     None if the quote has no single place there. The path is as the diff gives it: check it before
     opening it.
     """
-    if diff.startswith(START) and (place := _in_hunks(*_numbered(diff), comment)):
-        return place
+    if diff.startswith(START):
+        # Without its bullet, an item in the list of changed files is that file's heading.
+        unlisted = replace(comment, quote=re.sub(r"\A[-*•] (?=\S)", "", comment.quote))
+        if place := _in_hunks(*_numbered(diff), unlisted):
+            return place
     diff = quotable(diff, html=False)
     return _in_hunks(diff, _hunks(diff), comment)
 
@@ -113,6 +118,7 @@ def _in_hunks(diff: str, hunks: Iterable["_Hunk"], comment: Comment) -> tuple[st
     made = _text_anchor(new, (first, last), HUNK_CONTEXT)
     if made["kind"] == "text":
         made["unique"] = False  # the same passage may also stand outside the hunk
+        made["excerpt"] = True
     return hunk.path, made
 
 

@@ -176,8 +176,13 @@ def describe(
     return document[first:start], document[start:end], document[end:last], not others
 
 
-def find_again(document: str, prefix: str, quote: str, suffix: str, unique: bool) -> Span | None:
-    """Where a passage from `describe` is now. None if it is gone or ambiguous."""
+def find_again(
+    document: str, prefix: str, quote: str, suffix: str, unique: bool, *, excerpt: bool
+) -> Span | None:
+    """Where a passage from `describe` is now. None if it is gone or ambiguous.
+
+    `excerpt` says that only a part of the document was described.
+    """
     text = _Normalized(document)
     was = _Normalized(prefix + quote + suffix)  # together: ">" is ignored only at a line's start
     old = was.offset(len(prefix)), was.offset(len(prefix + quote))
@@ -187,10 +192,11 @@ def find_again(document: str, prefix: str, quote: str, suffix: str, unique: bool
         return None
 
     def sides(span: Span, size: int) -> int:
-        """How many of the two sides are unchanged. An empty one was the edge of the file."""
+        """How many of the two sides are unchanged. An empty one was the edge of what was seen."""
+        edge = 0 if excerpt and (before or after) else 1  # beyond an excerpt, the file goes on
         left, right = before[-size:], after[:size]
-        same_left = text.before(span, len(left) or 1) == left
-        same_right = text.after(span, len(right) or 1) == right
+        same_left = text.before(span, len(left) or edge) == left
+        same_right = text.after(span, len(right) or edge) == right
         return [same_left, same_right].count(True)
 
     found = [span for span in spans if sides(span, MAX_CONTEXT) == 2]

@@ -225,6 +225,6 @@ def test_the_buttons_outlast_a_cut():
 
 def test_the_footers_lines_fit_a_phone():
     assert receipt("coder", 412, Usage(12.5, 143, 12_345_678, 98_765), 3599) == [
-        "coder · $12.50 · 59 min 59 s · thread 412",
-        "143 model calls · 12.3M tokens in, 99k out",
+        "coder · $12.50 · 59 min 59 s",
+        "143 model calls · 12.3M tokens in, 99k out · thread 412",
     ]
