@@ -15,6 +15,14 @@ class LiveSession:
     seen_at: float
 
 
+@dataclass(frozen=True)
+class LiveRevision:
+    """The snapshots around a session's work on one job."""
+
+    cause: str = ""  # names the revision in the archive of snapshots; empty if there is none
+    trouble: str = ""  # why there is none, or what it leaves out
+
+
 class LiveSessions:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -34,3 +42,10 @@ class LiveSessions:
     def all(self) -> dict[str, LiveSession]:
         found = self._db.all(LiveSession, "live_sessions ORDER BY name")
         return {each.name: each for each in found}
+
+    def put_revision(self, job: int, revision: LiveRevision) -> None:
+        sql = "REPLACE INTO live_revisions (job_id, cause, trouble) VALUES (?, ?, ?)"
+        self._db.run(sql, job, revision.cause, revision.trouble)
+
+    def revision(self, job: int) -> LiveRevision:
+        return self._db.one(LiveRevision, "live_revisions WHERE job_id = ?", job) or LiveRevision()

@@ -15,6 +15,7 @@ from mailgate.gateway.work import items
 from mailgate.gateway.work.blockers import blockers
 from mailgate.gateway.work.scheduler import QUIET_SECONDS, RECHECK_SECONDS
 from mailgate.store.jobs import Executor, JobState
+from mailgate.store.live_sessions import LiveRevision
 from tests.core.world import DAY
 from tests.rig.gateway import kind, text
 
@@ -104,7 +105,7 @@ class Life:
 
     def live_session(self):
         store = self.world.client.store
-        items.fetch(store, "desk")
+        items.fetch(store, "desk", LiveRevision())
         if self.chance.random() < 0.6:
             running = store.jobs.running(Executor.LIVE)
             todo = (each for job in running for each in store.comments.open_in(job.id))

@@ -103,7 +103,9 @@ def test_sixteen_comments_over_two_rounds(gateway, desk, work, client):
     assert set(desk.done(report(whole), *reports.values())) == {"accepted"}
     (outcome,) = gateway.replies(reply)
     states = outcomes(outcome)
-    assert len(states) == 16 and attached(outcome) == {"plan.md": plan.read_bytes()}
+    files = attached(outcome)
+    assert f"-{STEPS['cedar']}".encode() in files.pop("desk-1.patch")
+    assert len(states) == 16 and files == {"plan.md": plan.read_bytes()}
     assert states[first["birch"]["id"]] == f"resolved (line {line_of(plan, 'birch')})"
     assert states[first["cedar"]["id"]] == "resolved"
     assert states[first["daisy"]["id"]] == f"dismissed (line {line_of(plan, 'daisy')})"

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
@@ -14,7 +16,7 @@ from mailgate.agents.process import is_running, own_identity
 from mailgate.config.base import Name
 from mailgate.config.settings import RESERVED
 from mailgate.gateway.api.client import Client, Declined, Misused
-from mailgate.gateway.work import items, jobs
+from mailgate.gateway.work import items, jobs, live_changes
 from mailgate.gateway.work.items import Receipt
 from mailgate.gateway.work.items import longer_pause as longer_pause
 from mailgate.gateway.work.items import signal_text as signal_text
@@ -71,10 +73,20 @@ async def fetch(
         fellow = fellow_waiter(client, name)
         listen(client, name, terminals.own())
 
-    def take() -> list[Job]:
+    directory = Path.cwd()
+
+    def check_session() -> None:
         if terminals.abandoned(os.environ):
             raise Declined("the session that was waiting has ended, so its mail stays here")
-        return items.fetch(store, name)
+
+    def take() -> list[Job]:
+        check_session()
+        if not (queued := items.waiting(store, name)):
+            return []
+        # The snapshot comes first, so that the mail stays if this process is killed meanwhile.
+        begun = live_changes.begin(client.home, directory, _hidden(client, queued[0]))
+        check_session()
+        return items.fetch(store, name, begun)
 
     taken = await client.wait_for(take, seconds) or []
     try:
@@ -91,6 +103,15 @@ async def fetch(
         store.live_sessions.seen(name)
 
 
+def _hidden(client: Client, job: Job) -> tuple[Path, ...]:
+    """The places that hold secrets, which no snapshot covers."""
+    # These are slow to import, and only a command that has mail to hand over needs them.
+    from mailgate.gateway.settings import Config
+    from mailgate.gateway.work.directories import Workspace
+
+    return Workspace.of(client.store, Config(client.home, client.settings), job.thread_id).hidden
+
+
 def listen(client: Client, name: str, terminal: dict[str, str]) -> None:
     """Record that this process waits for a name's mail."""
     client.store.live_sessions.put(name, terminal, own_identity())
@@ -102,12 +123,22 @@ def waiting(client: Client, name: str) -> set[tuple[int, float | None]]:
 
 
 def report(client: Client, reports: Iterable[Report]) -> list[Receipt]:
+    """Record the reports, each with a snapshot of the session's directory as it is now."""
+    store = client.store
+    numbered = [(int(r.item) if re.fullmatch(r"[0-9]{1,18}", r.item) else 0, r) for r in reports]
+    end = cache(partial(live_changes.end, client.home))  # one snapshot for a whole batch
+    ended = {
+        number: (item.job_id, end(store.live_sessions.revision(item.job_id)))
+        for number, _ in numbered
+        if (item := store.comments.get(number)) and item.state is CommentState.OPEN
+    }
     receipts = []
-    with client.store.transaction():
-        for each in reports:
-            number = int(each.item) if re.fullmatch(r"[0-9]{1,18}", each.item) else 0
+    with store.transaction():
+        for number, each in numbered:
             state = CommentState.RESOLVED if each.done else CommentState.DISMISSED
-            receipts.append(items.report(client.store, number, each.generation, state, each.note))
+            receipts.append(items.report(store, number, each.generation, state, each.note))
+            if receipts[-1] is Receipt.ACCEPTED and number in ended:
+                store.live_sessions.put_revision(*ended[number])
     return receipts
 
 

@@ -16,6 +16,7 @@ from mailgate.mail.quotes.history import unheld
 from mailgate.review.report import REOPENED
 from mailgate.store.comments import Comment, CommentState
 from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.live_sessions import LiveRevision
 from mailgate.store.messages import Message, bodies, whole
 from mailgate.store.store import Store
 from mailgate.workspace.paths import ThreadPaths
@@ -50,12 +51,13 @@ def waiting(store: Store, name: str) -> list[Job]:
     return [job for job in store.jobs.queued(Executor.LIVE) if job.agent == name]
 
 
-def fetch(store: Store, name: str) -> list[Job]:
+def fetch(store: Store, name: str, begun: LiveRevision) -> list[Job]:
     """Take all that waits. It is not handed out again unless its sender asks."""
     with store.transaction():
         found = waiting(store, name)
         for job in found:
             jobs.start(store, job)
+            store.live_sessions.put_revision(job.id, begun)
     return found
 
 

@@ -1,5 +1,6 @@
 """The gateway's side of live sessions and reviews: signals, answers, and notices of silence."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,9 +13,10 @@ from mailgate.agents.base import Failure
 from mailgate.agents.process import is_running
 from mailgate.gateway.formatting import duration
 from mailgate.gateway.offload import offload
+from mailgate.gateway.outbound import answers
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import comments, items, jobs
+from mailgate.gateway.work import comments, items, jobs, live_changes
 from mailgate.gateway.work.scheduler import RECHECK_SECONDS
 from mailgate.mail.model import Content, Verbatim
 from mailgate.mail.sanitize import one_line
@@ -112,13 +114,16 @@ class LiveWorker:
         notes = [(skipped if c.state is CommentState.DISMISSED else "") + c.note for c in plain]
         text = writer.config.redact("\n\n".join(notes).strip())
         otherwise = "Done." if plain else "Here is what became of your comments."
-        footer = (f"{job.agent} · a live session", *mail.problems)
+        revision = store.live_sessions.revision(job.id)
+        changes, gaps = await asyncio.to_thread(live_changes.compare, writer.config.home, revision)
+        no_undo = "/undo does not take these changes back." if changes.text else ""
+        footer = (f"{job.agent} · a live session", *mail.problems, *filter(None, (gaps, no_undo)))
         content, document = Content("answer", text or otherwise, footer=footer), ""
+        content = answers.with_changes(content, changes, f"{job.agent}-{job.id}")
         if anchored := [each for each in reported if each.anchor]:
             content, document = await comments.with_outcomes(store, content, anchored)
-        draft = await writer.draft(
-            mail, content, job.agent, document=document or comments.diff_in(text)
-        )
+        document = document or changes.patch.decode(errors="replace") or comments.diff_in(text)
+        draft = await writer.draft(mail, content, job.agent, document=document)
         with store.transaction():
             writer.post(draft)
             for comment in reported:

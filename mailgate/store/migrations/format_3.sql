@@ -26,3 +26,10 @@ CREATE TABLE stamp (name TEXT PRIMARY KEY, value ANY NOT NULL) STRICT;
 
 -- The notice of a merge was known only by its text.
 UPDATE messages SET kind = 'merge' WHERE kind = 'notice' AND text = 'Merged.';
+
+-- The snapshots from which a live session's answer gets its diff.
+CREATE TABLE live_revisions (
+    job_id INTEGER PRIMARY KEY REFERENCES jobs,
+    cause TEXT NOT NULL,
+    trouble TEXT NOT NULL
+) STRICT;
