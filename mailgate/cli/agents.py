@@ -12,6 +12,7 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from mailgate.agents import registry
+from mailgate.cli import dialogue, registries
 from mailgate.cli.common import fail, note
 from mailgate.cli.editing import absolute, changing
 from mailgate.config.base import ConfigError, Name, fold
@@ -236,6 +237,24 @@ def _put_project(
         "network": network or None,
     }
     _put("projects", name, values, unset, new=new)
+    if new and path and not network:
+        _offer_registries(fold(name), Path(absolute(path) or path))
+
+
+def _offer_registries(name: str, project: Path) -> None:
+    """Any allowed host can be sent the project's data, so none is added without a yes."""
+    if not (found := registries.used_in(project)):
+        return
+    hosts = [host for registry in found for host in registry.hosts]
+    dialogue.say(
+        f"It uses {', '.join(registry.name for registry in found)}. To install packages, sandboxed "
+        f"commands need to reach {', '.join(hosts)}. They could then also send data there."
+    )
+    if dialogue.agrees("Allow these hosts?", default=False):
+        _put("projects", name, {"network": hosts}, None, new=False)
+    else:
+        flags = " ".join(f"--network {host}" for host in hosts)
+        print(f"To allow them later: mailgate projects change {name} {flags}")
 
 
 @projects.command("remove")

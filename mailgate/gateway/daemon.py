@@ -12,7 +12,6 @@ from mailgate.gateway.addresses import AddressBook
 from mailgate.gateway.inbound.admission import Admission
 from mailgate.gateway.inbound.backlog import Backlog
 from mailgate.gateway.inbound.intake import StoringIntake
-from mailgate.gateway.inbound.route import COMMAND_HELP
 from mailgate.gateway.inbound.sent_folder import SentFolder
 from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.delivery import Delivery
@@ -110,13 +109,10 @@ class Gateway:
         for name, addressing in config.addressing.items():
             if config.traits[name].logs_in and "welcomed" not in store.alerts:
                 book, owner = AddressBook.of(config.settings, store), addressing.account
-                text = f"Welcome to mailgate. Reply to this mail, and {book.first_agent} answers. "
-                content = notices.introduction(
-                    book, addressing, owner, text + "Your agents are:", COMMAND_HELP
-                )
+                content = notices.welcome(book, addressing, owner)
                 with store.transaction():
                     thread = store.threads.save(new_thread(name))
-                    parent = first_mail(thread, "Welcome to mailgate", owner, book.first_agent)
+                    parent = first_mail(thread, notices.WELCOME, owner, book.first_agent)
                     Writer(store, config).write(parent, content)
                     store.alerts.put("welcomed", time.time())
 

@@ -206,6 +206,16 @@ def test_a_large_mail_is_taken_and_a_too_deep_one_gets_a_notice(gateway):
     assert text(gateway.replies(gateway.submit(large))[0]).split()[0] == "25000000"
 
 
+def test_the_welcome_is_short_and_names_a_directory_once(gateway, tmp_path):
+    (app := tmp_path / "shop").mkdir()
+    agents = {name: {"workdir": str(app), "description": "Helps"} for name in ("opus", "haiku")}
+    gateway.configure(agents=agents, projects={"shop": {"path": str(app)}})
+    (welcome,) = until(gateway.start().inbox)
+    manual = gateway.ask("help", "")
+    assert text(welcome).count(str(app)) == text(manual).count(str(app)) == 1
+    assert "/retry" in text(manual) and "/retry" not in text(welcome)
+
+
 def test_the_welcome_mail_comes_once_and_can_be_answered(gateway):
     (welcome,) = until(gateway.start().inbox)
     assert "`opus@mailgate.internal`: claude opus; read access" in text(welcome)

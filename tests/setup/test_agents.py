@@ -2,6 +2,7 @@
 
 import random
 import re
+import sys
 import tomllib
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from mailgate.config.edit import rewritten
 from tests.rig.gateway import text
 from tests.rig.parts import ROOT
+from tests.rig.terminal import Terminal
 
 CONFIG = """\
 # Mine.
@@ -139,3 +141,26 @@ def test_any_run_of_changes_gives_the_data_asked_for(layout):
             assert tomllib.loads(written).get("agents", {}) == agents
         above_headings = re.findall(r"^# .{,60}\n(?=\[(?:groups|local)\])", layout, re.M)
         assert all(comment in written for comment in above_headings), written
+
+
+def test_a_new_project_is_offered_its_registries_and_gets_them_only_by_a_yes(gateway, tmp_path):
+    (file := gateway.home / "config.toml").write_text(CONFIG)
+    for name in ("pyproject.toml", "web/package.json", ".cache/go.mod"):
+        (tmp_path / "app" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "app" / name).touch()
+    hosts = ["pypi.org", "files.pythonhosted.org", "registry.npmjs.org"]
+
+    def network(name):
+        return tomllib.loads(file.read_text())["projects"][name].get("network")
+
+    said = gateway.run("projects", "add", "one", tmp_path / "app").stdout
+    assert network("one") is None
+    gateway.run(*said.rpartition(": mailgate ")[2].split())
+    assert network("one") == hosts
+
+    command = [sys.executable, "-m", "mailgate", "projects", "add", "two", tmp_path / "app"]
+    with Terminal(command, gateway.env, tmp_path) as terminal:
+        terminal.expect("Allow these hosts?")
+        terminal.press("yes\n")
+        assert terminal.process.wait(60) == 0
+    assert network("two") == hosts

@@ -12,6 +12,7 @@ from mailgate.config.settings import Settings
 from mailgate.gateway.addresses import HELP
 from mailgate.gateway.api.client import Client
 from mailgate.gateway.api.mail import submit
+from mailgate.gateway.outbound.notices import WELCOME
 from mailgate.gateway.settings import fixed_part
 from mailgate.store.database import StoreError
 from mailgate.store.messages import Message, MessageKind
@@ -64,7 +65,7 @@ def _send_welcome(store: Store, settings: Settings, person: str) -> None:
         alone = settings.model_copy(
             update={_TABLE: settings.mailbox.model_copy(update={"senders": senders})}
         )
-        submit(store, alone, HELP, "", "Welcome to mailgate", transport=away_transport(settings))
+        submit(store, alone, HELP, "", WELCOME, transport=away_transport(settings))
     store.owed_welcomes.remove(person)
 
 

@@ -56,6 +56,8 @@ def _introduce(mail: Placed) -> None:
     elif not mail.to.help:
         opening = "Your mail names no agent, so nothing ran. Write to one of these:"
     content = notices.introduction(mail.book, mail.addressing, mail.person, opening, COMMAND_HELP)
+    if mail.to.help and mail.message.subject == notices.WELCOME:  # as `init` has it sent
+        content = notices.welcome(mail.book, mail.addressing, mail.person)
     agents = (mail.book.first_agent,)
     alone = replace(mail.message, readers=(mail.person,), agents=agents, outsiders=())
     mail.writer.write(alone, content, text="")

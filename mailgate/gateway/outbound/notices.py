@@ -1,10 +1,12 @@
 """The gateway's own mails that several places send: the list of agents, alerts and "working"."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 
 from mailgate.agents.registry import backend
-from mailgate.gateway.addresses import AddressBook
+from mailgate.config.settings import Agent
+from mailgate.gateway.addresses import HELP, AddressBook
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Attachment, Content, Head
@@ -12,6 +14,7 @@ from mailgate.store.messages import Message, MessageKind
 from mailgate.store.store import Store
 from mailgate.store.threads import new_thread
 
+WELCOME = "Welcome to mailgate"  # the subject
 HOUR = 3600
 FOR_AN_HOUR = "More such mail gets no notice for an hour; `mailgate log` lists it."
 
@@ -27,32 +30,66 @@ The attached cards put the agents in your address book.
 """
 
 
+def welcome(book: AddressBook, addressing: Addressing, reader: str) -> Content:
+    """A new sender's first mail. Like `introduction`, it is for that reader alone."""
+    opening = f"Welcome to mailgate. Reply to this mail, and {book.first_agent} answers."
+    closing = (
+        "The attached cards put them in your address book. "
+        f"Write to `{addressing.address(HELP, reader)}` for the commands."
+    )
+    lines = _addresses(book, addressing, reader, brief=True)
+    body = "\n".join((f"{opening} Your agents are:", "", *lines, "", closing))
+    return Content("notice", body, attachments=_cards(book, addressing, reader))
+
+
 def introduction(
     book: AddressBook, addressing: Addressing, reader: str, opening: str, commands: Iterable[str]
 ) -> Content:
     """The mail from `help@`. It holds the reader's secret, so it is for that reader alone."""
-    settings, lines = book.settings, [opening, ""]
+    manual = _MANUAL.format(commands="\n".join(f"- {command}" for command in commands))
+    body = "\n".join((opening, "", *_addresses(book, addressing, reader, brief=False), manual))
+    return Content("notice", body, attachments=_cards(book, addressing, reader))
 
-    def entry(alias: str, *facts: object) -> str:
-        described = "; ".join(str(fact) for fact in facts if fact)
+
+def _addresses(book: AddressBook, addressing: Addressing, reader: str, *, brief: bool) -> list[str]:
+    """Lines that list the agents and projects. Each directory is named once."""
+    settings = book.settings
+
+    def entry(alias: str, described: str) -> str:
         return f"- `{addressing.address(alias, reader)}`: {described}"
 
-    for name, agent in settings.agents.items():
-        model = " ".join(filter(None, (agent.backend, agent.model)))
-        has_level = agent.writes or backend(agent.backend).capabilities.confines
-        access = f"{agent.access} access" if has_level else ""
-        place = f"in `{agent.workdir}`" if agent.workdir else ""
-        lines.append(entry(name, agent.description, model, access, place))
+    lines = [entry(name, _described(agent, brief=brief)) for name, agent in settings.agents.items()]
     lines += [entry(name, ", ".join(members)) for name, members in settings.groups.items()]
     lines += [entry(name, "a live terminal session") for name in book.live]
+    places = defaultdict(list)
+    for name, agent in settings.agents.items():
+        if agent.workdir:
+            places[agent.workdir].append(name)
+    for place, names in places.items():
+        who = "They all" if len(names) == len(settings.agents) > 1 else ", ".join(names)
+        lines += ["", f"{who} {'work' if len(names) > 1 else 'works'} in `{place}`."]
     if settings.projects and settings.agents:
         lines += ["", "Add a project to any agent's name to have it work there:", ""]
         for name, project in settings.projects.items():
-            lines.append(entry(f"{book.first_agent}.{name}", f"`{project.path}`"))
-    lines.append(_MANUAL.format(commands="\n".join(f"- {command}" for command in commands)))
+            alike = places.get(project.path)
+            where = f"the directory of {alike[0]}" if alike else f"`{project.path}`"
+            lines.append(entry(f"{book.first_agent}.{name}", where))
+    return lines
+
+
+def _described(agent: Agent, *, brief: bool) -> str:
+    model = " ".join(filter(None, (agent.backend, agent.model)))
+    has_level = agent.writes or backend(agent.backend).capabilities.confines
+    if brief and agent.description:
+        model, has_level = "", agent.writes
+    return "; ".join(
+        filter(None, (agent.description, model, f"{agent.access} access" if has_level else ""))
+    )
+
+
+def _cards(book: AddressBook, addressing: Addressing, reader: str) -> tuple[Attachment, ...]:
     cards = book.cards(addressing, reader)
-    files = tuple(Attachment(f"{name}.vcf", "text/vcard", cards[name]) for name in cards)
-    return Content("notice", "\n".join(lines), attachments=files)
+    return tuple(Attachment(f"{name}.vcf", "text/vcard", card) for name, card in cards.items())
 
 
 def is_due(store: Store, alert: str, every: float | None = HOUR) -> bool:
