@@ -9,10 +9,7 @@ def for_branch(tree: Worktree | None) -> tuple[str, ...]:
     if not (tree and tree.checked_out.exists()):
         return ()
     try:
-        own, target = tree.own(), tree.main().commit(f"refs/heads/{tree.target()}")
-        work = tree.work(target)
-        fork = own.text("merge-base", target, work.parent)
-        has_work = work.tree != own.text("rev-parse", f"{fork}^{{tree}}")
+        has_work = tree.work().tree != tree.own().tree(tree.fork_point())
     except (GitError, OSError):
         return ()
     return ("/merge",) if has_work else ()
