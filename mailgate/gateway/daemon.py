@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import structlog
 
@@ -18,6 +19,7 @@ from mailgate.gateway.outbound.delivery import Delivery
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.gateway.retention import Retention
 from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work.expiry import report_expired
 from mailgate.gateway.work.live import LiveWorker
 from mailgate.gateway.work.recovery import recover
 from mailgate.gateway.work.reserve import Reserve
@@ -78,6 +80,7 @@ class Gateway:
                 (on(Topic.ARRIVALS), backlog.work),
                 (on(Topic.JOBS), scheduler.work),
                 (on(Topic.LIVE), LiveWorker(store, config_file).work),
+                (on(), partial(report_expired, store, config_file)),
                 (on(), Retention(store, scheduler).work),
             )
             sending = _start(*((on(Topic.OUTBOX), each.work) for each in self._deliveries.values()))

@@ -81,6 +81,10 @@ class Approvals:
     def open(self) -> list[Approval]:
         return self._where("state = 'open' AND asked_at > ?", time.time() - LIFETIME)
 
+    def newly_expired(self) -> list[Approval]:
+        """Those that have expired, until `close` has stored that."""
+        return self._where("state = 'open' AND asked_at <= ?", time.time() - LIFETIME)
+
     def standing_in(self, thread: int) -> list[Approval]:
         """Those that `always` has approved."""
         return self._where("thread_id = ? AND state = 'always'", thread)

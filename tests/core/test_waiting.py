@@ -128,3 +128,12 @@ def test_a_short_reply_reads_little_of_a_thread_that_holds_a_large_answer(world)
         path.write_text("not to be read")
     assert kind(world.ask(small, "And then?\n\n> A short answer.\n")) == "answer"
     assert "quoted history" not in world.prompts[-1] and len(world.prompts[-1]) < 500
+
+
+def test_a_request_that_expires_is_reported_once(world):
+    mail = world.start().send("one", "task 0 ask")
+    assert len(world.wait(6 * DAY).replies(mail)) == 1
+    request, notice = world.wait(DAY + 60).wait(DAY).replies(mail)
+    assert "expired" in text(notice) and "deploy 1" in text(notice)
+    assert "expired" in text(world.ask(request, "yes")) and not world.approved
+    assert kind(world.ask(notice, "Ask me again")) == "answer"
