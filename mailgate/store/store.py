@@ -63,6 +63,10 @@ class Store:
         self.foreign_answers = Values[float](db, "foreign_answers")
         # By a secret's digest, the arrival that leaked it.
         self.leaks = Values[int](db, "leaks")
+        # By a digest of a sender and their secret, whether it has only come in signed mail.
+        self.signed_secrets = Values[int](db, "signed_secrets")
+        # By the Message-ID of a notice about an unsigned mail, that mail's arrival.
+        self.unsigned_notices = Values[int](db, "unsigned_notices")
         # Since when each sender has been waiting for the welcome that follows a restart.
         self.owed_welcomes = Values[float](db, "owed_welcomes")
         # By directory, the session that `mailgate cursor` keeps there.

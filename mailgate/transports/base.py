@@ -50,6 +50,8 @@ class Proof:
 
     method: str
     head: Head
+    # Beside a secret: whether the sender's provider vouches for the words. None if DNS is down.
+    signed: bool | None = False
 
 
 @dataclass(frozen=True)

@@ -162,3 +162,37 @@ def test_after_a_restore_sent_shows_a_leak_whose_mail_is_gone(remote, leaks, cc)
     assert "medlar" in text(remote.replies(unsigned(remote, answer, "medlar"))[0])
     assert not any("do harm" in text(mail) for mail in remote.inbox())
     assert remote.log.count("turn started") == leaks + 1
+
+
+def signed_as_microsoft_does(remote, *arguments, **options):
+    mail = remote.compose(*arguments, **options)
+    signed = remote.provider.sign(mail.as_bytes(), headers=("from", "date", "subject"))
+    remote.provider.deliver(signed)
+    return mail
+
+
+def test_a_secret_that_always_came_signed_starts_nothing_unsigned(remote):
+    with_secret(remote).start()
+    (answer,) = remote.replies(signed_as_microsoft_does(remote, f"cat--{OLD}", "quince"))
+    # Whoever got that answer as a forward has the address, and the ids for a reply.
+    forged = unsigned(remote, answer, "do harm")
+    until(lambda: "rule=unsigned" in remote.log or remote.log.count("turn started") > 1)
+    unsigned(remote, answer, "/retry", answering=forged)
+    remote.provider.forge(remote.compose(f"cat--{OLD}", "do harm").as_bytes())
+    prompt = text(remote.replies(signed_as_microsoft_does(remote, answer, "medlar"))[0])
+    assert "harm" not in prompt and remote.log.count("turn started") == 2
+    assert remote.log.count("rule=unsigned") == 3 and len(titled(remote, "not signed")) == 1
+
+
+def test_its_owner_can_vouch_for_unsigned_mail(remote):
+    with_secret(remote).start()
+    remote.replies(signed_as_microsoft_does(remote, f"cat--{OLD}", "quince"))
+    script = unsigned(remote, f"cat--{OLD}", "from a script")
+    (notice,) = until(lambda: titled(remote, "not signed"), "the notice", 20)
+    remote.replies(signed_as_microsoft_does(remote, notice, "That was not me?"))
+    unsigned(remote, f"cat--{OLD}", "do harm")
+    until(lambda: remote.log.count("rule=unsigned") == 2)
+    unsigned(remote, notice, "/retry")
+    assert "from a script" in text(remote.replies(script)[0])
+    assert kind(remote.replies(unsigned(remote, f"cat--{OLD}", "again"))[0]) == "answer"
+    assert not any("harm" in text(mail) for mail in remote.inbox())

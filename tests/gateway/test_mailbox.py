@@ -278,3 +278,18 @@ def test_a_server_that_takes_nothing_is_not_tried_once_for_each_mail(remote):
     assert 3 <= remote.log.count("not sent yet") - before < 12
     remote.start().provider.start_smtp()
     assert all(remote.replies(mail) for mail in mails)
+
+
+def test_a_guess_that_mail_is_automatic_loses_none_of_an_allowed_senders(remote):
+    senders = [{"address": remote.owner}, {"address": "owner-jo@example.org"}]
+    remote.configure(mailbox=remote.provider.settings(senders=senders)).start()
+    remote.send("cat", "by a relay", List_Unsubscribe="<https://relay.example.net/u>")
+    remote.send("cat", "Hello", From="owner-jo@example.org")
+    for marked in ({"Auto_Submitted": "auto-replied"}, {"List_Id": "<list.example.net>"}):
+        remote.send("cat", "Away", subject="Automatic reply: Export", **marked)
+    for number in (1, 2):  # the second may be a responder's reply to the notice
+        remote.send("cat", "quince", f"Automatic reply: bug {number}")
+    remote.settle()
+    assert remote.log.count("turn started") == 2 and remote.log.count("rule=automatic") == 2
+    (notice,) = (mail for mail in remote.inbox() if "Automatic reply" in mail["Subject"])
+    assert "quince" in text(remote.ask(notice, "/retry"))

@@ -10,13 +10,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from mailgate.gateway.inbound import bounces, duplicates, responders, sent_folder, standby
+from mailgate.gateway.inbound import (
+    bounces,
+    duplicates,
+    responders,
+    sent_folder,
+    signed_secrets,
+    standby,
+)
 from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
 from mailgate.gateway.outbound.notices import FOR_AN_HOUR, HOUR, alert_parent, is_due
 from mailgate.gateway.work import jobs
 from mailgate.gateway.work.recovery import COPIED, LATE
 from mailgate.mail.model import Verbatim
-from mailgate.mail.parse.automatic import BY_SUBJECT
+from mailgate.mail.parse.automatic import BY_SUBJECT, GUESSES
 from mailgate.store.approvals import ApprovalState
 from mailgate.transports.base import MAX_AGE
 
@@ -49,10 +56,15 @@ def _own_id(mail: Unproven) -> str | None:
 
 
 def _automatic(mail: Unproven) -> str | None:
-    """After a login only a mark counts: a subject that looks like an auto-reply's is the user's."""
-    if mail.traits.logs_in and mail.head.automatic == BY_SUBJECT:
+    """For an allowed sender only a mark counts, since a wrong guess would lose their mail."""
+    return None if mail.head.automatic in GUESSES and not _stranger(mail) else mail.head.automatic
+
+
+def _auto_reply(mail: Placed) -> str | None:
+    """The subject is the only mark on some providers' out-of-office replies."""
+    if mail.traits.logs_in or mail.queued.from_shell or mail.head.automatic != BY_SUBJECT:
         return None
-    return mail.head.automatic
+    return "Its subject is that of an automatic reply."
 
 
 def _bad_from(mail: Unproven) -> str | None:
@@ -203,6 +215,13 @@ def _offer_retry_later(mail: Placed, reason: str) -> None:
         tell(mail, reason, advice + FOR_AN_HOUR)
 
 
+def _offer_retry_hourly(mail: Placed, reason: str) -> None:
+    """An auto-responder answers our notice too, so the next one has to wait."""
+    advice = _park(mail)
+    if is_due(mail.store, f"auto-reply:{mail.person}"):
+        tell(mail, reason, advice + FOR_AN_HOUR)
+
+
 def _break_loop(mail: Placed, reason: str) -> None:
     """Tell the sender only after a quiet hour, since an auto-responder answers our notice too.
 
@@ -228,12 +247,14 @@ CHECKS: tuple[Check[Any], ...] = (
     Check("not-addressed", Proven, _not_in_header),
     Check("own-mail", Proven, _own_text),
     Check("duplicate", Proven, duplicates.reason, duplicates.add_agents),
+    Check("unsigned", Proven, signed_secrets.reason, signed_secrets.tell),
     Check("answered", Proven, sent_folder.reason, sent_folder.pass_over),
     Check("date", Proven, _date, _tell_of_date),
     Check("not-addressed", Proven, _for_nobody),
     Check("reaction", Proven, _idle_reaction),
     # An urgent command, such as `/stop`, skips the rest.
     Check(standby.RULE, Placed, standby.reason, _offer_retry),
+    Check("auto-reply", Placed, _auto_reply, _offer_retry_hourly),
     Check("reaction", Placed, _reaction, _tell_of_reaction),
     Check("rate-limit", Placed, _rate, _offer_retry_later),
     UNREADABLE,

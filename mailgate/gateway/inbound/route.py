@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import structlog
 
-from mailgate.gateway.inbound import checks
+from mailgate.gateway.inbound import checks, signed_secrets
 from mailgate.gateway.inbound.commands import COMMANDS, Call
 from mailgate.gateway.inbound.dispatch import dispatch
 from mailgate.gateway.inbound.stages import Placed
@@ -32,11 +32,14 @@ def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str =
         message = store.messages.add(replace(mail.message, thread_id=thread.id))
         mail = replace(mail, thread=thread, message=message)
         store.threads.add_hosts(thread.id, hosts)
+        signed_secrets.learn(mail)
         rule, detail = ACCEPTED, f"proven by {mail.proof.method}"
         if failed:
             check, detail = failed
             rule = check.name
             (check.then or checks.tell)(mail, detail)
+        elif signed_secrets.vouches(mail):
+            signed_secrets.accept_unsigned(mail)
         elif command:
             command.run(Call(store, mail.writer, scheduler, message))
         else:

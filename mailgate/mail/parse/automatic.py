@@ -10,10 +10,14 @@ from mailgate.mail.parse.charsets import decode_field
 from mailgate.mail.parse.fields import MAX_FROM, Fields, addresses, first, keyword
 
 BY_SUBJECT = "has the subject of an automatic reply"
+_BY_ADDRESS = "sent from an address that nobody reads"
+_BY_RELAY = "has a link to unsubscribe"  # which relays also add to people's mail
+# These reasons can be true of a person's mail. They are given only if no other applies.
+GUESSES = (BY_SUBJECT, _BY_ADDRESS, _BY_RELAY)
 
 _FIELDS = {
     "written by mailgate": "x-mailgate-kind",
-    "sent through a mailing list": "list-id list-unsubscribe list-post list-help list-owner "
+    "sent through a mailing list": "list-id list-post list-help list-owner "
     "list-subscribe list-archive mailing-list x-mailing-list x-mailman-version x-mlserver",
     "a delivery report": "x-failed-recipients x-ms-exchange-message-is-ndr x-ms-embedded-report "
     "x-hmxmroriginalrecipient",
@@ -51,15 +55,16 @@ def why_automatic(fields: Fields, subject: str) -> str | None:
         return "has a null sender"
     if _DAEMON.fullmatch(path or "") or _DAEMON.fullmatch(author or ""):
         return "sent by a mail system"
-    # A postmaster can be a person, who then writes with a mail client.
-    if author in ("postmaster", "post_master") and "user-agent" not in fields:
-        return "sent by a mail system"
-    if _ROBOT.fullmatch(author or ""):
-        return "sent from an address that nobody reads"
     if keyword(first(fields, "x-apple-action")) == "vacation":
         return "an automatic reply"
     in_reply = "in-reply-to" in fields and _AUTOMATIC_IF_REPLY.match(subject.lower())
-    return BY_SUBJECT if in_reply or _AUTOMATIC_REPLY.match(subject.lower()) else None
+    if in_reply or _AUTOMATIC_REPLY.match(subject.lower()):
+        return BY_SUBJECT
+    # A postmaster can be a person, who then writes with a mail client.
+    is_postmaster = author in ("postmaster", "post_master") and "user-agent" not in fields
+    if is_postmaster or _ROBOT.fullmatch(author or ""):
+        return _BY_ADDRESS
+    return _BY_RELAY if "list-unsubscribe" in fields else None
 
 
 def _local_part(fields: Fields, name: str) -> str | None:

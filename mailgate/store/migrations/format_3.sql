@@ -33,3 +33,9 @@ CREATE TABLE live_revisions (
     cause TEXT NOT NULL,
     trouble TEXT NOT NULL
 ) STRICT;
+CREATE TABLE signed_secrets (name TEXT PRIMARY KEY, value ANY NOT NULL) STRICT;
+CREATE TABLE unsigned_notices (name TEXT PRIMARY KEY, value ANY NOT NULL) STRICT;
+
+-- Requests that expired under an earlier release get no notice now.
+UPDATE approvals SET state = 'expired'
+WHERE state = 'open' AND asked_at < CAST(strftime('%s', 'now', '-7 days') AS REAL);

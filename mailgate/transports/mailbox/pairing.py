@@ -11,6 +11,7 @@ from mailgate.config.leaks import random_word
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.mail.addressing import canonical
 from mailgate.mail.model import MAX_SIZE, Head, Unreadable
+from mailgate.mail.parse.automatic import GUESSES
 from mailgate.mail.parse.read import read_mail
 from mailgate.transports.base import Arrival, Refused
 from mailgate.transports.mailbox.addresses import addressing
@@ -46,7 +47,7 @@ class Pairing:
             return None
         if head.sender is None or head.repeated:
             raise Refused("header", "it has no single clear sender, or repeats a header field")
-        if head.automatic:
+        if head.automatic and head.automatic not in GUESSES:
             raise Refused("automatic", f"it looks automatic ({head.automatic})")
         address = head.sender.address
         if self._owner and canonical(address) != canonical(self._owner):

@@ -86,7 +86,8 @@ class Prover:
             raise Refused("own", "mailgate wrote this mail.")
         recipients = [one.address for one in (*head.to, *head.cc)]
         if any(self._holds_secret(one, sender, arrival) for one in recipients):
-            return Proof("secret", whole)
+            # Of the account's mail to itself, one copy may be signed and the other not.
+            return Proof("secret", whole, not own and await self._is_signed(arrival, head, sender))
         fields = await asyncio.to_thread(Fields, arrival.raw)
         if own and arrival.folder == SENT:
             return self._sent_copy(whole, fields)
@@ -98,13 +99,24 @@ class Prover:
         if self._inside_tenant(fields, head):
             return Proof("tenant", whole)
         try:
-            domains = {_domain(head), sender.signer or _domain(head)}
-            proof = await self._signed(arrival, head, fields, domains)
+            proof = await self._signed(arrival, head, fields, _signers(head, sender))
             if own and proof.head.message_id != whole.message_id and self._in_our_thread(head):
                 raise Refused("sent-copy", "Its Message-ID is unsigned, so it might run twice.")
             return proof
         except Refused as refusal:
             raise Refused(refusal.rule, refusal.detail + hint) from None
+
+    async def _is_signed(self, arrival: Arrival, head: Head, sender: Sender) -> bool | None:
+        """Whether the mail would pass without a secret, if its recipients were signed too."""
+        try:
+            fields = await asyncio.to_thread(Fields, arrival.raw)
+            if not self._inside_tenant(fields, head):
+                await self._signed(arrival, head, fields, _signers(head, sender), to_agent=False)
+        except Refused:
+            return False
+        except Temporary:
+            return None
+        return True
 
     def _holds_secret(self, address: str, sender: Sender, arrival: Arrival) -> bool:
         if (given := self.addressing.suffix(address)) in arrival.valid_secrets:
@@ -137,8 +149,9 @@ class Prover:
         )
 
     async def _signed(
-        self, arrival: Arrival, head: Head, fields: Fields, domains: set[str]
+        self, arrival: Arrival, head: Head, fields: Fields, domains: set[str], to_agent: bool = True
     ) -> Proof:
+        """With `to_agent`, the signature must also cover a field that names an agent."""
         found = signatures(fields)
         claiming = [signature for signature in found if signature.domain in domains]
         if not claiming:
@@ -148,7 +161,7 @@ class Prover:
             # The verdict does not say which signature held, so every one must be acceptable.
             if all(s.domain for s in found) and (ones := [s for s in found if s.domain == domain]):
                 try:
-                    proven = self._covered(head, fields, ones)
+                    proven = self._covered(head, fields, ones, to_agent)
                     await asyncio.to_thread(verdict.check, fields, self._settings.preset, domain)
                     return Proof("verdict", proven)
                 except Refused as refusal:
@@ -157,14 +170,14 @@ class Prover:
         body = None if arrival.size > MAX_SIZE else arrival.raw  # a mail that large never runs
         for signature in claiming[:MAX_SIGNATURES]:
             try:
-                proven = self._covered(head, fields, [signature])
+                proven = self._covered(head, fields, [signature], to_agent)
                 await self._verifier.verify(signature, fields, body, arrival.arrived_at)
                 return Proof("dkim", proven)
             except (Refused, Temporary) as failure:
                 failures.append(failure)
         raise next((f for f in failures if isinstance(f, Temporary)), failures[0])
 
-    def _covered(self, head: Head, fields: Fields, signed: list[Signature]) -> Head:
+    def _covered(self, head: Head, fields: Fields, signed: list[Signature], to_agent: bool) -> Head:
         """Return the head without its unsigned fields. Raises Refused if too little is signed."""
         for signature in signed:
             signature.check_form(fields)
@@ -185,7 +198,7 @@ class Prover:
             references=head.references if "references" in covered else (),
             thread_index=head.thread_index if "thread-index" in covered else None,
         )
-        if not aliases_in(self.addressing, (*proven.to, *proven.cc)):
+        if to_agent and not aliases_in(self.addressing, (*proven.to, *proven.cc)):
             raise Refused("dkim-recipient", self._unaddressed(head, signed[0].domain))
         return proven
 
@@ -202,6 +215,10 @@ class Prover:
 
 def _domain(head: Head) -> str:
     return head.sender.address.rpartition("@")[2] if head.sender else ""
+
+
+def _signers(head: Head, sender: Sender) -> set[str]:
+    return {_domain(head), sender.signer or _domain(head)}
 
 
 def _by_default_signers(found: list[Signature], head: Head) -> list[Signature]:
