@@ -14,6 +14,7 @@ from mailgate.store.messages import Message
 from mailgate.store.senders import EXCERPT, Received
 from mailgate.store.store import Store
 from mailgate.store.threads import new_thread
+from tests.rig.gateway import kind, shell
 
 ME = "me@example.com"
 SIGNATURE = "\n\nBest regards,\nThe Owner\nHead of Engineering, Example Trading Company"
@@ -152,3 +153,10 @@ def test_a_script_is_not_hindered(box, mails_per_answer, after):
         assert box.receive(f"Build {number} has failed. Find the cause and report it.", after=after)
         if number % mails_per_answer == mails_per_answer - 1:
             box.answer()
+
+
+def test_a_responder_with_a_ticket_number_gets_five_turns_of_a_real_gateway(gateway):
+    mail = gateway.configure(agents={"brief": shell("echo Done.")}).start().ask("brief", "Hello")
+    for number in range(5):
+        mail = gateway.ask(mail, f"Thank you for your mail. Your ticket number is {1000 + number}.")
+    assert kind(mail) == "notice" and gateway.log.count("turn started") == 5
