@@ -41,6 +41,15 @@ class Attachment:
 
 
 @dataclass(frozen=True)
+class Emphasis:
+    """A passage that stands out in a mail's HTML."""
+
+    style: str  # in a word, such as "bold"
+    phrase: str
+    line: str  # the start of the line that holds it
+
+
+@dataclass(frozen=True)
 class Head:
     """The header fields that the gateway acts on. Message ids keep their angle brackets."""
 
@@ -71,6 +80,7 @@ class Mail:
     attachments: tuple[Attachment, ...] = ()
     problems: tuple[str, ...] = ()  # one sentence for each part that could not be read
     reaction_marks: frozenset[ReactionMark] = frozenset()
+    emphasis: tuple[Emphasis, ...] = ()  # only of a reply
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from mailgate.gateway.inbound.stages import Proven
 from mailgate.gateway.inbound.threads import answers_directly
 from mailgate.gateway.inbound.words import Vocabulary, Words
 from mailgate.gateway.offload import MAX_IN_THREAD, offload
+from mailgate.mail.model import Emphasis
 from mailgate.mail.quotes.history import unheld
 from mailgate.store.approvals import Approval
 from mailgate.store.intents import Intent, IntentKind
@@ -31,6 +32,7 @@ class _Context:
     request: Approval | None  # that it replies to
     shown: frozenset[str]  # lines of earlier replies, shown when that request was put again
     comments: CommentReader | None
+    emphasis: Sequence[Emphasis]  # in a reply to a mail of ours
 
 
 async def with_intent(
@@ -49,7 +51,10 @@ async def with_intent(
         else frozenset()
     )
     comments = CommentReader.of(store, message, parent)
-    context = _Context(vocabulary, store.spool, quote_size, quotable, request, shown, comments)
+    emphasis = mail.reading.mail.emphasis if quotable and quotable[0].is_ours else ()
+    context = _Context(
+        vocabulary, store.spool, quote_size, quotable, request, shown, comments, emphasis
+    )
     size = message.size + (comments.size if comments else 0)
     if quote_size > LONG_QUOTE and any(each.overflow for each in quotable):
         size += MAX_IN_THREAD
@@ -68,6 +73,11 @@ def _read(message: Message, context: _Context) -> tuple[Message, list[str]]:
         _intent(own, message, context, held),
         subject_is_request=by_subject and bool(own.lines),
     )
+    if context.emphasis:  # after the intent, which must not take these words for typed ones
+        from mailgate.mail.quotes.emphasis import added_emphasis  # loads lxml
+
+        marked = added_emphasis(context.emphasis, held[0])
+        message = replace(message, quoted="\n\n".join(filter(None, (message.quoted, marked))))
     return with_overflow(replace(message, intent=intent), context.spool), own.hosts
 
 

@@ -87,5 +87,9 @@ def _redacted(mail: Mail, holders: Sequence[Addressing]) -> Mail:
         forwarded=redact(mail.forwarded, holders),
         quoted=redact(mail.quoted, holders),
         attachments=tuple(map(clean, mail.attachments)),
+        emphasis=tuple(
+            replace(each, phrase=redact(each.phrase, holders), line=redact(each.line, holders))
+            for each in mail.emphasis
+        ),
         problems=tuple(redact(problem, holders) for problem in mail.problems),
     )

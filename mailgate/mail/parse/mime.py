@@ -44,6 +44,7 @@ class Contents:
     files: list[Attachment] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     reaction_marks: set[ReactionMark] = field(default_factory=set)
+    html: str = ""  # the mail's own first HTML part
     _parts: int = 0
     _open_mails: int = 0  # attached mails around the part that is being read
     _attached_bytes: int = 0
@@ -145,6 +146,8 @@ class Contents:
         if html:
             from mailgate.mail.parse.htmltext import html_to_text  # loads lxml
 
+            if not (self.html or self._open_mails):
+                self.html = text
             return html_to_text(text)
         if part.option("format") == "flowed":
             text = _unflow(text, delete_space=part.option("delsp") == "yes")

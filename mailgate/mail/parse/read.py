@@ -7,7 +7,7 @@ several times its size in memory, so read it in a child process.
 import re
 
 from mailgate.mail import phrases
-from mailgate.mail.model import MAX_SIZE, Mail, Unreadable
+from mailgate.mail.model import MAX_SIZE, Emphasis, Mail, Unreadable
 from mailgate.mail.parse.head import head_of, open_mail, with_line_feeds
 from mailgate.mail.parse.mime import Contents
 from mailgate.mail.parse.parts import parse
@@ -50,7 +50,14 @@ def read_mail(raw: bytes) -> Mail:
         attachments=tuple(contents.files),
         problems=tuple(dict.fromkeys(contents.problems)),
         reaction_marks=frozenset(contents.reaction_marks),
+        emphasis=_emphasis(contents.html) if threaded and contents.html else (),
     )
+
+
+def _emphasis(html: str) -> tuple[Emphasis, ...]:
+    from mailgate.mail.parse.emphasis import emphasis_in  # loads lxml
+
+    return emphasis_in(html)
 
 
 def _declared(subject: str, body: str, attached: bool) -> Purpose | None:

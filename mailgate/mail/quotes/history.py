@@ -28,7 +28,7 @@ _UNSHOWN = re.compile(
     r"|!\[[^\[\]]*+\]|: (?=<mailto:)"  # an image's text, a button's colon
     r"|(?<=```|~~~)[\w+#-]++$|(?<!`)<br ?/?>(?=[^|\n]{0,999}+\|)",  # a language, a cell's break
 )
-_RENDERED = re.compile(r"^({}{{3,}}){}\n(.*?)^\1$".format(*RENDERED_FENCE), re.M | re.S)
+RENDERED = re.compile(r"^({}{{3,}}){}\n(.*?)^\1$".format(*RENDERED_FENCE), re.M | re.S)
 _ITEM = re.compile(r"^([> \t]*+)(\d{1,9})[.)](?=\s)")
 _HEADING = re.compile(r"^(?:#{1,3} .*+|.*+(?=\n\|[-:| ]++$))", re.M)
 _FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)++")  # how Apple Mail quotes attachments
@@ -115,7 +115,7 @@ def renderings(markdown: str) -> Iterable[str]:
     """
     shown = [
         _UNSHOWN.sub(lambda found: "".join(filter(None, found.groups())), line)
-        for line in _RENDERED.sub(r"\n\2", markdown).split("\n")
+        for line in RENDERED.sub(r"\n\2", markdown).split("\n")
     ]
     numbered = "\n".join(_renumbered(shown))
     unnumbered = "\n".join(_ITEM.sub(r"\1", line) for line in shown)
