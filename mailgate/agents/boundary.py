@@ -13,6 +13,7 @@ from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
+from mailgate.agents import git_config
 from mailgate.agents.base import TurnSpec
 from mailgate.agents.deny import DenyRules
 from mailgate.agents.files import credential_stores, read_exactly, within
@@ -34,6 +35,10 @@ class Boundary:
         # The owner may open a credential store, such as ~/.npmrc, by naming exactly that.
         opened = set(_resolved(spec.readable)) & set(credential_stores())
         self.hidden = _resolved((*(path for path in spec.hidden if path not in opened), *private))
+        # Git's settings files that hold a credential, with the content that git may see.
+        found = git_config.with_credentials(self.places if spec.agent.access != "full" else ())
+        self.masked = {file: found[file] for file in found if not rules.denies(file)}
+        self.hidden += self.masked
         # Keyed by inode, since on macOS `.SSH` is another name for `.ssh`.
         self._readable = {_inode(path): True for path in self.places}
         self._readable |= {_inode(path): False for path in self.hidden}
@@ -41,7 +46,7 @@ class Boundary:
 
     def allows(self, path: Path) -> bool:
         """Whether a resolved path may be read. The nearest listed place above it decides."""
-        if self.rules.denies(path):
+        if self.rules.denies(path) or path in self.masked:  # git may have replaced its inode
             return False
         if self.spec.agent.access == "full":
             return True
@@ -50,7 +55,8 @@ class Boundary:
 
     def hides(self, path: Path) -> bool:
         """Whether an entry of an allowed directory is hidden. Quicker than `allows`."""
-        return self.rules.denies(path) or not self._readable.get(_inode(path), True)
+        hidden = path in self.masked or not self._readable.get(_inode(path), True)
+        return hidden or self.rules.denies(path)
 
     def locate(self, name: str | Path) -> Path:
         """Resolve a name that the agent gave. Raises PermissionError if it is out of bounds."""

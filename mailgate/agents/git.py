@@ -218,6 +218,11 @@ def all_settings(directory: Path) -> list[tuple[str, str, str]]:
     return settings
 
 
+def programs_directory() -> Path:
+    """Where git keeps its own programs."""
+    return Path(os.fsdecode(_run(["--exec-path"], Path("/"), {})).rstrip("\n"))
+
+
 def global_settings(directory: Path) -> list[tuple[str, str]]:
     """The user's own settings that apply in a directory."""
     return [(key, value) for scope, key, value in all_settings(directory) if scope == "global"]

@@ -13,6 +13,7 @@ from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
+from mailgate.agents import git_config
 from mailgate.agents.boundary import DEPENDENCIES, SETTINGS_DIRECTORIES, Boundary
 from mailgate.agents.files import hidden_in, read_exactly, within
 from mailgate.agents.git import GitError, global_settings
@@ -94,7 +95,12 @@ class Sandbox:
             env["npm_config_update_notifier"] = "false"  # a new cache would check in every turn
         return env
 
-    def refuse_stray_writes(self) -> str:
+    def before_command(self) -> str:
+        """The shell lines that each command starts with."""
+        git = git_config.use_copies(self._boundary.masked, self._env, self._temp)
+        return git + self._refuse_stray_writes()
+
+    def _refuse_stray_writes(self) -> str:
         """Shell lines that make a write outside the allowed places fail.
 
         On Linux, empty directories in memory stand in for all that is not readable. A write there

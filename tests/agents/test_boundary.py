@@ -202,3 +202,69 @@ def test_git_works_in_a_worktree_which_does_not_open_the_checkout(agent):
     said = agent.shell(script, workdir=worktree, checkout=agent.project)
     assert "First commit" in said and "-print(1)" in said and "a dependency" in said
     assert not agent.saw(SECRET)
+
+
+def with_credentials(repository):
+    """Give a repository's settings a secret in each of the usual ways."""
+    for key, value in {
+        "remote.origin.url": f"https://pat:{SECRET}@example.org/app.git",
+        f"url.https://{SECRET}-as-a-name@example.org/.insteadOf": "work:",
+        "http.https://example.org/.extraHeader": f"Authorization: Bearer {SECRET}",
+        "credential.helper": f'!f() {{ echo "password={SECRET}"; }}; f',
+        "github.token": SECRET,
+        "user.name": "Pat",
+        "user.email": "pat@example.org",
+    }.items():
+        git(repository, "config", key, value)
+    return repository / ".git/config"
+
+
+@pytest.mark.parametrize("access", ["read", "edit"])
+def test_no_tool_shows_a_credential_in_a_repositorys_settings(agent, access):
+    config = with_credentials(agent.project)
+    nested = with_credentials(repository(agent.project / "vendor/lib", a_py=""))
+    module = write(agent.project / ".git/modules/deps/x/config", config.read_text())
+    write(module.with_name("HEAD"))
+    search = tool("search_files", texts=["the-mail"], path=".git")
+    if agent.is_claude:
+        search = tool("Grep", pattern="the-mail", path=".git", output_mode="content")
+    attach = agent.gateways("attach", path=config)
+    shell = agent.sh("sh -c 'grep -rh the-mail .'")
+    agent.at(access).run(*map(agent.read, (config, nested, module)), search, attach, shell)
+    assert not agent.saw(SECRET) and not agent.outcome.files
+
+
+@pytest.mark.parametrize("place", ["checkout", "worktree"])
+def test_git_works_without_the_credentials_and_an_approved_command_has_them(agent, place):
+    with_credentials(agent.project)
+    where = {}
+    if place == "worktree":
+        where = {"workdir": agent.bench.home / "threads/1/worktree", "checkout": agent.project}
+        git(agent.project, "worktree", "add", "-qb", "mailgate/1", str(where["workdir"]))
+    look = "exec 2>&1; echo 2 > main.py; git status -s; git config -l"
+    commit = "git commit -qam Work; " if agent.is_claude else ""  # Codex keeps `.git` read-only
+    approved = "git config a.b c && git remote get-url origin > ~/url"  # this replaces the file
+    results = agent.run(
+        agent.sh(look),
+        agent.outside(approved),
+        agent.sh(f"exec 2>&1; {commit}git log -1 --format=%an:%s; git remote -v"),
+        commands=frozenset({approved}),
+        **where,
+    )
+    assert " M main.py" in results[0] and "user.name=Pat" in results[0]
+    assert "example.org/app.git" in results[2] and ("Pat:Work" in results[2]) == agent.is_claude
+    assert not agent.saw(SECRET) and SECRET in (agent.user / "url").read_text()
+
+
+def test_git_tells_masked_repositories_submodules_and_others_apart(agent):
+    library = repository(agent.root / "library", a_py="")
+    git(agent.project, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "lib")
+    git(agent.project, "commit", "-qm", "Add the library")
+    for each in (agent.project, agent.project / "lib"):
+        with_credentials(each)
+    script = """set -e; echo > lib/a.py; git status -s; git -C lib diff --name-only
+        git init -q $TMPDIR/new; git -C $TMPDIR/new config user.name Other
+        git clone -q $TMPDIR/new $TMPDIR/clone 2>/dev/null
+        git --git-dir=$TMPDIR/new/.git config user.name; cd lib; git config user.name"""
+    assert agent.shell(script).strip().endswith("m lib\na.py\nOther\nPat")
+    assert not agent.saw(SECRET)

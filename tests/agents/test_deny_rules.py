@@ -211,3 +211,12 @@ def test_git_works_around_denied_files_and_commits_no_change_to_them(agent):
     assert git(project, "show", "--name-only", "--format=%s").split() == ["Work", "main.py", "new"]
     assert git(project, "status", "--short") == " M .env\n?? svc/\n"
     assert git(project, "ls-files", "-v", "skipped") == "S skipped/.env\n"
+
+
+def test_moving_a_directory_does_not_uncover_a_denied_file(agent):
+    write(agent.project / ".claude/settings.json", denying("Read(/svc/api/.env)"))
+    write(agent.project / "svc/api/.env", SECRET)
+    moves = "mv svc/api svc/web; mv svc backend; touch svc/api/made; git status -s svc"
+    results = agent.run(agent.sh(moves), agent.sh("sh -c 'grep -r the-mail .'"))
+    assert not agent.saw(SECRET) and "?? svc/" in results[0]
+    assert sorted(os.listdir(agent.project / "svc/api")) == [".env", "made"]

@@ -136,7 +136,7 @@ class Access:
         variables = view.environment(cache, placeholders.patterns(spec.workdir))
         exports = shlex.join(f"{name}={value}" for name, value in variables.items())
         # An approved command runs outside, with the owner's own settings and caches.
-        lines = f"export {exports}\n{view.refuse_stray_writes()}"
+        lines = f"export {exports}\n{view.before_command()}"
         script = f'if [ -n "${{SANDBOX_RUNTIME-}}" ]; then\n{lines}fi\n'
         return settings, script
 

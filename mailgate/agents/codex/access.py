@@ -33,6 +33,8 @@ _LOGIN = (
     *("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_CA_CERTIFICATE", "CODEX_API_KEY"),
     *("CODEX_ACCESS_TOKEN", "OPENAI_*", "DBUS_SESSION_BUS_ADDRESS"),  # the last for a keyring
 )
+# Codex keeps these read-only at the top of each writable place, unless the profile names them.
+_PROTECTED = {".git", ".agents", ".aws", ".codex"}
 # Each acts outside the sandbox, or carries something from one thread to another.
 _FEATURES_OFF = (
     *("apps", "plugins", "remote_plugin", "hooks", "memories", "goals", "tool_suggest"),
@@ -144,10 +146,8 @@ class Access:
 
     def _all_but_denied(self) -> Json:
         files = {":root": "write"}
-        # Named, or Codex would protect them at the top of each writable place.
         for top in (Path("/"), self._spec.workdir):
-            names = ("", ".git", ".agents", ".aws", ".codex")
-            files |= {str(top / name): "write" for name in names}
+            files |= {str(top / name): "write" for name in ("", *sorted(_PROTECTED))}
         return {"filesystem": files | self._denied(), "network": {"enabled": True}}
 
     def _denied(self) -> dict[str, str]:
@@ -172,7 +172,7 @@ class Access:
             variables |= view.environment(self._temporary / "cache")
             variables["SHLVL"] = "1"  # an outermost bash on a socket reads ~/.bashrc, not BASH_ENV
             variables["BASH_ENV"] = str(self._temporary / "before-command.sh")
-            script = f"unset BASH_ENV\n{view.refuse_stray_writes()}"
+            script = f"unset BASH_ENV\n{view.before_command()}"
             if not spec.network:  # Codex ends the whole command when its proxy refuses a host
                 script += "unset $(compgen -e | grep -i proxy)\n"
             Path(variables["BASH_ENV"]).write_bytes(os.fsencode(script))
@@ -219,7 +219,7 @@ class Access:
         if hidden_in(packages := self._home / "packages", covered):  # where its installer puts it
             rules[str(packages)] = "write"
             rules |= dict.fromkeys(map(str, packages.iterdir()), "read")
-        rules |= dict.fromkeys(map(str, writable), "write")
+        rules |= dict.fromkeys(map(str, (*writable, *self._pinned(view))), "write")
         rules |= dict.fromkeys(map(str, view.read_only), "read")
         for path in view.hidden or [decoy]:
             if is_glob(str(path)) and path.is_dir():  # a glob hides only files
@@ -231,6 +231,19 @@ class Access:
             if shown or is_glob(glob):
                 rules[glob] = "deny"
         return rules
+
+    def _pinned(self, view: Sandbox) -> list[Path]:
+        """The writable directories above protected files. Moving one would uncover its file.
+
+        Each that the profile names is a mount point, and so stays where it is.
+        """
+        protected = (*view.read_only, *view.hidden)
+        return [
+            directory
+            for directory in sorted({above for path in protected for above in path.parents})
+            if within(directory, self.boundary.writable) and not is_glob(str(directory))
+            if not within(directory, protected) and not _PROTECTED & set(directory.parts)
+        ]
 
     def lend_attachments(self) -> str:
         """Copy the attachments to where sandboxed commands see them, and tell the agent. Blocks."""
