@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import structlog
 
@@ -161,7 +162,8 @@ class Closer:
         """The commands that apply now. Those for the branch wait until a request is answered."""
         names = ["/undo"] if changes.text else []
         if ending.outcome not in (TurnOutcome.ASKED, TurnOutcome.HELD):
-            names[:0] = await asyncio.to_thread(offers.for_branch, self.workspace.worktree)
+            place, has_patch = Path(self.turn.workdir), bool(changes.patch)
+            names[:0] = await asyncio.to_thread(offers.for_work, self.workspace, place, has_patch)
         return names
 
     def _footer(
