@@ -16,6 +16,7 @@ from mailgate.config.settings import Agent
 
 if TYPE_CHECKING:
     from mailgate.agents.events import Event
+    from mailgate.agents.git import Git
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,22 @@ class Progress:
         self.on_session(session)
 
 
+class ThreadBranch(ABC):
+    """What the gateway does in git for an agent's tools. Its methods block, and raise GitError."""
+
+    @abstractmethod
+    def change(self, git: "Git") -> tuple[str, str] | None:
+        """The trees before and after the thread's whole change, if it has one in that place."""
+
+    @abstractmethod
+    def fetch(self) -> str:
+        """Fetch the remote with the owner's login, and say what has come."""
+
+    @abstractmethod
+    def set_title(self, title: str) -> str:
+        """Returns the title as it is stored. Raises ValueError."""
+
+
 @dataclass(frozen=True)
 class TurnSpec:
     """One piece of work for one agent."""
@@ -105,6 +122,7 @@ class TurnSpec:
     readable: tuple[Path, ...] = ()  # besides those, the system and the toolchains
     checkout: Path | None = None  # in a worktree: the owner's own directory of the project
     branches: Path | None = None  # in a worktree: the only directory of refs that it may change
+    thread_branch: ThreadBranch | None = None
     network: tuple[str, ...] = ()  # hosts that sandboxed commands and fetches may reach
     hosts: frozenset[str] = frozenset()  # hosts that the sender named or approved for fetches
     commands: frozenset[str] = frozenset()  # approved with `always`

@@ -7,6 +7,7 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
+from mailgate.agents.base import ThreadBranch
 from mailgate.agents.boundary import Boundary
 from mailgate.agents.files import hidden_in
 from mailgate.agents.git import PLAIN_DIFF, Git, GitError
@@ -15,6 +16,8 @@ from mailgate.agents.repository import repository_of
 
 MAX_ATTACHED = 50 * 1024 * 1024  # in one answer
 MAX_SHOWN = 60_000  # characters; a longer result would not be given to the model
+
+_TITLE = "Title: "  # opens its line in the answer's footer
 
 
 def _define(name: str, description: str, /, **fields: str) -> dict[str, Any]:
@@ -41,10 +44,17 @@ DEFINITIONS = (
     ),
     _define(
         "git_diff",
-        "A diff. By default: all uncommitted work, new files included.",
-        base="A revision; default HEAD",
+        "A diff. By default: this thread's whole change, committed or not. If it has made none "
+        "in the sender's checkout: all uncommitted work there. New files are included.",
+        base="A revision. HEAD shows only what is uncommitted",
         target="A revision; default the files",
         path="Limit to this file or directory",
+    ),
+    _define("git_fetch", "Fetch all branches of the project's remote, such as origin/main."),
+    _define(
+        "set_title",
+        "Give this thread's whole change a title, for its commit and its pull request.",
+        title="One line, in the style of the project's commits",
     ),
 )
 
@@ -89,9 +99,13 @@ class Tools:
     def _call(self, tool: str, given: dict[str, str]) -> str:
         if tool == "attach":
             return self._attach(given)
-        boundary, command = self._boundary, "git log" if tool == "git_log" else "git diff"
+        if tool == "set_title":
+            return self._set_title(given.get("title", ""))
+        boundary, command = self._boundary, tool.replace("_", " ")
         if boundary.rules.forbids(command):
             raise PermissionError(f"`{command}` is denied by the owner's settings")
+        if tool == "git_fetch":
+            return self._branch.fetch()
         only = boundary.locate(given.get("path", ""))
         # The path may be in another repository than the working directory's, if that is readable.
         around = [place for place in boundary.places if only.is_relative_to(place)]
@@ -108,6 +122,17 @@ class Tools:
             return text[:MAX_SHOWN] + "\n[cut: ask for one path at a time]"
         return text or "(nothing)"
 
+    @property
+    def _branch(self) -> ThreadBranch:
+        if branch := self._boundary.spec.thread_branch:
+            return branch
+        raise ValueError("This turn belongs to no thread.")
+
+    def _set_title(self, title: str) -> str:
+        note = f"{_TITLE}{self._branch.set_title(title)}"
+        self.notes[:] = [*(each for each in self.notes if not each.startswith(_TITLE)), note]
+        return "The title is set."
+
     def _log(self, git: Git, given: dict[str, str], paths: list[str]) -> str:
         start = git.commit(given.get("revision") or "HEAD")
         log = ("log", "-50", "--no-follow", *PLAIN_DIFF, start)
@@ -116,12 +141,17 @@ class Tools:
 
     def _diff(self, git: Git, given: dict[str, str], paths: list[str]) -> str:
         git = git.leaving_no_trace(self._boundary.spec.scratch)
-        start = given.get("base") or git.text("rev-parse", "-q", "--verify", "HEAD", fine=(0, 1))
-        base = git.commit(start) if start else git.text("mktree")  # the empty tree
-        target = git.commit(given["target"]) if given.get("target") else git.snapshot(paths)
-        diff = ("diff-tree", "-r", *PLAIN_DIFF, base, target)
+        diff = ("diff-tree", "-r", *PLAIN_DIFF, *self._compared(git, given, paths))
         denied = self._excluding_denied(git, *diff, paths=paths)
         return git.text(*diff, "-M", "--patch", *paths, *denied)
+
+    def _compared(self, git: Git, given: dict[str, str], paths: list[str]) -> tuple[str, str]:
+        branch, is_default = self._boundary.spec.thread_branch, not given.get("base")
+        if branch and is_default and not given.get("target") and (change := branch.change(git)):
+            return change
+        start = given.get("base") or git.text("rev-parse", "-q", "--verify", "HEAD", fine=(0, 1))
+        base = git.commit(start) if start else git.text("mktree")  # the empty tree
+        return base, git.commit(given["target"]) if given.get("target") else git.snapshot(paths)
 
     def _excluding_denied(self, git: Git, *command: str, paths: list[str]) -> list[str]:
         """Pathspecs that leave out the denied files among those that a command would show."""

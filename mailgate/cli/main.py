@@ -63,6 +63,7 @@ _group(
     serve=serve.serve,
     send=send.send,
     status=status.status,
+    threads=status.threads,
     log=status.log,
     inspect=inspect.inspect,
 )

@@ -1,5 +1,6 @@
-"""`mailgate status` and `mailgate log`: what is going on, and what became of each mail."""
+"""`mailgate status`, `threads` and `log`: what is going on, and what became of each mail."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -26,6 +27,23 @@ def status() -> None:
         if len(lines) > MOST_LINES:
             print(f"  and {len(lines) - MOST_LINES} more")
     print(overview.spending(client))
+
+
+def threads(
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many threads.")] = 30,
+) -> None:
+    """List the last threads, with their branches and states."""
+    from mailgate.gateway.api.threads import listed
+
+    row = None
+    for row in listed(Client.open(), count):
+        when = f"{datetime.fromtimestamp(row.last_mail):%Y-%m-%d %H:%M}"
+        print(f"{row.number:>4}  {when}  {one_line(row.subject, 100) or '(no subject)'}")
+        print(
+            f"      {one_line(' · '.join(filter(None, (row.project, row.branch, row.state))), 400)}"
+        )
+    if row is None:
+        print("No thread yet.")
 
 
 def log(

@@ -10,7 +10,7 @@ from mailgate.store.database import Database, columns_of
 @dataclass(frozen=True)
 class Thread:
     id: int  # 0 until it is stored
-    token: str  # names its directory and its branch
+    token: str  # names its directory
     transport: str
     project: str | None = None
     workdir: str | None = None  # if it began in a terminal
@@ -44,6 +44,13 @@ class Threads:
                       AND (instr(lower(subject), lower(?1)) OR header_id = ?1)))
                  GROUP BY thread_id ORDER BY max(used_at) DESC LIMIT ?3"""
         return self._db.column(sql, words, words.isdecimal(), most)
+
+    def last_used(self, most: int) -> list[tuple[int, float]]:
+        """Threads that have had a job, each with the time of its last mail, newest first."""
+        sql = """SELECT thread_id, at FROM messages WHERE id IN (
+                     SELECT max(id) FROM messages WHERE thread_id IN (SELECT thread_id FROM jobs)
+                     GROUP BY thread_id) ORDER BY id DESC LIMIT ?"""
+        return [(thread, at) for thread, at in self._db.rows(sql, most)]
 
     def subject(self, thread: int) -> str:
         sql = "SELECT subject FROM messages WHERE thread_id = ? ORDER BY id LIMIT 1"

@@ -58,6 +58,20 @@ def changes_of(revision: Revision, added: str = "Added") -> Changes:
     return _Report(revision, added).changes()
 
 
+def work_in(revision: Revision) -> tuple[list[Difference], list[Difference]]:
+    """The changed files that git does not ignore: those that a diff shows, and the others."""
+    return _Report(revision, "").work()
+
+
+def private_files(revision: Revision) -> list[str]:
+    """The changed files whose content stays out of the mail, as it may be secret."""
+    return _Report(revision, "").private_files()
+
+
+def looks_secret(name: str) -> bool:
+    return bool(_SECRET.fullmatch(PurePath(name).name))
+
+
 def named(paths: Sequence[str]) -> str:
     """Paths in one line. Many paths are summed up by directory, and cut off if need be."""
     place_of = _outermost if len(paths) > MAX_NAMED else _git_directory
@@ -126,9 +140,10 @@ class _Report:
         self._scope, self._before, self._after = revision.scope, revision.before, revision.after
         self._effects: Effects = effects_of(revision)
         self._nested: dict[Path, bool] = {}
+        self._files = [f for f in self._effects.files if is_file(f.old) or is_file(f.new)]
 
     def changes(self) -> Changes:
-        files = [each for each in self._effects.files if is_file(each.old) or is_file(each.new)]
+        files = self._files
         summary, patch, trouble = "", b"", ""
         try:
             shown = _within_limits(self._not_ignored([f for f in files if self._has_diff(f)]))
@@ -156,16 +171,37 @@ class _Report:
         entries = (self._before.get(self._scope.top / name) for name in self._scope.ignored)
         return {entry.chunks for entry in entries if entry and entry.size and entry.covered}
 
+    def _is_private(self, difference: Difference) -> bool:
+        path, old, new = difference
+        is_copy = any(entry and entry.chunks in self._ignored_content for entry in (old, new))
+        return is_copy or looks_secret(path.name)
+
+    def private_files(self) -> list[str]:
+        return [self._name(each.path) for each in self._files if self._is_private(each)]
+
+    def work(self) -> tuple[list[Difference], list[Difference]]:
+        directory = self._scope.directory
+        files = self._not_ignored(
+            [
+                each
+                for each in self._files
+                if each.path.is_relative_to(directory)
+                if ".git" not in each.path.relative_to(directory).parts
+                if not (self._is_nested(each.path.parent) or _is_same_to_git(each.old, each.new))
+            ]
+        )
+        others = [each for each in files if not self._has_diff(each)] + self._effects.doubtful
+        return list(filter(self._has_diff, files)), others
+
     def _has_diff(self, difference: Difference) -> bool:
         path, old, new = difference
         return (
             path.is_relative_to(self._scope.directory)
             and ".git" not in path.relative_to(self._scope.directory).parts
             and not self._is_nested(path.parent)
-            and not _SECRET.fullmatch(path.name)
-            and not any(entry and entry.chunks in self._ignored_content for entry in (old, new))
+            and not self._is_private(difference)
             and all(entry.covered for entry in (old, new) if entry)
-            and not (old and new and old.chunks == new.chunks and _mode(old) == _mode(new))
+            and not _is_same_to_git(old, new)
         )
 
     def _is_nested(self, directory: Path) -> bool:
@@ -285,6 +321,12 @@ def _within_limits(files: list[Difference]) -> list[Difference]:
             break
         kept.append(each)
     return kept
+
+
+def _is_same_to_git(old: Entry | None, new: Entry | None) -> bool:
+    return bool(
+        old and new and old.covered and (old.chunks, _mode(old)) == (new.chunks, _mode(new))
+    )
 
 
 def _mode(entry: Entry) -> bytes:

@@ -4,7 +4,7 @@ These serve `/discard`, its `/undo`, and `/fork`. Each step can be done again af
 calls block, and raise GitError, StoreError or OSError.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,6 +64,19 @@ def put_away(
         replace(left, own_worktree=True, discarded=True).write(tree.path.parent)
         kept.end_revision(cause, revision.scope.to_json(), revision.before.to_json())
     return revision
+
+
+def still_in_effect(known: Sequence[Revision]) -> list[Revision]:
+    """The revisions, less each stretch from a worktree's removal to its return."""
+    rest, kept = list(known), []
+    while rest:
+        last = rest.pop()
+        causes = [each.cause for each in rest]
+        if last.scope.put_away and last.scope.put_away.replaced_by in causes:
+            del rest[causes.index(last.scope.put_away.replaced_by) :]
+        else:
+            kept.append(last)
+    return kept[::-1]
 
 
 def fill(kept: Archive, tree: Worktree, original: Original, hidden: Iterable[Path]) -> list[str]:

@@ -34,6 +34,7 @@ class BranchRecord:
     pushed: str = ""  # the last of them that the remote has taken
     pull_request: str = ""  # its address
     pull_request_title: str = ""  # the last that mailgate gave it
+    pull_request_base: str = ""  # likewise
 
     @classmethod
     def from_json(cls, text: str) -> Self:

@@ -153,6 +153,24 @@ def end(
     return Revision(revision.cause, scope, revision.before, after)
 
 
+def relocated(revision: Revision, shared: Path) -> Revision:
+    """A finished revision of a worktree, for a repository that has since moved to `shared`."""
+    scope, old = revision.scope, revision.scope.shared
+    if not (old and scope.own_git and revision.after) or old == shared:
+        return revision
+
+    def moved(path: Path) -> Path:
+        return shared / path.relative_to(old) if path.is_relative_to(old) else path
+
+    before, after = (
+        Snapshot(each.archive, {moved(root): entry for root, entry in each.roots.items()})
+        for each in (revision.before, revision.after)
+    )
+    roots = tuple(map(moved, scope.roots))
+    scope = replace(scope, roots=roots, shared=shared, own_git=moved(scope.own_git))
+    return Revision(revision.cause, scope, before, after)
+
+
 def find(archive: Archive, cause: str) -> Revision | None:
     row = archive.revision(cause)
     return _loaded(archive, row) if row else None

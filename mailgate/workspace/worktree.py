@@ -174,7 +174,12 @@ class Worktree:
                 main.run("update-ref", f"refs/heads/{name}", start, "")
             BranchRecord.update(self.path.parent, name=name, start=start, discarded=False)
         BranchRecord.update(self.path.parent, name=name, target=target)
-        main.run("worktree", "add", "--force", "--no-checkout", str(self.path), name)
+        with _naming:
+            main.run("worktree", "add", "--force", "--no-checkout", str(self.path), name)
+            # Git has numbered its directory. Snapshots need the same name after a `/discard`.
+            numbered = self.own().directory
+            numbered.rename(numbered.with_name(f"mailgate-{self.token}"))
+        self.repair()
         self.own().run("read-tree", "--reset", "-u", "HEAD")
         write_private(self.checked_out, "")
 
@@ -287,7 +292,10 @@ class Worktree:
         """The worktree's git directory. Found from the project, as agents can edit its `.git`."""
         ours = self.path / ".git"
         for link in self.common().glob("worktrees/*/gitdir"):
-            named = (link.parent / link.read_text().strip()).resolve()
+            try:
+                named = (link.parent / link.read_text().strip()).resolve()
+            except FileNotFoundError:  # another thread's, which is being made or removed
+                continue
             if named.parts[-3:] == ours.parts[-3:] and not named.exists():  # the home has moved
                 link.write_bytes(os.fsencode(ours) + b"\n")
                 named = ours

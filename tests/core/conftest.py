@@ -3,6 +3,7 @@ from structlog.testing import capture_logs
 
 from tests.core.repositories import prepare
 from tests.core.world import World
+from tests.rig.forge import Forge
 
 
 @pytest.fixture
@@ -22,3 +23,9 @@ def world(tmp_path, monkeypatch):
 @pytest.fixture
 def app(world, tmp_path_factory, monkeypatch):
     return prepare(world, tmp_path_factory.mktemp("owner"), monkeypatch)
+
+
+@pytest.fixture
+def forge(app):
+    with Forge(app.with_name("forge"), app, app.with_name("user")) as forge:
+        yield forge

@@ -4,10 +4,13 @@ import os
 import re
 import subprocess
 
+from mailgate.agents.boundary import Boundary
+from mailgate.agents.deny import DenyRules
+from mailgate.agents.tools import Tools
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work.directories import Workspace
 from tests.core.world import Program
-from tests.rig.gateway import repository
+from tests.rig.gateway import git, repository
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 
@@ -41,3 +44,18 @@ def workspace(world, thread=1):
 def files(directory):
     found = (path for path in directory.rglob("*") if path.is_file() and ".git" not in path.parts)
     return {str(path.relative_to(directory)): path.read_text() for path in found}
+
+
+def call(world, tool, **arguments):
+    """Use one of the gateway's tools as the last turn's agent."""
+    spec = world.specs[-1]
+    spec.scratch.mkdir(exist_ok=True)
+    tools = Tools(Boundary(spec, DenyRules(lambda command: False)))
+    return world.loop.run_until_complete(tools.call(tool, arguments))
+
+
+def checkout_state(app):
+    """All of the owner's checkout that a thread with a worktree, or a `/pr`, must leave alone."""
+    refs = git(app, "for-each-ref", "refs/heads", "refs/tags").splitlines()
+    own = [ref for ref in refs if "refs/heads/mailgate/" not in ref]
+    return files(app), own, git(app, "status", "--short", "--branch", "--no-ahead-behind")

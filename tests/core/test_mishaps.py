@@ -37,7 +37,9 @@ def test_stop_withdraws_a_yes_that_has_not_run(world):
 
 
 def test_undo_withdraws_a_yes_that_has_not_run(world, monkeypatch):
-    monkeypatch.setattr(undo.Undo, "run", lambda *_, **__: (undo.Content("notice", "Undone."), "x"))
+    monkeypatch.setattr(
+        undo.Undo, "_reverse", lambda *_, **__: (undo.Content("notice", "Undone."), "x")
+    )
     request, yes = waiting_yes(world)
     assert "is withdrawn" in text(world.ask(request, "/undo"))
     assert kind(world.wait(602).replies(yes)[-1]) == "answer" and not world.approved

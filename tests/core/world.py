@@ -216,11 +216,11 @@ class World:
         self.gate = asyncio.Event()
         return self.settle()
 
-    def submit(self, to, body, *, age=0):
+    def submit(self, to, body, *, subject="Work", age=0):
         """`to` is agents' names, or a mail of ours to reply to. References names only that."""
         mail = EmailMessage(POLICY)
         mail["From"], mail["Date"] = OWNER, formatdate(self.now - age)
-        mail["Message-ID"], mail["Subject"] = f"<{len(self.mails)}@example.org>", "Work"
+        mail["Message-ID"], mail["Subject"] = f"<{len(self.mails)}@example.org>", subject
         if isinstance(to, EmailMessage):
             mail["To"] = ", ".join(filter(None, (to["Reply-To"], to["Cc"])))
             mail["In-Reply-To"] = mail["References"] = to["Message-ID"]

@@ -43,7 +43,8 @@ class CommentReader:
             earlier = store.comments.of_thread(parent.thread_id)
             showing = store.messages.last_with_document(parent)
             return cls(review.agent, parent, showing, earlier, file=review.path)
-        if parent.kind is not MessageKind.ANSWER or ">" not in reply.text:
+        is_whole_diff = parent.kind is MessageKind.NOTICE and parent.document
+        if not (parent.kind is MessageKind.ANSWER or is_whole_diff) or ">" not in reply.text:
             return None
         if not ((earlier := store.comments.of_thread(parent.thread_id)) or parent.document):
             return None
@@ -51,6 +52,8 @@ class CommentReader:
         workdir = session.terminal.get("cwd", "/") if session else "/"
         if parent.turn_id:
             workdir = store.turns.get(parent.turn_id).workdir
+        elif is_whole_diff and (turns := store.turns.of_thread(parent.thread_id)):
+            workdir = turns[-1].workdir
         return cls(parent.author, parent, parent, earlier, workdir=Path(workdir))
 
     @property

@@ -12,6 +12,7 @@ from mailgate.config.settings import Agent
 from mailgate.gateway.offload import MAX_IN_THREAD, offload
 from mailgate.gateway.work import approvals, comments, prompt, transcript
 from mailgate.gateway.work.attempts import Context
+from mailgate.gateway.work.branches import Branch
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.prompt import Prompt
 from mailgate.store.approvals import Approval
@@ -79,10 +80,13 @@ class Briefing:
             told = last.id if last else 0
             text = await self._prompt(context, told, decision)
         commands, hosts = approvals.granted(store, turn.thread_id, workdir)
+        branch = Branch(workspace, workdir)
+        standing = prompt.instructions(turn.agent, agent, loan.copy if loan else None)
+        in_git = await asyncio.to_thread(branch.instructions, agent)
         spec = TurnSpec(
             agent=agent,
             prompt=text,
-            instructions=prompt.instructions(turn.agent, agent, loan.copy if loan else None),
+            instructions=f"{standing}\n\n{in_git}".strip(),
             workdir=workdir,
             attachments=self.attachments,
             scratch=self.scratch,
@@ -97,6 +101,7 @@ class Briefing:
             readable=project.readable if project else (),
             checkout=tree.project if tree else None,
             branches=await asyncio.to_thread(tree.branches) if tree and agent.writes else None,
+            thread_branch=branch,
             network=project.network if project else (),
             hosts=hosts | store.threads.hosts(turn.thread_id),
             commands=commands,

@@ -19,7 +19,7 @@ from mailgate.gateway.settings import Config
 from mailgate.mail.parse.read import without_prefixes
 from mailgate.store.store import Store
 from mailgate.store.threads import Thread
-from mailgate.workspace.git_settings import owner_settings
+from mailgate.workspace.git_settings import OwnerSettings, owner_settings
 from mailgate.workspace.loan import Loan
 from mailgate.workspace.paths import ThreadPaths
 from mailgate.workspace.record import BranchRecord, branch_name
@@ -119,12 +119,16 @@ class Workspace:
             self.notes.extend(check_out(tree, self.remote(tree.main(), tree.target())))
         return tree.workdir
 
+    def git_settings(self, git: Git) -> OwnerSettings:
+        """Those of the owner's checkout. Blocks; raises GitError."""
+        return owner_settings(self.config.home, git.top)
+
     def login(self, process_tag: str = "") -> Login:
         return Login(self.config.settings.secret_variables(), process_tag)
 
     def remote(self, git: Git, target: str, process_tag: str = "") -> Remote | None:
         """The remote that has a target branch, in the owner's checkout. Blocks; raises GitError."""
-        settings, named = owner_settings(self.config.home, git.top), self.record.remote
+        settings, named = self.git_settings(git), self.record.remote
         return Remote.of(git, settings, self.login(process_tag), target, named)
 
     async def set_up(self, workdir: Path, process_tag: str) -> None:

@@ -6,11 +6,14 @@ from threading import Event
 from typing import Any
 
 from mailgate.gateway.settings import Config
+from mailgate.gateway.work import holds
 from mailgate.gateway.work.blockers import Situation
-from mailgate.mail.model import Content
-from mailgate.store.jobs import Job
+from mailgate.mail.model import Content, Verbatim
+from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
+
+Objection = Callable[[Situation, Message], Content | None]
 
 
 @dataclass(frozen=True)
@@ -38,4 +41,33 @@ class SlowCommand:
     help: str  # follows the command's name in the mail from `help@`
     argument: str = ""  # a regular expression for what may follow the name
     # Asked when its mail is admitted. A reply from it is sent instead of queuing the command.
-    objection: Callable[[Situation, Message], Content | None] = lambda situation, mail: None
+    objection: Objection = lambda situation, mail: None
+
+
+def when_idle(name: str, refused: str) -> Objection:
+    """For a command that must not wait for its own thread, as it would act on unseen work."""
+
+    def objection(situation: Situation, mail: Message) -> Content | None:
+        store, thread = situation.store, mail.thread_id
+        turns = [job for job in store.jobs.unfinished_in(thread) if job.executor is Executor.AGENT]
+        if any(job.state is JobState.RUNNING for job in turns):
+            why = f"An agent is at work in this thread. Send {name} when it has answered."
+        elif asking := next(iter(store.approvals.open_in(thread)), None):
+            why = f"{asking} has a request open. Answer that, or reply /stop. "
+            why += f"Then send {name} again."
+        elif holds.terminal_hold(thread) in situation.holds:
+            why = f"This thread is open in a terminal. Send {name} when that is closed."
+        elif turns:
+            why = "Mail is waiting in this thread, and /status says why. "
+            why += f"Send {name} after its answer."
+        else:
+            return None
+        return Content("failure", refused, (Verbatim("Why", why),))
+
+    return objection
+
+
+def cause_of(store: Store, mail: Message) -> str:
+    """Names a command's revision. With the time, since a restored database gives ids out again."""
+    queued = store.arrivals.get(mail.arrival_id or 0)
+    return f"{mail.intent.command[1:]} {mail.arrival_id} {queued and queued.taken_at}"

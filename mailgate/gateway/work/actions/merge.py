@@ -4,12 +4,10 @@ import asyncio
 from functools import partial
 
 from mailgate.agents.git import GitError
-from mailgate.gateway.work import holds
-from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
+from mailgate.gateway.work.actions.base import Action, Result, SlowCommand, when_idle
 from mailgate.gateway.work.blockers import Situation
-from mailgate.gateway.work.directories import Workspace
+from mailgate.gateway.work.directories import Workspace, subject_of
 from mailgate.mail.model import Content, Verbatim
-from mailgate.store.jobs import Executor, JobState
 from mailgate.store.messages import Message, MessageKind
 from mailgate.workspace.merge import merge
 
@@ -17,29 +15,17 @@ REFUSED = "Nothing was merged, and nothing has changed."
 
 
 def objection(situation: Situation, mail: Message) -> Content | None:
-    """A merge does not wait for its own thread, since it would land work that nobody has seen."""
-    store, thread = situation.store, mail.thread_id
-    if refusal := _without_branch(Workspace.of(store, situation.config, thread)):
-        return refusal
-    turns = [job for job in store.jobs.unfinished_in(thread) if job.executor is Executor.AGENT]
-    if any(job.state is JobState.RUNNING for job in turns):
-        why = "An agent is at work in this thread. Send /merge when it has answered."
-    elif asking := next(iter(store.approvals.open_in(thread)), None):
-        why = f"{asking} has a request open. Answer that, or reply /stop. Then send /merge again."
-    elif holds.terminal_hold(thread) in situation.holds:
-        why = "This thread is open in a terminal. Send /merge when that is closed."
-    elif turns:
-        why = "Mail is waiting in this thread, and /status says why. Send /merge after its answer."
-    else:
-        return None
-    return Content("failure", REFUSED, (Verbatim("Why", why),))
+    workspace = Workspace.of(situation.store, situation.config, mail.thread_id)
+    return _without_branch(workspace) or when_idle("/merge", REFUSED)(situation, mail)
 
 
 def _without_branch(workspace: Workspace) -> Content | None:
     if workspace.worktree and workspace.worktree.path.exists():
         return None
     why = "Threads get one in a project with `worktree = true`."
-    if workspace.thread.workdir:
+    if workspace.record.discarded:
+        why = "It was discarded."
+    elif workspace.thread.workdir:
         why = "It began in a terminal, so its changes are made in place."
     text = "There is nothing to merge: this thread has no branch of its own."
     return Content("notice", f"{text} {why}")
@@ -54,7 +40,8 @@ async def run(action: Action) -> Result:
     assert tree
     journal = action.config.home.merges / f"{workspace.thread.token}-{action.job.id}.json"
     forget = partial(journal.unlink, missing_ok=True)
-    subject = store.threads.subject(thread) or f"Work on {tree.branch}"
+    title = tree.record.title or subject_of(store, action.config, thread)
+    subject = title or f"Work on {tree.branch}"
     try:
         landed = await asyncio.to_thread(merge, tree, subject, journal)
     except (GitError, OSError) as error:

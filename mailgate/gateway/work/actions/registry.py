@@ -15,7 +15,7 @@ from mailgate.gateway.outbound.answers import WORDS_BELOW
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config
 from mailgate.gateway.work import jobs
-from mailgate.gateway.work.actions import merge, undo
+from mailgate.gateway.work.actions import branch, diff, discard, merge, pull_request, undo
 from mailgate.gateway.work.actions.base import Action, Result
 from mailgate.gateway.worker import until_stored
 from mailgate.mail.model import Content, Verbatim
@@ -28,7 +28,11 @@ MAX_SECONDS = 15 * 60
 
 ACTIONS = {
     "/undo": undo.COMMAND,
+    "/diff": diff.COMMAND,
+    "/branch": branch.COMMAND,
+    "/pr": pull_request.COMMAND,
     "/merge": merge.COMMAND,
+    "/discard": discard.COMMAND,
 }
 
 

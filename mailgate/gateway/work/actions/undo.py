@@ -11,17 +11,20 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
+from mailgate.agents.git import GitError
 from mailgate.gateway.outbound import answers
 from mailgate.gateway.work import approvals
-from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
+from mailgate.gateway.work.actions.base import Action, Result, SlowCommand, cause_of
+from mailgate.gateway.work.copies import make_from
 from mailgate.gateway.work.directories import Workspace
 from mailgate.mail.model import Content, Link, Verbatim, commands
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
 from mailgate.store.messages import Message, MessageKind
 from mailgate.store.store import Store
-from mailgate.workspace import archive, revisions
+from mailgate.workspace import archive, copying, revisions
 from mailgate.workspace.changes import changes_of, name_of, named, ref_name, short
+from mailgate.workspace.copying import Original
 from mailgate.workspace.restore import restore
 from mailgate.workspace.revisions import Revision, Scope
 from mailgate.workspace.snapshot import Difference, is_file, same
@@ -50,9 +53,9 @@ async def run(action: Action) -> Result:
     patched = origin.document and origin.document not in origin.text
     needed = store.turns.get(origin.turn_id).process_tag if origin.turn_id and patched else None
     name = f"undo-{mail.arrival_id}"
-    undo = Undo(workspace, _cause(store, mail), starts, needed, name, action.abandoned)
+    undo = Undo(workspace, cause_of(store, mail), starts, needed, name, action.abandoned)
     force = mail.intent.argument.lower() == "force"
-    content, for_agents = await asyncio.to_thread(undo.run, force=force, merged=merged)
+    content, for_agents = await undo.run(force=force, merged=merged)
     if not for_agents:
         return Result(content)
 
@@ -70,22 +73,16 @@ COMMAND = SlowCommand(
 )
 
 
-def _cause(store: Store, mail: Message) -> str:
-    """Names an undo's revision. With the time, since a restored database gives ids out again."""
-    queued = store.arrivals.get(mail.arrival_id or 0)
-    return f"undo {mail.arrival_id} {queued and queued.taken_at}"
-
-
 def _starts(store: Store, answered: Message) -> tuple[list[set[str]], Message]:
     """The causes of the revisions that an undo may begin with, and the message they lead up to.
 
-    Replies are followed upwards to a turn. An earlier `/undo` on the way comes first, if it ran.
+    Replies are followed upwards to a turn. A command on the way comes first, if it changed files.
     """
     starts: list[set[str]] = []
     for message in store.messages.ancestors(answered):
         taken_by = [job.turn_id for job in store.jobs.of_message(message.id) if job.turn_id]
-        if message.intent.command == "/undo":
-            starts.append({_cause(store, message)})
+        if message.intent.command in ("/undo", "/discard", "/branch"):
+            starts.append({cause_of(store, message)})
         elif first := message.turn_id or min(taken_by, default=None):
             turns = store.turns.of_thread(answered.thread_id)
             return [*starts, {turn.process_tag for turn in turns if turn.id >= first}], message
@@ -93,7 +90,7 @@ def _starts(store: Store, answered: Message) -> tuple[list[set[str]], Message]:
 
 
 class Undo:
-    """One `/undo`. Its methods block."""
+    """One `/undo`. Its private methods block."""
 
     def __init__(
         self,
@@ -111,17 +108,49 @@ class Undo:
         self._name = name  # of the reply's attachments
         self._abandoned = abandoned
 
-    def run(self, *, force: bool, merged: bool) -> tuple[Content, str]:
+    async def run(self, *, force: bool, merged: bool) -> tuple[Content, str]:
         """The reply, and what agents are told if anything was changed.
 
         `merged`: a `/merge` has come since, so the thread's commits may have landed.
         """
         try:
-            with archive.opened(self._workspace.config.home.snapshots) as kept:
-                return self._run(kept, force=force, merged=merged)
-        except (StoreError, OSError) as error:
+            if removal := await asyncio.to_thread(self._make_way):
+                return await self._bring_back(*removal)
+            return await asyncio.to_thread(self._reverse, force=force, merged=merged)
+        except (GitError, StoreError, OSError) as error:
             text = "The undo could not be completed. Mend the cause, and send `/undo` again."
             return Content("failure", text, (Verbatim("Why", str(error)),)), ""
+
+    def _make_way(self) -> tuple[Original, bool] | None:
+        """If a worktree was removed since, put today's away and return that one.
+
+        Also returns whether there are revisions before its removal that are yet to be undone.
+        """
+        workspace = self._workspace
+        if workspace.worktree is None:
+            return None
+        with archive.opened(workspace.config.home.snapshots) as kept:
+            chosen = self._chosen(kept)
+            if (removal := next((each for each in chosen if each.scope.put_away), None)) is None:
+                return None
+            copying.put_away(kept, workspace.worktree, self._cause, workspace.hidden, removal.cause)
+            return Original.put_away_in(removal), removal is not chosen[0]
+
+    async def _bring_back(self, original: Original, is_partial: bool) -> tuple[Content, str]:
+        notes = await make_from(self._workspace, original)
+        text, blocks = "Undone: this thread has no branch, as before.", []
+        told = "The sender has dropped the thread's branch with all its work. You start afresh."
+        if original.commit:
+            name = self._workspace.record.name
+            text, blocks = "The branch and its worktree are back.", [Verbatim("Branch", name)]
+            told = f"The sender has brought back the branch {name}, as it was when it was dropped."
+        if is_partial:
+            text += " To take back the earlier turns too, reply `/undo` to that answer again."
+        return Content("notice", text, tuple(blocks), commands("/undo"), tuple(notes)), told
+
+    def _reverse(self, *, force: bool, merged: bool) -> tuple[Content, str]:
+        with archive.opened(self._workspace.config.home.snapshots) as kept:
+            return self._run(kept, force=force, merged=merged)
 
     def _chosen(self, kept: archive.Archive) -> list[Revision]:
         known = revisions.of_thread(kept, self._workspace.thread.token)
@@ -129,11 +158,13 @@ class Undo:
         for causes in self._starts:
             for number, revision in enumerate(known):
                 if revision.cause in causes:
-                    return known[number:]
+                    return copying.still_in_effect(known[number:])
         return []
 
     def _run(self, kept: archive.Archive, *, force: bool, merged: bool) -> tuple[Content, str]:
         chosen = [revisions.end(kept, each) for each in self._chosen(kept)]
+        if (tree := self._workspace.worktree) and tree.exists:
+            chosen = [revisions.relocated(each, tree.common().resolve()) for each in chosen]
         if self._needed and not revisions.find(kept, self._needed):
             return Content("failure", "Nothing was undone: no snapshot is kept of that turn."), ""
         if not chosen:
