@@ -98,6 +98,7 @@ class Rendered:
 
     title: str
     text: str
+    reflow: bool = False  # the text is hard-wrapped, so a line end within a paragraph is a space
 
 
 @dataclass(frozen=True)

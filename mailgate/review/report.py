@@ -70,6 +70,8 @@ def exchange(anchor: dict[str, Any], file: str | None, text: str, agent: str, no
     if quote and file and is_markdown(file):
         quote = re.sub(r"^(?:#+|[-*+>]|\d+[.)]) |\*\*", "", quote)
     elif quote and file and not is_html(file):
+        first, more, _ = anchor["quote"].strip().partition("\n")
+        quote = clipped(f"{first.strip()} …" if more else first, EXCERPT).replace("`", "'")
         quote = f"`{quote}`"
     parts = {">": quote, "**You:**": text.rpartition(REOPENED)[2], f"**{agent}:**": note}
     return "\n\n".join(

@@ -148,7 +148,8 @@ def test_comments_on_a_numbered_diff_find_their_lines(changes, client):
     ],
 )
 def test_comments_on_rendered_markdown_find_their_source(client, key, lines):
-    written = write("Please review.", details=(Rendered("plan.md", PLAN),))
+    written = write("Please review.", details=(Rendered("plan.md", PLAN, reflow=True),))
+    assert not written.html.select("br")
     (comment,) = comments(client(written, key))
     found = resolve(anchor(PLAN, comment, html=False, markdown=True), PLAN, html=False)
     assert (found["line"], found["end_line"]) == lines

@@ -9,6 +9,7 @@ from mailgate.mail.model import Attachment, Block, Content, Link, Rendered, Verb
 from mailgate.mail.sanitize import clipped, revealed
 
 MAX_GIST = 80  # characters of a request in its mail's first line
+MAX_CODE_GIST = 48
 MAX_SAID = 20_000  # characters shown below the cause of a failure
 WORDS_BELOW = "Words below this command start no turn. They go along with your next mail."
 
@@ -53,7 +54,7 @@ def _gist(request: Request) -> str:
         first = re.sub('["“”]', "'", next(filter(None, lines), ""))
         return "“" + re.sub(r"[\\\[<&~]|\b_", r"\\\g<0>", clipped(first.strip(), MAX_GIST)) + "”"
     first, more, _ = revealed(request.shown.strip()).partition("\n")
-    code = clipped(f"{first} …" if more else first, MAX_GIST)
+    code = clipped(f"{first} …" if more else first, MAX_CODE_GIST)
     marks = "`" * (max(map(len, re.findall("`+", code)), default=0) + 1)
     return f"{marks} {code} {marks}" if "`" in code else f"`{code}`"
 

@@ -34,7 +34,7 @@ def welcome(book: AddressBook, addressing: Addressing, reader: str) -> Content:
     """A new sender's first mail. Like `introduction`, it is for that reader alone."""
     opening = f"Welcome to mailgate. Reply to this mail, and {book.first_agent} answers."
     closing = (
-        "The attached cards put them in your address book. "
+        "The attached cards put the agents in your address book. "
         f"Write to `{addressing.address(HELP, reader)}` for the commands."
     )
     lines = _addresses(book, addressing, reader, brief=True)
@@ -72,7 +72,7 @@ def _addresses(book: AddressBook, addressing: Addressing, reader: str, *, brief:
         lines += ["", "Add a project to any agent's name to have it work there:", ""]
         for name, project in settings.projects.items():
             alike = places.get(project.path)
-            where = f"the directory of {alike[0]}" if alike else f"`{project.path}`"
+            where = f"where {alike[0]} works" if alike else f"`{project.path}`"
             lines.append(entry(f"{book.first_agent}.{name}", where))
     return lines
 

@@ -33,7 +33,7 @@ def with_file(content: Content, path: str) -> tuple[Content, str]:
     data, document = read_document(path)
     name = Path(path).name
     text = anchors.quotable(document, html=report.is_html(path))
-    shown = Rendered(name, text) if report.is_markdown(path) else Verbatim(name, text)
+    shown = Rendered(name, text, reflow=True) if report.is_markdown(path) else Verbatim(name, text)
     files = (*content.attachments, Attachment(name, "", data))
     return replace(content, details=(*content.details, shown), attachments=files), document
 

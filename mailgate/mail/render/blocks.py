@@ -38,7 +38,7 @@ def add_to(page: Page, block: Block) -> None:
             page.numbered_diff(block.text)
         case Rendered():
             page.open(f'<div style="{_FRAME}">', "</div>\n")
-            page.markdown(block.text)
+            page.markdown(block.text, reflow=block.reflow)
             page.close()
         case Listed():
             page.open(f'<ul style="{_LIST}">', "</ul>\n")

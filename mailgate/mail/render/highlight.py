@@ -115,7 +115,7 @@ def with_counts(line: str) -> str:
     """A line as HTML, with the counts of added and removed lines at its end in colour."""
     found = _COUNTS.search(line)
     assert found
-    html = escaped(line[: found.start()])
+    html = escaped(line[: found.start()]).replace("/", "/<wbr>")  # a path wraps at its slashes
     for count, colour in zip(found.groups(), _COUNT_COLOURS, strict=True):
         if count:
             html += f' <span style="color:{colour};white-space:nowrap">{count.strip()}</span>'

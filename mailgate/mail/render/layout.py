@@ -19,6 +19,7 @@ MAX_HTML = 62_000  # bytes; at most 85 KB once encoded, and Gmail clips near 102
 MAX_FOOTER = 4000  # characters
 MAX_LABEL = 200
 MAX_TITLE = 1000
+MAX_IN_A_ROW = 24  # characters of buttons that fit side by side on a phone
 
 SIGNATURE = "\n-- \n"  # RFC 3676 §4.3
 
@@ -145,13 +146,16 @@ def _below(page: Page, content: Content) -> str:
 
 
 def _buttons(reply: Reply, links: Sequence[Link]) -> str:
+    answers = [link for link in links if not link.is_command]
+    stacked = ";display:block" if sum(len(link.label) for link in answers) > MAX_IN_A_ROW else ""
+
     def button(link: Link) -> str:
-        size = "padding:7px 10px;font-size:14px" if link.is_command else "padding:10px 20px"
+        size = "padding:7px 10px;font-size:14px" if link.is_command else f"padding:10px 20px{stacked}"
         look = f'style="{_BUTTON}{size};{_PRIMARY if link.primary else _SECONDARY}"'
         look = look if link.primary else f'class="mg-panel" {look}'
         return f'<a href="{escape(_mailto(reply, link))}" {look}>{escaped(link.label)}</a>'
 
-    rows = ["\n".join(button(link) for link in links if not link.is_command)]
+    rows = ["\n".join(map(button, answers))]
     if offered := "\n".join(button(link) for link in links if link.is_command):
         rows.append(
             f'<span style="{MUTED};display:block;margin:0 0 4px">{_COMMANDS}</span>\n{offered}'

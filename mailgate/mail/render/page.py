@@ -107,11 +107,13 @@ class Page:
             shown = shown[: len(shown) * self._room // size * 19 // 20]
         self.cut |= shown != text
 
-    def markdown(self, text: str) -> None:
+    def markdown(self, text: str, *, reflow: bool = False) -> None:
         """Append as much of a Markdown text as fits. What could never fit is not parsed."""
         source = text[: max(0, self._room)]
         tokens = parse(source)
         _shape_columns(tokens)
+        if reflow:
+            _join_lines(tokens)
         self._tokens(tokens)
         self.cut |= source != text
 
@@ -211,6 +213,14 @@ def _shape_columns(tokens: Sequence[Token]) -> None:
             head.meta["width"] = max(head.meta.get("width", 0), min(width, _COLUMN))
             cell.meta["breaks"] = bool(_LONG_WORD.search(content.content))
             column += 1
+
+
+def _join_lines(tokens: Sequence[Token]) -> None:
+    """Make the line ends within paragraphs plain white space."""
+    for opening, inline in pairwise(tokens):
+        for token in inline.children or () if opening.type == "paragraph_open" else ():
+            if token.type == "softbreak":
+                token.type, token.content = "text", "\n"
 
 
 def _element(token: Token, lean: bool) -> tuple[str, str]:
