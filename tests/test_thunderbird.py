@@ -44,6 +44,12 @@ Should an empty export still have a header row?
 Do last month's files need to be made again?
 
 Nothing else calls this function."""
+FIXED = """**The last page is now written,** also when it is not full.
+
+| Orders | Exported before | Now |
+|--:|--:|--:|
+| 499 | 0 | 499 |
+| 1,203 | 1,000 | 1,203 |"""
 
 
 class Prompter(ModelAPI):
@@ -107,9 +113,10 @@ def test_a_days_mail(client, gateway, api, tmp_path):
     by_sonnet = ask_three(client, api, answer)
     forward(client, api, diagnosis, tmp_path / "März orders.csv")
     approve(client, api, tmp_path / "deployed")
+    fix = comment_on_a_diff(client, api, by_sonnet, tmp_path / "shop/export.py")
 
     if picture := os.environ.get("MAILGATE_SCREENSHOT"):
-        client.show(diagnosis)
+        client.show(fix)
         Path(picture).write_bytes(client.screenshot())
 
     client.archive(by_sonnet)
@@ -117,7 +124,7 @@ def test_a_days_mail(client, gateway, api, tmp_path):
     (archived,) = until(lambda: list(maildir.glob(".Archive*/cur/*")), "the archived mail")
     assert f"Message-ID: <{by_sonnet['id']}>" in archived.read_text()
     assert f"<{by_sonnet['id']}>" not in [mail["Message-ID"] for mail in gateway.inbox()]
-    assert gateway.log.count("turn started") == 11  # none for copies in Sent or the archive
+    assert gateway.log.count("turn started") == 14  # none for copies in Sent or the archive
 
     keyword, *_ = client.colours_in_the_dark(diagnosis, "pre span[style]")
     assert keyword == "rgb(255, 123, 114)"
@@ -220,3 +227,29 @@ def approve(client, api, outside):
     (answer,) = client.answers(client.send())
     assert "It is on staging." in client.show(answer) and outside.read_text() == "deployed\n"
     assert answer["thread"] == request["thread"]
+
+
+def comment_on_a_diff(client, api, earlier, file):
+    fixed = re.search("```python\n(.*?)```", DIAGNOSIS, re.S)[1]
+    api.scripts["coder"] = tool("Read", file_path=str(file))
+    api.scripts["coder"] += tool("Write", file_path=str(file), content=fixed) + say(FIXED)
+    client.respond(earlier, "reply")
+    client.type("Please fix the last page.")
+    (fix,) = client.answers(client.send(to="coder@mailgate.internal"))
+
+    api.scripts["coder"] = say("#1 skipped: It is the page's **first** row.")
+    client.respond(fix, "reply")
+    client.type("Call it offset?", below="range(0, len(rows), size):")
+    (outcome,) = client.answers(client.send())
+    assert "[#1] dismissed in export.py (line 2)" in client.show(outcome)
+
+    api.scripts["coder"] = say("Good.")
+    client.respond(fix, "reply")
+    client.type("Leave it so.")
+    client.answers(client.send())
+    assert words_in(api.prompt("coder")) == "Leave it so."  # the quoted diff is recognised
+
+    client.click(fix, "/undo")
+    client.answers(client.send())
+    assert file.read_text() == EXPORT
+    return fix

@@ -180,6 +180,16 @@ def test_an_untouched_quote_of_these_forms_is_recognised(changes, client):
     assert "x = 701" in unheld(quote.replace("x = 700", "x = 701"), [written.plain])
 
 
+def test_a_link_that_thunderbirds_plain_editor_has_broken_is_no_edit():
+    held = write("See [it](https://example.com/a).", links=commands("/undo")).plain
+    quote = (
+        "> See it <https:// example.com/a> (https://example.com/a).\n>\n"
+        "> Reply with /undo <mailto:bot@example.com? body=%2Fundo&subject=Re%3A%20X>"
+    )
+    assert unheld(quote, [held]) == ""
+    assert "never" in unheld(quote.replace("? body", "? never body"), [held])
+
+
 @pytest.mark.parametrize(
     ("kind", "shown", "first"),
     [

@@ -10,7 +10,9 @@ from urllib.parse import unquote
 _WRAP = r"(?: ?\n[> ]*+)"
 _SCHEME = r"(?:https?://|mailto:|cid:|tel:)"
 _PATH = r"[!-'*-;=?-Z^-~]"
-_ADDED_TARGET = re.compile(rf" ?<{_WRAP}?{_SCHEME}[^\s<>]*+(?:(?:{_WRAP}[^\s<>]++){{1,8}}>|>?)")
+# Thunderbird's plain-text editor leaves a space where it has wrapped a target.
+_BREAK = rf"(?:{_WRAP}| (?=[^\s<>]*[%=/@]))"
+_ADDED_TARGET = re.compile(rf" ?<{_WRAP}?{_SCHEME}[^\s<>]*+(?:(?:{_BREAK}[^\s<>]++){{1,8}}>|>?)")
 _TARGET = re.compile(
     rf"\[{_SCHEME}{_PATH}*+\]|\( ?{_SCHEME}{_PATH}*+(?:{_WRAP}{_PATH}*+){{0,8}} *+\)"
     rf"|\[[Ii]mage(?::[^\[\]\n]*+(?:\n[^\[\]\n]*+)?)?\]|!(?=\[)"
@@ -25,7 +27,7 @@ def without_targets(text: str) -> tuple[str, set[str]]:
     targets: set[str] = set()
 
     def take(found: re.Match[str]) -> str:
-        target = re.sub(_WRAP, "", found[0]).strip(" <>()[]")
+        target = re.sub(_BREAK, "", found[0]).strip(" <>()[]")
         # A mailto: link with fields is one of our buttons, which differ from reader to reader.
         if target.startswith("http") or (target.startswith("mailto:") and "?" not in target):
             targets.add(_address(target))
