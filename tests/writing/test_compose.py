@@ -13,7 +13,17 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 from bs4 import BeautifulSoup
 
-from mailgate.mail.model import Address, Attachment, Content, Link, Reply, Verbatim
+from mailgate.mail.model import (
+    Address,
+    Attachment,
+    Content,
+    Diff,
+    Link,
+    Listed,
+    Rendered,
+    Reply,
+    Verbatim,
+)
 from mailgate.mail.render.compose import compose, shorten
 from mailgate.mail.render.vcard import vcard
 from tests.rig.length import seeds
@@ -409,6 +419,7 @@ def test_any_text_makes_a_valid_mail(seed):
             rng.choice(["answer", "approval"]),
             head=head | {"sender": Address("bot@example.com", text()), "references": (text(),)},
             blocks=(Verbatim(text(), text(), text()),),
+            details=tuple(block(text(), text()) for block in (Rendered, Listed, Diff)),
             links=(Link(text(), text()),),
             footer=(text(),),
             attachments=(Attachment(text(), text(), b"x"),),

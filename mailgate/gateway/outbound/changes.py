@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from mailgate.mail.diff import FileDiff, files_in
 from mailgate.mail.model import Attachment, Block, Content, Diff, Listed
+from mailgate.mail.sanitize import one_line
 from mailgate.workspace.changes import MAX_SUMMARY, Changes
 
 MAX_DIFF_LINES = 300  # in one mail
@@ -28,7 +29,7 @@ def with_changes(content: Content, changes: Changes, name: str) -> Content:
         title = "1 file changed" if len(files) == 1 else f"{len(files):,} files changed"
         lists.append(Listed(title, "\n".join(rows)))
     if changes.others:
-        lists.append(Listed("Changes that no diff shows", "\n".join(changes.others)))
+        lists.append(Listed("Changes that no diff shows", "\n".join(map(one_line, changes.others))))
     diffs = [
         Diff(file.heading(), "".join(f"{margin}{text}\n" for margin, text in file.lines()))
         for file in shown

@@ -150,7 +150,9 @@ def _buttons(reply: Reply, links: Sequence[Link]) -> str:
     stacked = ";display:block" if sum(len(link.label) for link in answers) > MAX_IN_A_ROW else ""
 
     def button(link: Link) -> str:
-        size = "padding:7px 10px;font-size:14px" if link.is_command else f"padding:10px 20px{stacked}"
+        size = (
+            "padding:7px 10px;font-size:14px" if link.is_command else f"padding:10px 20px{stacked}"
+        )
         look = f'style="{_BUTTON}{size};{_PRIMARY if link.primary else _SECONDARY}"'
         look = look if link.primary else f'class="mg-panel" {look}'
         return f'<a href="{escape(_mailto(reply, link))}" {look}>{escaped(link.label)}</a>'
