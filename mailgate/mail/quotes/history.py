@@ -28,7 +28,7 @@ _UNSHOWN = re.compile(
     r"|!\[[^\[\]]*+\]|: (?=<mailto:)"  # an image's text, a button's colon
     r"|(?<=```|~~~)[\w+#-]++$|(?<!`)<br ?/?>(?=[^|\n]{0,999}+\|)",  # a language, a cell's break
 )
-RENDERED = re.compile(r"^({}{{3,}}){}\n(.*?)^\1$".format(*RENDERED_FENCE), re.M | re.S)
+RENDERED = re.compile(r"^({}{{3,}}){}\n(.*?)(?:^\1$|\Z)".format(*RENDERED_FENCE), re.M | re.S)
 _ITEM = re.compile(r"^([> \t]*+)(\d{1,9})[.)](?=\s)")
 _HEADING = re.compile(r"^(?:#{1,3} .*+|.*+(?=\n\|[-:| ]++$))", re.M)
 _FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)++")  # how Apple Mail quotes attachments
