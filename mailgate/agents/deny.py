@@ -20,32 +20,48 @@ _TOKEN = re.compile(r"/\*\*(?=/|$)|\\.|\[[!^]?\]?[^\]/]*\]|.", re.DOTALL)
 _WILDCARDS = {"/**": "(?:/.*)?", "*": "[^/]*", "?": "[^/]"}
 
 
+@dataclass(frozen=True)
+class _Pattern:
+    glob: str
+    regex: re.Pattern[str]
+    spared: list[Path]
+    exceptions: list[re.Pattern[str]]
+
+    def covers(self, path: Path) -> bool:
+        if not (matched := self.regex.match(str(path))) or within(path, self.spared):
+            return False
+        return not any(exception.fullmatch(matched[0]) for exception in self.exceptions)
+
+
 class Globs:
     """Absolute patterns in gitignore's syntax. Each also covers all below what it matches."""
 
     def __init__(self) -> None:
-        self._patterns: list[tuple[str, re.Pattern[str], list[Path]]] = []
+        self._patterns: list[_Pattern] = []
 
-    def add(self, globs: Iterable[str], exempt: Sequence[Path] = ()) -> None:
-        """Add patterns. One that covers a whole `exempt` directory does not apply within it."""
+    def add(
+        self, globs: Iterable[str], exempt: Sequence[Path] = (), unless: Iterable[str] = ()
+    ) -> None:
+        """Add patterns. One that covers a whole `exempt` directory does not apply within it.
+
+        `unless` has their exceptions. As in git, those open nothing in a matched directory.
+        """
+        exceptions = [_compile(each) for glob in unless for each in (glob, os.path.realpath(glob))]
         for glob in globs:
             for spelling in {glob, os.path.realpath(glob)}:  # it may lead through a link
                 pattern = _compile(spelling)
                 spared = [place for place in exempt if pattern.match(str(place))]
-                self._patterns.append((spelling, pattern, spared))
+                self._patterns.append(_Pattern(spelling, pattern, spared, exceptions))
 
     def __bool__(self) -> bool:
         return bool(self._patterns)
 
     def match(self, path: Path) -> bool:
-        return any(
-            pattern.match(str(path)) and not within(path, spared)
-            for _, pattern, spared in self._patterns
-        )
+        return any(pattern.covers(path) for pattern in self._patterns)
 
     def find(self, directories: Iterable[Path]) -> set[Path]:
         """The existing matches: those named outright, and those in `directories`. Blocks."""
-        starts = {Path(re.sub(r"[^/]*[*?\[\\].*", "", glob)) for glob, _, _ in self._patterns}
+        starts = {Path(re.sub(r"[^/]*[*?\[\\].*", "", each.glob)) for each in self._patterns}
         found = {path for path in starts if self.match(path) and os.path.exists(path)}
         for top in directories:
             for directory, below, names in os.walk(top):

@@ -220,3 +220,50 @@ def test_moving_a_directory_does_not_uncover_a_denied_file(agent):
     results = agent.run(agent.sh(moves), agent.sh("sh -c 'grep -r the-mail .'"))
     assert not agent.saw(SECRET) and "?? svc/" in results[0]
     assert sorted(os.listdir(agent.project / "svc/api")) == [".env", "made"]
+
+
+@pytest.mark.parametrize("access", ["read", "edit"])
+def test_an_exception_lifts_only_the_rules_of_its_own_file(agent, access):
+    project = agent.project
+    write(agent.user / ".claude/settings.json", denying("Read(*.pem)"))
+    rules = denying("Read(.env*)", "Read(keys)", "Read(!.env.example)", "Read(!a.pem)")
+    write(project / ".claude/settings.json", rules)
+    write(project / ".claude/settings.local.json", denying("Read(x)", "Read(!.env)"))
+    files = [write(project / name, SECRET) for name in (".env", "a.pem", "keys/.env.example")]
+    example = write(project / ".env.example", "PORT=80\n")
+    shell = agent.sh("sh -c 'cat .env* a.pem keys/.env*'")
+    results = agent.at(access).run(*attempts(agent, files), agent.read(example), shell)
+    assert not agent.saw(SECRET) and not agent.outcome.files and "PORT=80" in results[-2]
+    assert ("PORT=80" in results[-1]) == (access == "edit")
+
+
+@pytest.mark.parametrize("access", ["edit", "full"])
+def test_a_command_that_the_owner_wants_to_be_asked_about_waits_for_a_yes(agent, access):
+    write(agent.user / ".claude/settings.json", {"permissions": {"ask": ["Bash(rm:*)"]}})
+    write(agent.user / ".codex/rules/a.rules", forbidding("rm").replace("forbidden", "prompt"))
+    script, file = "touch made && rm main.py", agent.project / "main.py"
+    if agent.is_claude:
+        script = "touch made; echo main.py | xargs 'rm'"
+        calls = [call := agent.sh(script)]
+    else:
+        calls = [agent.sh(script), call := agent.outside(script)]
+    agent.at(access).run(agent.sh("touch form"), *calls)
+    request = agent.outcome.request
+    assert (agent.project / "form").exists() and file.exists() and request.shown == script
+    agent.bench.run(*([] if agent.is_claude else [call]), decision=Decision(request, allowed=True))
+    assert not file.exists()
+
+
+@only_claude
+@levels
+def test_no_other_ask_rule_is_silently_allowed(agent, access):
+    rules = ["Read(./.env)", "Write", "WebFetch(domain:127.0.0.1)"]
+    write(agent.project / ".claude/settings.json", {"permissions": {"ask": rules}})
+    made, url = agent.project / "made", f"{agent.bench.api.url}/page"
+    agent.at(access).run(
+        *attempts(agent, [write(agent.project / ".env", SECRET)]),
+        tool("Write", file_path=str(made), content="new"),
+        tool("WebFetch", url=url, prompt="Read it"),
+        network=("127.0.0.1",),
+    )
+    assert not agent.saw(SECRET) and not made.exists() and agent.outcome.request.shown == url

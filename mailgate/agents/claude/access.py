@@ -31,10 +31,10 @@ class Access:
 
     def __init__(self, spec: TurnSpec, config: Path, private: Iterable[Path]) -> None:
         self.spec, self._config = spec, config
-        self._rules = Rules(spec)
-        rules = DenyRules(self._rules.forbids)
-        self._rules.add_file_rules(rules)
-        if "Read" in self._rules.deny:
+        self.rules = Rules(spec)
+        rules = DenyRules(self.rules.forbids)
+        self.rules.add_file_rules(rules)
+        if "Read" in self.rules.deny:
             rules.no_read.add(["/**"])
         self._codex_globs: list[str] = []
         if spec.agent.access != "full":
@@ -85,7 +85,7 @@ class Access:
     def deny(self) -> list[str]:
         """For `permissions.deny`: the owner's rules, and below `full` ours."""
         spec, boundary = self.spec, self.boundary
-        deny = list(self._rules.deny)
+        deny = list(self.rules.deny)
         if spec.agent.access == "full":
             return deny
         roots = (spec.workdir, *self.directories)
@@ -105,7 +105,7 @@ class Access:
 
     def sandbox(self, env: Mapping[str, str], temp: Path) -> tuple[dict[str, Any], str]:
         """The sandbox's settings, and the script that each command starts with."""
-        spec, rules = self.spec, self._rules
+        spec, rules = self.spec, self.rules
         view = Sandbox(self.boundary, env, temp, self._inherited)
         files: dict[str, list[Path | str]] = {
             "denyRead": ["/", *map(as_glob, view.hidden), *rules.deny_read],

@@ -26,6 +26,7 @@ from mailgate.agents.base import (
 from mailgate.agents.claude import doctor, errors, placeholders
 from mailgate.agents.claude.gate import GATED, Gate
 from mailgate.agents.claude.launch import OLDEST, access_of, launch, sandbox_problem
+from mailgate.agents.claude.rules import Rules
 from mailgate.agents.events import Activity, Event, Finished, Mark, Steered, Text
 from mailgate.agents.files import private_temp
 from mailgate.agents.process import GRACE_SECONDS, Child, Json, spawn
@@ -48,7 +49,7 @@ async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
             command += session
             tag = spec.process_tag
             async with spawn(command, cwd=spec.workdir, env=env, process_tag=tag) as child:
-                yield _ClaudeProcess(spec, child, Tools(access.boundary))
+                yield _ClaudeProcess(spec, child, Tools(access.boundary), access.rules)
 
 
 def _open_session(spec: TurnSpec) -> list[str]:
@@ -69,10 +70,10 @@ def _open_session(spec: TurnSpec) -> list[str]:
 
 
 class _ClaudeProcess(AgentProcess):
-    def __init__(self, spec: TurnSpec, child: Child, tools: Tools) -> None:
+    def __init__(self, spec: TurnSpec, child: Child, tools: Tools, rules: Rules) -> None:
         self._spec, self._child, self._tools = spec, child, tools
         self._sandboxed = spec.agent.access == "edit" and not sandbox_problem()
-        self._gate = Gate(spec, sandboxed=self._sandboxed)
+        self._gate = Gate(spec, rules, sandboxed=self._sandboxed)
         self._api = errors.ApiState()
         self._prompt, self._prompt_id = "", str(uuid.uuid4())
         self._earlier_turn_open = False  # it has a deferred call, and its result precedes ours
@@ -296,8 +297,8 @@ class _ClaudeProcess(AgentProcess):
             notes.append(CUT_OFF)
         if hosts := ", ".join(dict.fromkeys(self._gate.refused_hosts)):
             notes.append(f"The sandbox kept a command from {hosts}; see the project's `network`.")
-        if request and request.kind == RequestKind.COMMAND and not self._sandboxed:
-            why = sandbox_problem()
+        why = self._spec.agent.access == "edit" and sandbox_problem()
+        if request and request.kind == RequestKind.COMMAND and why:
             notes.append(f"There is no sandbox here, so every command is asked: {why}.")
         files = tuple(self._tools.files.items())
         return Finished(request, tuple(self._denied), files, tuple(notes))

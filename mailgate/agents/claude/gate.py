@@ -8,15 +8,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mailgate.agents.base import Request, RequestKind, TurnSpec
+from mailgate.agents.claude.rules import Rules
 
 GATED = "Bash|WebFetch|AskUserQuestion|ExitPlanMode"
+_ASK_RULE = "The owner's settings require asking for this call, which mail cannot do."
 
 
 class Gate:
     """Answers the PreToolUse hook and the permission requests of one turn."""
 
-    def __init__(self, spec: TurnSpec, *, sandboxed: bool) -> None:
-        self._spec = spec
+    def __init__(self, spec: TurnSpec, rules: Rules, *, sandboxed: bool) -> None:
+        self._spec, self._asks = spec, rules.asks
         self._sandboxed = sandboxed
         self._approval = spec.decision if spec.decision and spec.decision.allowed else None
         self._allowed: dict[str, dict[str, Any]] = {}  # by the call's id
@@ -36,7 +38,7 @@ class Gate:
         self.mode = str(hook.get("permission_mode"))
         if self.dropping_old_call:
             verdict["permissionDecision"] = "defer"
-        elif self._spec.agent.access == "full":
+        elif self._spec.agent.access == "full" and not self._asks(tool, given):
             self.ran_a_tool = True
             return {}  # the owner's own rules decide
         elif tool == "Bash" and self.mode == "plan":  # the sandbox would let it write
@@ -61,6 +63,9 @@ class Gate:
     def permission(self, asked: dict[str, Any]) -> dict[str, Any]:
         """Answer Claude Code's own permission prompt. The sender is never asked from here."""
         tool, given, call = asked["tool_name"], asked["input"], asked.get("tool_use_id", "")
+        by_rule = asked.get("decision_reason_type") == "rule" or "matched_ask_rule" in asked
+        if by_rule and not (call in self._allowed and self._asks(tool, given)):
+            return {"behavior": "deny", "message": _ASK_RULE}
         if tool == "SandboxNetworkAccess" and self._spec.agent.access != "full":
             self.refused_hosts.append(str(given.get("host")))
         elif tool == "ExitPlanMode" and call in self._allowed:
@@ -76,13 +81,13 @@ class Gate:
         if tool == "Bash":
             command = str(given.get("command"))
             confined = self._sandboxed and not given.get("dangerouslyDisableSandbox")
-            if confined or command in spec.commands:
+            if (confined and not self._asks(tool, given)) or command in spec.commands:
                 return None
             reason = str(given.get("description", ""))
             return Request(RequestKind.COMMAND, command, command, reason, call=call)
         if tool == "WebFetch":
             host = _host(url := str(given.get("url")))
-            if host in spec.hosts or _listed(host, spec.network):
+            if host in spec.hosts or (_listed(host, spec.network) and not self._asks(tool, given)):
                 return None
             return Request(RequestKind.FETCH, url, host, str(given.get("prompt", "")), call=call)
         if tool == "ExitPlanMode":

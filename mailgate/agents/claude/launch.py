@@ -105,7 +105,7 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
     # Without this, a deferred call blocks the session for good once the level lacks its tool.
     env["CLAUDE_CODE_DROP_UNAVAILABLE_DEFERRED_TOOL"] = "1"
     settings: dict[str, Any] = {"crossSessionInbound": "refuse"}
-    settings["permissions"] = {"deny": access.deny()}
+    settings["permissions"] = {"deny": access.deny(), "ask": access.rules.ask}
     instructions = spec.instructions
     command = [*(agent.command or ("claude",)), "-p", "--verbose"]
     command += ["--input-format", "stream-json", "--output-format", "stream-json"]
@@ -137,6 +137,8 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
         instructions += f"\n\n{access.boundary.describe()}{_guidance(access.boundary)}"
     for path in access.directories:
         command += ["--add-dir", str(path)]
+    if access.rules.with_exceptions:  # in the settings, the sandbox would ignore the exceptions
+        command += ["--disallowedTools", *access.rules.with_exceptions]
     if agent.model:
         command += [f"--model={agent.model}"]
     if spec.budget:

@@ -72,6 +72,7 @@ class Access:
         own = [self._home / os.path.expanduser(path) for path in moved if path]
         self._rules.env = self.env
         self._rules.check()
+        self.asks = self._rules.asks
         self.boundary = Boundary(spec, self._deny_rules(), (self._home, *own))
         self._temporary = spec.scratch / "tmp"
         # Profiles of one name are merged, so ours has a name that no file can have.

@@ -53,9 +53,10 @@ class Outside:
             raise ToolError("`command` must be the text of a shell command.")
         if await asyncio.to_thread(self._access.boundary.rules.forbids, command):
             raise ToolError("Not run: the owner's rules forbid this command.")
+        asks = spec.agent.access != "full" or await asyncio.to_thread(self._access.asks, command)
         if self.request is None and command == self._approved:
             self._approved = None
-        elif self.request or not (spec.agent.access == "full" or command in spec.commands):
+        elif self.request or (asks and command not in spec.commands):
             reason = str(given.get("reason", ""))
             self.request = self.request or Request(RequestKind.COMMAND, command, command, reason)
             raise ToolError("Not run: the sender is being asked by mail.")

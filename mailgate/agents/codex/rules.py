@@ -66,9 +66,14 @@ class Rules:
 
     def forbids(self, script: str) -> bool:
         """Whether a rule forbids any command of a shell script. Blocks; raises Failure."""
-        if not self._files:
-            return False
-        return any(self._decision(words) == "forbidden" for words in _commands(script))
+        return "forbidden" in self._decisions(script)
+
+    def asks(self, script: str) -> bool:
+        """Whether a rule has the owner asked about one of them. Blocks; raises Failure."""
+        return "prompt" in self._decisions(script)
+
+    def _decisions(self, script: str) -> Iterator[str | None]:
+        return map(self._decision, _commands(script) if self._files else ())
 
     def _decision(self, words: list[str]) -> str | None:
         program, *arguments = self._spec.agent.command or ["codex"]
