@@ -49,7 +49,7 @@ class _Merge:
 
 
 def merge(source: Worktree, subject: str, journal: Path) -> str:
-    """Land the work and return its diffstat; empty if there is none. A refusal changes nothing.
+    """Land the work and return what it changed; empty if there is none. A refusal changes nothing.
 
     The journal is kept, so a second call with it returns the same text and lands nothing.
     """
@@ -73,7 +73,7 @@ def merge(source: Worktree, subject: str, journal: Path) -> str:
 
 
 def recover(journal: Path) -> str:
-    """Finish an interrupted merge and return its diffstat, or roll it back and return nothing."""
+    """Finish an interrupted merge and return what it changed, or roll it back and return ""."""
     begun = _Merge(**json.loads(journal.read_text()))
     source, since = begun.source, journal.stat().st_mtime
     locks = [source.common() / f"refs/heads/{name}.lock" for name in (begun.target, begun.branch)]
@@ -142,7 +142,7 @@ def _plan(source: Worktree, subject: str) -> _Merge | None:
 
 
 def _finish(done: _Merge) -> str:
-    """Update the worktree to the merge commit, and return the merge's diffstat."""
+    """Update the worktree to the merge commit, and return a heading and a line for each file."""
     with suppress(GitError):  # it has landed, whether or not the worktree can follow
         own = done.source.own()
         if own.commit("HEAD") == done.head != done.merged:
@@ -151,9 +151,14 @@ def _finish(done: _Merge) -> str:
             own.run("read-tree", "--reset", "-u", own.edited(done.merged, kept))
             own.run("read-tree", "--reset", done.merged)
             own.run("update-ref", "HEAD", done.merged)
-    compare = ("diff-tree", "-r", "--stat=72", *PLAIN_DIFF, done.base, done.merged)
-    stat = done.source.main().text(*compare).replace("\n ", "\n")
-    return f"{done.merged[:10]} on {done.target}\n\n{stat}"
+    compare = ("diff-tree", "-r", "-z", "--numstat", *PLAIN_DIFF, done.base, done.merged)
+    files = [line.split("\t", 2) for line in done.source.main().names(*compare)]
+    count = "1 file" if len(files) == 1 else f"{len(files):,} files"
+    lines = [f"{count} changed by {done.merged[:10]} on {done.target}"]
+    for added, removed, name in files:  # a binary file has "-" for both
+        counts = (sign + n for sign, n in (("+", added), ("−", removed)) if n not in ("0", "-"))
+        lines.append(" ".join((name.replace("\n", " "), *counts)))
+    return "\n".join(lines)
 
 
 def _roll_back(begun: _Merge) -> None:

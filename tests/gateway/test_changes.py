@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from urllib.parse import unquote
 
 import psutil
 import pytest
@@ -256,7 +255,7 @@ exec /usr/bin/git "$@"
         "during read-tree -m*",
         "after read-tree -m*",
         "after update-ref -m*",
-        "before diff-tree -r --stat*",
+        "before diff-tree -r -z --numstat*",
     ],
 )
 def test_a_merge_that_is_killed_lands_once_and_says_so(gateway, app, tmp_path, step):
@@ -280,14 +279,14 @@ def test_a_merge_that_is_killed_lands_once_and_says_so(gateway, app, tmp_path, s
 def test_only_the_commands_that_apply_are_offered(gateway, app):
     def offered(mail):
         page = mail.get_body(("html",)).get_content()
-        return {unquote(name) for name in re.findall(r"\?body=(%2F\w+)", page)} & {
-            "/merge",
-            "/undo",
-        }
+        return " ".join(re.findall(r"\?body=%2F(\w+)", page))
 
     idle = gateway.ask("coder.trees", "!!say Nothing to do.")
     changed = gateway.ask(idle, bash("echo new > calc.py"))
     later = gateway.ask(changed, "!!say As I said.")
-    assert list(map(offered, (idle, changed, later))) == [set(), {"/merge", "/undo"}, {"/merge"}]
+    assert (offered(idle), offered(later)) == ("", "diff merge discard")
+    assert offered(changed) == "diff merge discard undo"
+    assert offered(gateway.ask(later, "/diff")) == "merge discard"
     assert "/merge" not in text(idle) and re.search("Reply with .*/merge", text(later))
-    assert offered(gateway.ask(gateway.ask(later, "/merge"), "!!say Landed.")) == set()
+    merged = gateway.ask(later, "/merge")
+    assert "\n- calc.py +1 −" in text(merged) and not offered(gateway.ask(merged, "!!say Landed."))

@@ -18,6 +18,7 @@ def for_work(workspace: Workspace, workdir: Path, has_patch: bool) -> list[str]:
         main, pushed = tree.main(), tree.record.pushed
         is_pushed = pushed and main.tree(pushed) == work
         names = ["/pr"] if not is_pushed and workspace.remote(main, tree.target()) else []
-        return [*names, "/merge"] if tree.target_tips()[0] else names
+        names += ["/merge"] if tree.target_tips()[0] else []
+        return ["/diff", *names, "/discard"]
     except (GitError, OSError):
         return []

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from mailgate.agents.git import Git, GitError
 from mailgate.gateway.outbound.changes import with_changes
+from mailgate.gateway.work import offers
 from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
 from mailgate.gateway.work.directories import Workspace
-from mailgate.mail.model import Content, Verbatim
+from mailgate.mail.model import Content, Verbatim, commands
 from mailgate.store.database import StoreError
 from mailgate.store.store import Store
 from mailgate.workspace import archive
@@ -26,7 +27,15 @@ async def run(action: Action) -> Result:
     except (GitError, StoreError, OSError) as error:
         why = Verbatim("Why", str(error))
         return Result(Content("failure", "The diff could not be made.", (why,)))
-    content = with_changes(Content("notice", text), changes, f"thread-{thread}")
+    names = await asyncio.to_thread(
+        offers.for_work, workspace, workspace.place, bool(changes.patch)
+    )
+    links = commands(*(name for name in names if name != "/diff"))
+    # The footer parts words below the whole quote from a comment on the diff's last line.
+    footer = (f"thread {thread} · end of the diff",) if changes.patch else ()
+    content = with_changes(
+        Content("notice", text, links=links, footer=footer), changes, f"thread-{thread}"
+    )
     return Result(content, {"document": changes.patch.decode(errors="replace")})
 
 

@@ -7,7 +7,7 @@ from mailgate.agents.git import GitError
 from mailgate.gateway.work.actions.base import Action, Result, SlowCommand, when_idle
 from mailgate.gateway.work.blockers import Situation
 from mailgate.gateway.work.directories import Workspace, subject_of
-from mailgate.mail.model import Content, Verbatim
+from mailgate.mail.model import Content, Listed, Verbatim
 from mailgate.store.messages import Message, MessageKind
 from mailgate.workspace.merge import merge
 
@@ -52,7 +52,8 @@ async def run(action: Action) -> Result:
     if not landed:
         text = "There is nothing to merge: the project has all of this work."
         return Result(Content("notice", text))
-    content = Content("notice", "Merged.", (Verbatim("Landed", landed),))
+    heading, _, files = landed.partition("\n")
+    content = Content("notice", "Merged.", (Listed(heading, files),))
     return Result(content, {"kind": MessageKind.MERGE}, afterwards=forget)
 
 
