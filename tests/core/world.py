@@ -216,8 +216,11 @@ class World:
         self.gate = asyncio.Event()
         return self.settle()
 
-    def submit(self, to, body, *, subject="Work", age=0):
-        """`to` is agents' names, or a mail of ours to reply to. References names only that."""
+    def submit(self, to, body, *, subject="Work", age=0, **fields):
+        """`to` is agents' names, or a mail of ours to reply to. References names only that.
+
+        A field such as `In_Reply_To=...` replaces the usual one.
+        """
         mail = EmailMessage(POLICY)
         mail["From"], mail["Date"] = OWNER, formatdate(self.now - age)
         mail["Message-ID"], mail["Subject"] = f"<{len(self.mails)}@example.org>", subject
@@ -226,6 +229,9 @@ class World:
             mail["In-Reply-To"] = mail["References"] = to["Message-ID"]
         else:
             mail["To"] = ", ".join(f"bot+{name}@example.com" for name in to.split())
+        for name, value in fields.items():
+            del mail[name.replace("_", "-")]
+            mail[name.replace("_", "-")] = value
         mail.set_content(body)
         self.mails.append(mail)
         raw = mail.as_bytes()

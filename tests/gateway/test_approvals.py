@@ -1,13 +1,12 @@
-"""Approval by reply, with the real claude."""
+"""Approval by reply, with the real claude. What a reply means is in tests/core/test_verdicts.py."""
 
 import json
 import re
 import subprocess
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.rig.gateway import kind, text, tool, until
+from tests.rig.gateway import kind, text, tool
 from tests.rig.parts import claude, program
 
 
@@ -45,98 +44,20 @@ def test_a_command_runs_only_after_yes_across_a_kill_and_only_once(gateway, runs
     assert runs.read_text() == "ran\nran\n"
 
 
-def test_no_and_other_words_decline_and_reach_the_agent(gateway, runs, api):
-    request = gateway.ask("coder", outside(runs))
-    answer = gateway.ask(request, "いいえ")
+def test_no_declines_and_reaches_the_agent(gateway, runs, api):
+    answer = gateway.ask(gateway.ask("coder", outside(runs)), "いいえ")
     assert kind(answer) == "answer" and "not approved" in api.requests[-1].user_texts[-1]
-    request = gateway.ask(answer, outside(runs))
-    answer = gateway.ask(request, "yes, but use the other server\n!!say understood")
-    assert text(answer).startswith("understood") and "request was declined" in text(answer)
-    assert "approves nothing" in text(gateway.ask(request, "yes"))
-    request = gateway.ask(answer, outside(runs))
-    gateway.ask(request, "/stop")
-    assert "withdrawn" in text(gateway.ask(request, "yes"))
-    assert runs.read_text() == ""
+    answer = gateway.ask(gateway.ask(answer, outside(runs)), "yes, but later\n!!say understood")
+    assert text(answer).startswith("understood") and runs.read_text() == ""
 
 
-def test_yes_works_above_a_signature_that_earlier_mail_has_shown(gateway, runs):
-    signature = "\nthe owner\nno calls after six"
-    gateway.ask(gateway.ask("coder", outside(runs) + signature), f"yes\n{signature}")
-    assert runs.read_text() == "ran\n"
-
-
-def test_plain_affirmatives_approve(gateway, runs):
-    for count, word in enumerate(("ok", "Go ahead\n\nOwner", "{button}"), 1):
-        request = gateway.ask("coder", outside(runs))
-        link = urlsplit(re.search(r"mailto:[^\s>]+", text(request))[0])
-        flattened = parse_qs(link.query)["body"][0].replace("\r\n", " ")
-        gateway.ask(request, word.format(button=flattened), From=f"The Owner <{gateway.owner}>")
-        assert runs.read_text() == "ran\n" * count
-
-
-def test_anything_typed_with_a_yes_runs_nothing(gateway, runs):
-    request = gateway.ask("coder", outside(runs))
-    history = "On Mon, 4 Jan 2027 at 10:00, coder <coder@mailgate.internal> wrote:\n{quote}"
-    for reply in (
-        "yes\nUse Staging",
-        "yes\nhttps://example.org/first",
-        "yes\n-- \nwait, do not run it yet",
-        "ok\nUse Staging",
-        "ok\nUse Staging",
-        f"yes\n> but only after the backup\n\n{history}",
-        "After the backup:\nyes",
-        "👍",
-        f"yes\n\n{history}\n> echo staging instead",
-    ):
-        quote = "\n".join(f"> {line}" for line in text(request).splitlines())
-        request = gateway.ask(request, reply.replace("{quote}", quote))
-        assert kind(request) == "approval" and "Nothing has run" in text(request), reply
-    assert runs.read_text() == ""
-    quote = "\n".join(f"> {line}" for line in text(request).splitlines())
-    gateway.ask(request, f"yes\n\n{history}".replace("{quote}", quote))
-    assert runs.read_text() == "ran\n"
-
-
-def test_a_providers_banner_is_set_aside(gateway, runs):
-    banner = "CAUTION: external mail\nDo not click links unless you know the sender.\n\n"
-    answer = gateway.ask(gateway.ask("coder", banner + outside(runs)), banner + "yes")
-    assert runs.read_text() == "ran\n"
-    assert "Nothing is running" in text(gateway.ask(answer, banner + "/stop"))
-    assert "Hello" in text(gateway.ask(answer, banner + "@cat Hello")).partition("New mail")[2]
-
-
-@pytest.mark.parametrize("change", ["project", "workdir", "read", "full"])
-def test_a_request_lapses_when_its_directory_or_access_changes(gateway, runs, tmp_path, change):
+def test_a_request_lapses_when_its_directory_changes(gateway, runs, tmp_path):
     (other := tmp_path / "prod").mkdir()
-    gateway.configure(projects={"prod": {"path": str(other)}})
     request = gateway.ask("coder", outside(runs))
-    if change == "project":
-        gateway.ask("cat.prod", "What is there?", answering=request)
-    elif change == "workdir":
-        gateway.configure(agents={"coder": {"access": "edit", "workdir": str(other)}})
-    else:
-        gateway.configure(agents={"coder": {"access": change}})
+    gateway.configure(agents={"coder": {"access": "edit", "workdir": str(other)}})
     answer = gateway.ask(request, "always")
     assert kind(answer) == "answer" and "The request lapsed" in text(answer)
-    assert runs.read_text() == "" and text(gateway.ask(answer, "!!say on")).startswith("on")
-    if change == "workdir":
-        assert kind(gateway.ask(answer, outside(runs))) == "approval"
-
-
-def test_lines_that_were_shown_and_sent_again_are_a_signature(gateway, runs, api):
-    request = gateway.ask("coder", outside(runs))
-    again = gateway.ask(request, "Yes\n\nOops!\nWrong thread, ignore that.")
-    assert kind(again) == "approval" and "Oops!" in text(again) and str(runs) in text(again)
-    assert "approves nothing" in text(gateway.ask(request, "yes"))
-    answer = gateway.ask(again, "no")
-    assert runs.read_text() == "" and "Wrong thread" in api.requests[-1].user_texts[-1]
-
-    signed = "yes\n\n담당자\n견본 회사"
-    again = gateway.ask(gateway.ask(answer, outside(runs)), signed)
-    assert runs.read_text() == ""
-    answer = gateway.ask(again, signed)
-    assert kind(gateway.ask(gateway.ask(answer, outside(runs)), signed)) == "answer"
-    assert runs.read_text() == "ran\nran\n"
+    assert kind(gateway.ask(answer, outside(runs))) == "approval" and runs.read_text() == ""
 
 
 def test_an_approved_call_is_spelt_out_to_a_session_that_has_moved_on(gateway, runs, api):
@@ -149,30 +70,15 @@ def test_an_approved_call_is_spelt_out_to_a_session_that_has_moved_on(gateway, r
     assert f"echo ran >> {runs}" in api.requests[-1].user_texts[-1]
 
 
-def test_always_covers_that_command_in_that_thread(gateway, runs):
-    answer = gateway.ask(gateway.ask("coder", outside(runs)), "Always.")
-    assert kind(gateway.ask(answer, outside(runs))) == "answer"
-    assert kind(gateway.ask(answer, outside(runs, "other"))) == "approval"
-    assert kind(gateway.ask("coder", outside(runs))) == "approval"
-    assert runs.read_text() == "ran\nran\n"
-
-
-def test_a_reply_link_works_in_a_client_that_drops_in_reply_to(gateway, runs):
-    request = gateway.ask("coder", outside(runs))
-    link = urlsplit(re.search(r"mailto:[^\s>]+", text(request))[0])
-    gateway.ask(link.path, parse_qs(link.query)["body"][0])
-    assert runs.read_text() == "ran\n"
-
-
-def test_mail_sent_before_a_request_waits_for_its_answer(gateway, runs, api):
-    first = gateway.send("coder", "!!sleep 1\n" + outside(runs) + "\nCheers,\nQuince")
-    until(gateway.processes)
-    later = gateway.send("coder", "!!say the later one", answering=first)
-    (request,) = gateway.replies(first)
-    assert "later mail waits" in text(request)
-    gateway.ask(request, "yes\n\nCheers,\nQuince")
-    assert text(gateway.replies(later)[0]).startswith("the later one")
-    assert runs.read_text() == "ran\n" and "Quince" in json.dumps(api.requests[1].body)
+def test_always_covers_that_command_in_that_thread_and_in_the_directory_shown(gateway, runs):
+    where = tool("Bash", command=f"pwd >> {runs}", dangerouslyDisableSandbox=True)
+    request = gateway.ask("coder", where)
+    script = tool("Bash", command="mkdir a; cd a") + where + outside(runs, "other")
+    other = gateway.ask(gateway.ask(request, "Always."), script)
+    assert kind(other) == "approval" and "echo other" in text(other)
+    assert kind(gateway.ask("coder", where)) == "approval"
+    first, second = runs.read_text().splitlines()
+    assert first == second and first in text(request)
 
 
 def test_a_question_takes_a_number_or_free_text(gateway, runs):
@@ -197,18 +103,3 @@ def test_a_plan_is_shown_and_carried_out_after_yes(gateway, runs, api):
     early = gateway.ask(request, "Not yet.\n" + tool("Bash", command="echo early > done.txt"))
     assert kind(early) == "answer" and "No command runs until" in text(early)
     assert "+carried out" in text(gateway.ask(gateway.ask(early, script), "yes"))
-
-
-def test_a_request_expires_after_a_week(gateway, runs):
-    request = gateway.ask("coder", outside(runs))
-    gateway.stop()
-    assert "expired" in text(gateway.age(days=8).start().ask(request, "yes"))
-    assert runs.read_text() == ""
-
-
-def test_an_approved_command_runs_in_the_directory_that_was_shown(gateway, runs):
-    where = tool("Bash", command=f"pwd >> {runs}", dangerouslyDisableSandbox=True)
-    request = gateway.ask("coder", where)
-    gateway.ask(gateway.ask(request, "always"), tool("Bash", command="mkdir a; cd a") + where)
-    (directory,) = set(runs.read_text().splitlines())
-    assert directory in text(request) and runs.read_text().count("\n") == 2

@@ -1,7 +1,5 @@
 """An emoji reaction starts nothing, and answers no request."""
 
-import pytest
-
 from tests.rig.gateway import kind, text, tool, until
 from tests.rig.parts import program
 
@@ -40,15 +38,15 @@ def test_a_providers_banner_does_not_hide_a_reaction(gateway):
     assert "the rule reaction" in gateway.run("log").stdout
 
 
-@pytest.mark.parametrize("react", [from_gmail, from_outlook])
-def test_a_request_stays_open(gateway, tmp_path, react):
+def test_a_request_stays_open(gateway, tmp_path):
     program("bwrap", "bubblewrap")
     gateway.configure(agents={"coder": {"access": "edit"}}).start()
     ran = tmp_path / "ran"
     command = tool("Bash", command=f"touch {ran}", dangerouslyDisableSandbox=True)
     request = gateway.ask("coder", command + "!!say finished")
-    (notice,) = gateway.replies(react(gateway, request))
-    assert kind(notice) == "notice" and "A reaction approves nothing" in text(notice)
+    for react in (from_gmail, from_outlook):
+        (notice,) = gateway.replies(react(gateway, request))
+        assert kind(notice) == "notice" and "A reaction approves nothing" in text(notice)
     assert not ran.exists()
     gateway.send(request, "yes")
     until(ran.exists, "the approved command")
