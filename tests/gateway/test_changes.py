@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from tests.rig.gateway import attached, git, kind, repository, text, tool, until
+from tests.rig.gateway import TYPIST, attached, git, kind, repository, text, tool, until
 from tests.rig.parts import program
 
 BUGGY = "def add(a, b):\n    return a - b\n"
@@ -20,7 +20,7 @@ def app(gateway, tmp_path):
         "app": {"path": str(path)},
         "trees": {"path": str(path), "worktree": True, "setup": "echo prepared > .env"},
     }
-    gateway.configure(projects=projects, agents={"coder": {"access": "edit"}}).start()
+    gateway.configure(projects=projects, agents={"coder": {"access": "edit"}, "sh": TYPIST}).start()
     return path
 
 
@@ -136,7 +136,7 @@ def test_a_worktree_agent_commits_but_cannot_move_the_owners_refs(gateway, app):
 def test_what_setup_made_is_not_merged(gateway, app):
     setup = "echo TOKEN > local.cfg; echo lock >> notes.txt; echo a > stub; ln -s / link"
     gateway.configure(projects={"trees": {"path": str(app), "worktree": True, "setup": setup}})
-    assert "nothing to merge" in text(gateway.ask(gateway.ask("coder.trees", "Look"), "/merge"))
+    assert "nothing to merge" in text(gateway.ask(gateway.ask("sh.trees", "Look"), "/merge"))
     answer = gateway.ask("coder.trees", bash("echo b >> stub; echo > calc.py"))
     gateway.ask(answer, "/merge")
     assert git(app, "show", "--name-only", "--format=").split() == ["calc.py", "stub"]
@@ -146,7 +146,7 @@ def test_what_setup_made_is_not_merged(gateway, app):
     gateway.ask(answer, "/merge")
     assert git(app, "log", "-2", "--name-only", "--format=").split() == ["seen", "calc.py", "stub"]
     assert (app / "seen").read_text() == "notes\nlock\nTOKEN\n"
-    assert "result: TOKEN" in text(gateway.ask(answer, bash("cat local.cfg")))
+    assert text(gateway.ask("sh", "$ cat local.cfg", answering=answer)).startswith("TOKEN")
 
 
 def test_a_home_that_has_moved_can_still_merge(gateway, app, tmp_path):
@@ -160,7 +160,7 @@ def test_a_home_that_has_moved_can_still_merge(gateway, app, tmp_path):
 
 def test_a_merge_does_not_overwrite_an_ignored_file(gateway, app):
     (app / ".env").write_text("mine\n")
-    answer = gateway.ask("coder.trees", bash("echo > .gitignore"))
+    answer = gateway.ask("sh.trees", "$ echo > .gitignore")
     assert "overwrite uncommitted files: .env" in text(gateway.ask(answer, "/merge"))
     assert (app / ".env").read_text() == "mine\n"
     assert "no branch of its own" in text(gateway.ask("coder.app", "/merge"))
@@ -168,14 +168,14 @@ def test_a_merge_does_not_overwrite_an_ignored_file(gateway, app):
 
 def test_a_failing_setup_is_reported_and_tried_again(gateway, app, tmp_path):
     project = {"path": str(app), "worktree": True, "setup": f"cat {tmp_path}/needed"}
-    failure = gateway.configure(projects={"trees": project}).ask("coder.trees", "!!say ready")
+    failure = gateway.configure(projects={"trees": project}).ask("sh.trees", "$ echo ready")
     assert "`setup` command" in text(failure) and "No such file" in text(failure)
     (tmp_path / "needed").touch()
     assert text(gateway.ask(failure, "/retry")).startswith("ready")
 
 
 def test_old_files_and_merged_worktrees_go_and_unmerged_work_stays(gateway, app):
-    merged, unmerged = (gateway.ask("coder.trees", bash(f"echo > {name}")) for name in "ab")
+    merged, unmerged = (gateway.ask("sh.trees", f"$ echo > {name}") for name in "ab")
     gateway.ask(merged, "/merge")
     mail = gateway.compose("cat", "a large file")
     mail.add_attachment(bytes(400_000), "application", "octet-stream", filename="large.bin")
@@ -188,7 +188,7 @@ def test_old_files_and_merged_worktrees_go_and_unmerged_work_stays(gateway, app)
     assert (kept / "worktree/b").exists() and not list(gateway.home.glob("spool/*"))
     assert git(app, "worktree", "list").count("\n") == 2
     assert "large.bin (no longer kept)" in text(gateway.ask(answer, "and now?"))
-    assert "result: a" in text(gateway.ask(merged, bash("ls a")))
+    assert text(gateway.ask(merged, "$ ls a")).startswith("a\n")
     assert "Merged" in text(gateway.ask(unmerged, "/merge"))
 
 
@@ -214,7 +214,7 @@ def test_a_project_that_is_part_of_a_repository_has_git_in_its_worktree(gateway,
 
 
 def test_a_merge_lands_on_the_branch_that_the_thread_began_from(gateway, app):
-    answers = [gateway.ask("coder.trees", bash(f"echo > {name}")) for name in "ab"]
+    answers = [gateway.ask("sh.trees", f"$ echo > {name}") for name in "ab"]
     old = next(gateway.home.glob("threads/*/worktree/b")).parent
     old.with_name("branch.json").unlink()
     git(old, "branch", "-m", f"mailgate/{old.parent.name}")
@@ -259,9 +259,7 @@ exec /usr/bin/git "$@"
     ],
 )
 def test_a_merge_that_is_killed_lands_once_and_says_so(gateway, app, tmp_path, step):
-    answer = gateway.ask(
-        "coder.trees", bash("echo new > calc.py; mkdir d; echo > d/a; rm notes.txt")
-    )
+    answer = gateway.ask("sh.trees", "$ echo new > calc.py; mkdir d; echo > d/a; rm notes.txt")
     git(app, "commit", "-q", "--allow-empty", "-m", "The owner's own")
     (tmp_path / "bin/git").write_text(KILLING_GIT.format(step=tmp_path / "step"))
     (tmp_path / "bin/git").chmod(0o755)

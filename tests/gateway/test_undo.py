@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.rig.gateway import git, kind, repository, shell, text, tool, until
+from tests.rig.gateway import TYPIST, git, kind, repository, shell, text, tool, until
 from tests.rig.parts import program
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -27,7 +27,7 @@ def app(gateway, tmp_path):
         (path / name).parent.mkdir(parents=True)
         (path / name).write_bytes(b"\0rows")
     projects = {"app": {"path": str(path)}, "trees": {"path": str(path), "worktree": True}}
-    gateway.configure(projects=projects, agents={"coder": {"access": "edit"}}).start()
+    gateway.configure(projects=projects, agents={"coder": {"access": "edit"}, "sh": TYPIST}).start()
     return path
 
 
@@ -110,8 +110,8 @@ def test_what_the_owner_did_between_a_crash_and_the_next_start_stays(gateway, ap
 
 
 def test_later_turns_go_too_and_the_owners_edits_stay_or_stop_it(gateway, app):
-    first = gateway.ask("coder.app", bash("sed -i 's/^line 2$/agent/' calc.py"))
-    second = gateway.ask(first, bash("sed -i 's/^line 9$/second/' calc.py; rm .env"))
+    first = gateway.ask("sh.app", "$ sed -i 's/^line 2$/agent/' calc.py")
+    second = gateway.ask(first, "$ sed -i 's/^line 9$/second/' calc.py; rm .env")
     edited = (app / "calc.py").read_text().replace("line 15", "owner")
     (app / "calc.py").write_text(clash := edited.replace("agent", "owner again"))
     refusal = gateway.ask(first, "/undo")

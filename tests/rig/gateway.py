@@ -39,6 +39,10 @@ def shell(script):
     return {"backend": "command", "command": ["sh", "-c", script]}
 
 
+# Runs the lines of its mail that begin with "$ ". It is quicker than an agent in a sandbox.
+TYPIST = shell("sed -n 's/^[$] //p' | sh; echo Done.") | {"access": "full"}
+
+
 def tool(tool_name, /, **arguments):
     """The scripted model's directive for one tool call."""
     return f"!!tool {tool_name} {json.dumps(arguments)}\n"
