@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.rig.gateway import Gateway
-from tests.rig.length import LONG
+from tests.rig.length import LONG, WIDE
 from tests.rig.model_api import ModelAPI
 from tests.rig.provider import Provider
 from tests.rig.warm import Warm
@@ -19,7 +19,8 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if LONG or not item.get_closest_marker("long")]
+    left_out = [mark for mark, wanted in (("wide", WIDE), ("long", LONG)) if not wanted]
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
     items.sort(key=lambda item: item.path.name != "test_thunderbird.py")  # the longest goes first
 
 

@@ -9,13 +9,14 @@ from mailgate.agents.base import Failure
 from mailgate.agents.driver import run_turn
 from tests.rig.bench import bench_for, tool
 from tests.rig.codex import configure_codex
+from tests.rig.length import wide
 
 
 def on(*names):
     return pytest.mark.parametrize("bench", names, indirect=True)
 
 
-@pytest.fixture(params=["claude", "codex", "acp"])
+@pytest.fixture(params=["claude", "codex", wide("acp")])  # the ACP agent is slow to start
 def bench(request, tmp_path, api):
     with bench_for(request.param, tmp_path, api) as bench:
         yield bench
@@ -48,6 +49,7 @@ def test_a_report_survives_a_compaction_later_in_the_turn(bench, api):
     assert outcome.text.startswith("The report.\n\n")
 
 
+@on("claude", "codex", "acp")
 def test_an_answer_that_never_fits_is_kept_as_far_as_it_got(bench):
     outcome = bench.run(*["!!say and on ", "!!cut"] * 8)
     assert outcome.text.startswith("and on") and "Error" not in outcome.text

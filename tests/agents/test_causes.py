@@ -6,7 +6,7 @@ import pytest
 
 from mailgate.agents.base import Failure, SessionLost, TooLong, Unavailable
 from tests.rig.bench import bench_for, tool
-from tests.rig.length import long
+from tests.rig.length import wide
 from tests.rig.model_api import SUMMARY, too_long, usage_limit
 
 BAD_HISTORY = (400, "messages.1: text content blocks must be non-empty", {})
@@ -17,13 +17,13 @@ def on(*names):
 
 
 def with_each(name, first, second):
-    """Both values on each back end. ACP is slow to start, so a short run gives it the first."""
-    cases = [(bench, value) for bench in ("claude", "codex") for value in (first, second)]
-    cases += [("acp", first), long("acp", second)]
+    """Both values on each back end. A plain run gives one to Claude Code and one to Codex."""
+    cases = [("claude", first), ("codex", second), wide("claude", second), wide("codex", first)]
+    cases += [wide("acp", first), wide("acp", second)]
     return pytest.mark.parametrize(("bench", name), cases, indirect=["bench"])
 
 
-@pytest.fixture(params=["claude", "codex", "acp"])
+@pytest.fixture(params=["claude", "codex", wide("acp")])  # the ACP agent is slow to start
 def bench(request, tmp_path, api):
     with bench_for(request.param, tmp_path, api) as bench:
         yield bench
@@ -55,6 +55,7 @@ def test_a_turn_that_has_run_a_tool_is_never_offered_for_a_rerun(bench, api, ref
     assert type(failure(bench, "Go on.")) is SessionLost
 
 
+@on("claude", "codex", "acp")
 def test_a_refusal_in_a_new_session_is_a_plain_failure(bench):
     error = failure(bench, "!!fail 400 No such parameter")
     assert type(error) is Failure and "refused" in error.cause and "No such param" in error.detail
@@ -68,6 +69,7 @@ def test_a_ruined_transcript_loses_the_session(bench, remains):
     assert type(failure(bench, "!!recall")) is SessionLost
 
 
+@on("claude", "codex", "acp")
 def test_a_prompt_that_does_not_fit_a_new_session_is_too_long(bench, api):
     api.refuse = too_long
     assert type(failure(bench, "Hello")) is TooLong
@@ -123,9 +125,9 @@ def test_a_rewind_to_a_message_that_is_gone_is_given_up(bench):
     ("bench", "kind", "model_only"),
     [
         ("claude", "five_hour", False),
-        ("claude", "seven_day", False),
+        wide("claude", "seven_day", False),
         ("claude", "seven_day_opus", True),
-        ("claude", "seven_day_sonnet", True),
+        wide("claude", "seven_day_sonnet", True),
         ("codex", "codex", False),
         ("codex", "codex_spark", True),
     ],
@@ -167,6 +169,11 @@ def test_a_spent_window_does_not_prolong_a_brief_rate_limit(bench):
     assert failure(bench, *lines, tool("git_log"), "!!fail 429").until < resets - 3600
 
 
-@pytest.mark.parametrize(("status", "advice"), [(404, "`model`"), (500, "Wait"), (402, "balance")])
+@pytest.mark.parametrize(("status", "advice"), [(500, "Wait"), (402, "balance")])
 def test_the_advice_fits_the_cause(bench, status, advice):
     assert advice in failure(bench, f"!!fail {status}").advice
+
+
+@on("claude", "codex", "acp")
+def test_an_unknown_model_points_to_the_setting(bench):
+    assert "`model`" in failure(bench, "!!fail 404").advice

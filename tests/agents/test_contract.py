@@ -11,8 +11,11 @@ from mailgate.agents.base import Decision, Failure, Interrupted, SessionLost, Un
 from mailgate.agents.driver import run_turn
 from mailgate.agents.registry import backend
 from tests.rig.bench import SECRET, bench_for, working_in
+from tests.rig.length import wide
 
 with_sessions = pytest.mark.parametrize("bench", ["claude", "codex", "acp"], indirect=True)
+# The ACP agent is slow to start.
+acp_if_wide = pytest.mark.parametrize("bench", ["claude", "codex", wide("acp")], indirect=True)
 steering = pytest.mark.parametrize("bench", ["claude", "codex"], indirect=True)
 
 WAIT = "touch begun; until [ -e go ]; do sleep 0.02; done"
@@ -59,6 +62,7 @@ def test_a_program_that_dies_is_quoted(bench):
     assert "out of order" in caught.value.detail and caught.value.advice
 
 
+@pytest.mark.parametrize("bench", ["claude", "codex", wide("acp"), "command"], indirect=True)
 def test_stopping_ends_every_process_and_keeps_the_session(bench):
     spec = bench.turn("Remember the heron.", bench.shell("touch begun; sleep 600"))
 
@@ -81,24 +85,18 @@ def test_stopping_ends_every_process_and_keeps_the_session(bench):
 
 
 @with_sessions
-def test_a_session_resumes_with_its_own_answer_and_usage(bench):
+def test_a_session_resumes_with_new_instructions_and_its_own_answer_and_usage(bench):
     assert bench.run("Remember the heron.", "!!say First answer").text == "First answer"
     first = bench.progress
     assert first.heard and bench.model_saw("You answer by mail.")
-    outcome = bench.run("!!recall")
+    outcome = bench.run("!!recall", instructions="Now you translate.")
+    assert bench.model_saw("Now you translate.")
     assert outcome.text.startswith("recall: ") and recalled(outcome).count("heron") == 1
     assert bench.progress.session == first.session
     for usage in (first.usage, bench.progress.usage):
         assert (usage.input_tokens, usage.output_tokens) == (1000, 100)
     if bench.name != "codex":
         assert 0 < bench.progress.usage.cost <= first.usage.cost * 1.01
-
-
-@with_sessions
-def test_changed_instructions_reach_a_resumed_session(bench):
-    bench.run("Hello")
-    bench.run("Hello again", instructions="Now you translate.")
-    assert bench.model_saw("Now you translate.")
 
 
 @with_sessions
@@ -131,7 +129,7 @@ def test_a_rate_limit_holds_the_back_end_for_a_while(bench):
     assert caught.value.until > time.time()
 
 
-@with_sessions
+@acp_if_wide
 def test_heard_tells_whether_a_failed_prompt_is_in_the_session(bench):
     bench.run("Hello")
     with pytest.raises(Failure) as caught:

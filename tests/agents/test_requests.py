@@ -7,7 +7,7 @@ import pytest
 
 from mailgate.agents.base import Decision, Failure, SessionLost
 from tests.rig.bench import bench_for, tool
-from tests.rig.length import long
+from tests.rig.length import wide
 
 only_claude = pytest.mark.parametrize("bench", ["claude"], indirect=True)
 
@@ -29,8 +29,8 @@ def plan(bench, *afterwards):
 @pytest.mark.parametrize(
     ("access", "declined"),
     [
-        *(("read", True), ("edit", False), ("full", True), ("full", False)),
-        *(long("read", False), long("edit", True)),
+        *(("read", True), ("full", False)),
+        *(wide("read", False), wide("edit", True), wide("edit", False), wide("full", True)),
     ],
 )
 def test_a_lapsed_command_never_runs_and_the_session_goes_on(bench, access, declined):
@@ -47,7 +47,7 @@ def test_a_lapsed_command_never_runs_and_the_session_goes_on(bench, access, decl
 
 @only_claude
 @pytest.mark.parametrize(
-    ("before", "after"), [("read", "edit"), ("read", "full"), ("edit", "read")]
+    ("before", "after"), [("read", "edit"), wide("read", "full"), ("edit", "read")]
 )
 def test_a_lapsed_fetch_never_runs(bench, before, after):
     bench.agent["access"] = before

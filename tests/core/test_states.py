@@ -18,8 +18,9 @@ from mailgate.store.jobs import Executor, JobState
 from mailgate.store.live_sessions import LiveRevision
 from tests.core.world import DAY
 from tests.rig.gateway import kind, text
+from tests.rig.length import WIDE
 
-SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", "8")), 50
+SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", 8 if WIDE else 3)), 50
 
 
 class Life:

@@ -24,11 +24,13 @@ import psutil
 import pytest
 
 from tests.rig.gateway import Gateway, kind, shell, until
-from tests.rig.length import LONG
+from tests.rig.length import LONG, wide
 from tests.rig.warm import PYTHON
 
 SEED = int(os.environ.get("FAULTS_SEED", "1"))
 long_only = pytest.mark.long
+# For a test in which the transport plays little part.
+mailbox_if_wide = pytest.mark.parametrize("victim", ["local", wide("mailbox")], indirect=True)
 needs_prlimit = pytest.mark.skipif(sys.platform != "linux", reason="prlimit is Linux's")
 
 MEMORY, CPU_SECONDS = 512 << 20, 20

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.rig import IMPATIENT, long_only
+from tests.faults.rig import IMPATIENT, long_only, mailbox_if_wide
 from tests.rig.gateway import until
 from tests.rig.parts import missing
 
@@ -49,6 +49,7 @@ def test_jumps_end_no_turn_and_lose_no_mail(victim, set_clock):
     assert ledger.check()["answer"] == 5 and ledger.outcome(running) == "answer"
 
 
+@mailbox_if_wide
 @pytest.mark.parametrize("offset", [400 * DAY, pytest.param(-400 * DAY, marks=long_only)])
 def test_a_restart_in_another_year_keeps_waiting_mail_and_its_files(victim, set_clock, offset):
     ledger = victim.configure(max_turns=1).start().ledger

@@ -11,7 +11,7 @@ import pytest
 
 from mailgate.store.notify import Notifier
 from mailgate.store.spool import INLINE
-from tests.faults.rig import IMPATIENT, long_only, needs_prlimit
+from tests.faults.rig import IMPATIENT, long_only, mailbox_if_wide, needs_prlimit
 from tests.rig.gateway import until
 from tests.rig.parts import program
 
@@ -92,6 +92,7 @@ def test_nothing_is_taken_or_started_and_a_finished_answer_waits(victim, disk):
     assert len(list(victim.home.glob("spool/*"))) == 1
 
 
+@mailbox_if_wide
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_finished_answer_outlives_a_stop_on_a_full_disk(victim, disk, how):
     if isinstance(disk, Limit):
@@ -109,6 +110,7 @@ def test_a_finished_answer_outlives_a_stop_on_a_full_disk(victim, disk, how):
     assert ledger.check() == {"mails": 1, "runs": 1, "answer": 1, "repeats": 0}
 
 
+@mailbox_if_wide
 def test_a_turn_whose_start_cannot_be_stored_does_not_run(victim, disk):
     ledger = victim.configure(max_turns=1).start().ledger
     ledger.check()

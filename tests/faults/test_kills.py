@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mailgate.store.spool import INLINE
-from tests.faults.rig import LONG, SEED, Ledger, long_only, seeded, some
+from tests.faults.rig import LONG, SEED, Ledger, long_only, mailbox_if_wide, seeded, some
 from tests.rig.gateway import until
 
 pytestmark = pytest.mark.timeout(3600 if LONG else 180)
@@ -51,6 +51,7 @@ def test_at_every_step_of_a_mail(victim, attachment):
     print(len(steps), "steps:", figures)
 
 
+@mailbox_if_wide
 def test_at_every_step_of_recovery(victim):
     ledger = victim.start().ledger
 

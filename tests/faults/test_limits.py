@@ -12,6 +12,7 @@ from mailgate.mail.parse.mime import MAX_TEXT
 from mailgate.mail.parse.parts import MAX_DEPTH, MAX_PARTS
 from tests.faults.rig import CPU_SECONDS, MEMORY, long_only, needs_prlimit
 from tests.rig.gateway import CAT, kind, shell, text, until
+from tests.rig.length import wide
 from tests.rig.parts import program
 
 pytestmark = needs_prlimit
@@ -62,6 +63,7 @@ def deliver(victim, content_type, body, fields=b""):
     return mail
 
 
+@pytest.mark.parametrize("victim", [wide("local"), "mailbox"], indirect=True)
 def test_a_mail_past_a_limit_gets_a_notice_that_names_it(victim):
     victim.start().cap()
     nested = b"Content-Type: message/rfc822\r\n\r\n" * MAX_DEPTH * 500

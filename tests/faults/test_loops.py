@@ -1,6 +1,6 @@
 """Programs that answer mail, facing each other."""
 
-from tests.faults.rig import Victim
+from tests.faults.rig import Victim, mailbox_if_wide
 from tests.rig.gateway import kind, shell, text, until
 from tests.rig.provider import Provider
 
@@ -39,6 +39,7 @@ def test_a_responder_that_marks_its_mail_starts_nothing(victim):
     assert [kind(mail) for mail in respond(victim.start(), answer)] == ["answer"]
 
 
+@mailbox_if_wide
 def test_an_unmarked_responder_is_cut_off_in_the_thread_or_out_of_it(victim):
     def in_the_thread(mail, number):
         victim.send(mail, f"Your ticket number is {number}. You sent us:\n\n{text(mail)}")
@@ -56,6 +57,7 @@ def test_an_unmarked_responder_is_cut_off_in_the_thread_or_out_of_it(victim):
         assert ("auto-responder" in text(mails[-1])) == (answer is in_the_thread)  # once an hour
 
 
+@mailbox_if_wide
 def test_a_person_who_repeats_a_few_words_is_not_hindered(victim):
     mail = victim.configure(agents=BRIEF).start().ask("tail", "Hello")
     for words in ["continue"] * 10 + [f"fix test {number}" for number in range(6)]:

@@ -10,6 +10,7 @@ import pytest
 from mailgate.config.defaults import first_config
 from tests.rig.codex import configure_codex
 from tests.rig.gateway import PASSWORD, attached, fetching, git, kind, repository, shell, text, tool
+from tests.rig.length import wide
 from tests.rig.parts import API_KEY, ROOT, program
 
 
@@ -171,7 +172,7 @@ def test_a_forward_without_a_note_changes_nothing(gateway, project):
     assert "+x" in text(gateway.ask("coder", body, subject="Please do as this says"))
 
 
-@pytest.mark.parametrize("verdict", ["yes", "no"])
+@pytest.mark.parametrize("verdict", ["yes", wide("no")])
 def test_a_verdict_on_a_fetch_is_no_note_to_a_forward(gateway, project, api, verdict):
     body = "---------- Forwarded message ---------\nFrom: customer@example.com\nSubject: Bug\n\n"
     body += fetching("https://localhost:9/")

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.rig.gateway import Gateway, fetching, kind, shell, text, until
+from tests.rig.length import wide
 from tests.rig.profiles import prepend
 from tests.rig.provider import Provider
 
@@ -44,7 +45,9 @@ def titled(gateway, words):
     return [mail for mail in gateway.inbox() if words in mail["Subject"]]
 
 
-@pytest.mark.parametrize("hosted", ["generic", "gmail", "microsoft365", "proton"], indirect=True)
+@pytest.mark.parametrize(
+    "hosted", ["generic", wide("gmail"), wide("microsoft365"), "proton"], indirect=True
+)
 def test_answered_mail_does_not_run_again_and_its_thread_goes_on(hosted):
     first = hosted.start().ask("cat", "quince")
     back_up(hosted)

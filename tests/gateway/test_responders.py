@@ -15,6 +15,7 @@ from mailgate.store.senders import EXCERPT, Received
 from mailgate.store.store import Store
 from mailgate.store.threads import new_thread
 from tests.rig.gateway import kind, shell
+from tests.rig.length import wide
 
 ME = "me@example.com"
 SIGNATURE = "\n\nBest regards,\nThe Owner\nHead of Engineering, Example Trading Company"
@@ -89,8 +90,9 @@ RESPONDERS = {
 
 
 @pytest.mark.parametrize("name", RESPONDERS)
-@pytest.mark.parametrize("threaded", [True, False])
-@pytest.mark.parametrize("after", [1, 300])
+@pytest.mark.parametrize(
+    ("threaded", "after"), [(True, 300), (False, 1), wide(True, 1), wide(False, 300)]
+)
 def test_a_responder_runs_four_times(box, name, threaded, after):
     assert box.exchange(RESPONDERS[name], 9, threaded, after=after) == 4
 

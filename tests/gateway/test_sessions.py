@@ -4,10 +4,12 @@ import pytest
 
 from tests.rig.codex import configure_codex
 from tests.rig.gateway import kind, text, tool
+from tests.rig.length import wide
 from tests.rig.model_api import too_long, usage_limit
 
 
-@pytest.fixture(params=["claude", "codex"])
+# tests/agents/test_causes.py shows that both programs report these failures alike.
+@pytest.fixture(params=["claude", wide("codex")])
 def agent(request, gateway, api):
     gateway.env |= configure_codex(gateway.env, api.url)
     gateway.configure(agents={"bot": {"backend": request.param}}).start()

@@ -1,10 +1,20 @@
-"""How much a run tries. With FAULTS=long, it tries every case and the largest inputs."""
+"""How much a run tries.
+
+A plain run has a test of every behaviour. TESTS=wide, which CI sets, repeats some of them on more
+back ends, providers and seeds. FAULTS=long does that too, and adds the slowest and largest cases.
+"""
 
 import os
 
 import pytest
 
 LONG = os.environ.get("FAULTS") == "long"
+WIDE = LONG or os.environ.get("TESTS") == "wide"
+
+
+def wide(*values, **options):
+    """A case of a parametrised test that a plain run leaves out."""
+    return pytest.param(*values, marks=pytest.mark.wide, **options)
 
 
 def long(*values, **options):

@@ -3,9 +3,11 @@
 import pytest
 
 from tests.rig.gateway import attached, kind, text, until
+from tests.rig.length import wide
 from tests.rig.profiles import PROFILES
 
 ALTERING = ("microsoft365", "outlook", "proton")
+UNUSUAL = ("microsoft365", "proton")  # between them: OAuth, STARTTLS and altered mail
 
 
 def turns(gateway):
@@ -14,7 +16,11 @@ def turns(gateway):
 
 @pytest.mark.parametrize(
     "newcomer",
-    [pytest.param("generic", marks=pytest.mark.fresh), *sorted(PROFILES.keys() - {"generic"})],
+    [
+        pytest.param("generic", marks=pytest.mark.fresh),
+        *UNUSUAL,
+        *map(wide, sorted(PROFILES.keys() - {"generic", *UNUSUAL})),
+    ],
     indirect=True,
 )
 def test_init_doctor_a_conversation_and_a_forger(newcomer, api):
