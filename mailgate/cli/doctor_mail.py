@@ -192,7 +192,7 @@ def _imap(mailbox: Mailbox, home: Home) -> str:
 
 
 def _junk(mailbox: Mailbox, home: Home) -> str:
-    """The gateway never reads Junk, so mail that lands there leaves no other trace."""
+    """The gateway runs nothing from Junk, so mail that lands there needs moving."""
     what = f"of the last {JUNK_DAYS} days from an allowed sender to an agent"
     if found := asyncio.run(checks.in_junk(mailbox, home, JUNK_DAYS)):
         counts = ", ".join(f"{count} in {folder}" for folder, count in found.items())

@@ -10,6 +10,7 @@ from mailgate.mail.model import Head
 
 MAX_AGE = 72 * 3600  # no mail runs unasked that waited longer, on its way or for the gateway
 SENT = "\\Sent"  # `Arrival.folder` for the folder of sent mail, whatever its name
+JUNK = "\\Junk"  # and for the folder of spam
 
 
 class Temporary(Exception):

@@ -75,7 +75,7 @@ def test_nothing_is_taken_or_started_and_a_finished_answer_waits(victim, disk):
     ledger.send(takes="held")
     ledger.send()
     until(lambda: ledger.runs and len(victim.query("SELECT id FROM jobs")) == 2)
-    cursors = victim.query("SELECT * FROM cursors WHERE name NOT LIKE 'sent %'")
+    cursors = victim.query("SELECT * FROM cursors WHERE name LIKE '% INBOX'")
     disk.fill()
     for size in (0, INLINE):
         mail = ledger.send(attachment=size)
@@ -85,7 +85,7 @@ def test_nothing_is_taken_or_started_and_a_finished_answer_waits(victim, disk):
     victim.release()
     until(lambda: not victim.processes())
     many_retries()
-    assert victim.query("SELECT * FROM cursors WHERE name NOT LIKE 'sent %'") == cursors
+    assert victim.query("SELECT * FROM cursors WHERE name LIKE '% INBOX'") == cursors
     assert ledger.runs == ["0 one"] and len(ledger.owed()) == 4
     disk.free()
     assert ledger.check() == {"mails": 4, "runs": 4, "answer": 4, "repeats": 0}

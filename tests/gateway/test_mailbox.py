@@ -293,3 +293,20 @@ def test_a_guess_that_mail_is_automatic_loses_none_of_an_allowed_senders(remote)
     assert remote.log.count("turn started") == 2 and remote.log.count("rule=automatic") == 2
     (notice,) = (mail for mail in remote.inbox() if "Automatic reply" in mail["Subject"])
     assert "quince" in text(remote.ask(notice, "/retry"))
+
+
+def test_a_senders_mail_in_junk_gets_a_notice_and_runs_once_it_is_moved(remote):
+    provider = remote.start().provider
+    remote.stop()
+    time.sleep(1)  # by which IMAP tells mail from before set-up
+    provider.forge(remote.compose("cat", "do harm", "Forged").as_bytes(), folder="Junk")
+    provider.from_owner(
+        remote.compose("cat", "Buy", From="x@example.net").as_bytes(), folder="Junk"
+    )
+    mail = remote.compose("cat", "quince")
+    provider.from_owner(mail.as_bytes(), folder="Junk")
+    (notice,) = remote.start().replies(mail)
+    assert "Junk" in text(notice) and len(remote.inbox()) == 1
+    assert "x@example.net" not in remote.run("log").stdout
+    provider.store(provider.raw_inbox(provider.account, "Junk")[-1], provider.account)
+    assert "quince" in text(remote.replies(mail, 2)[1])

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from mailgate.transports.base import Refused
+from mailgate.transports.base import JUNK, Refused
 from mailgate.transports.mailbox import account, imap, watcher
 from tests.provider.conftest import ALIAS, NO_IDLE, until
 from tests.rig.provider import Provider
@@ -55,7 +55,7 @@ async def test_idle_brings_new_mail_only_and_leaves_the_mailbox_as_found(
         deliver(provider, "before set-up")
         port = getattr(provider, f"{scheme}_port")
         async with gateway.running(provider.settings(imap=f"{scheme}://localhost:{port}")):
-            deliver(provider, "junk", folder="Junk")
+            provider.deliver(provider.mail(ALIAS, sender="x@example.net"), folder="Junk")
             deliver(provider, "first")
             assert await gateway.subjects(1) == ["first"]
             await asyncio.sleep(0.1)  # into IDLE
@@ -243,9 +243,10 @@ async def test_mail_filed_by_its_plus_tag_is_found(gateway, monkeypatch):
         provider.create_folder(provider.account, "Opus")
         deliver(provider, "before set-up")
         async with gateway.running(provider.settings()):
-            await until(lambda: len(gateway.cursors) == 2)
+            await until(lambda: len(gateway.cursors) == 3)
             deliver(provider, "filed by hand", to=provider.account, folder="Opus")
             deliver(provider, "junk", to="bot+spam@example.com")
+            assert (await gateway.next()).folder == JUNK
             deliver(provider, "filed by its tag")
             assert await gateway.subjects(1) == ["filed by its tag"]
             deliver(provider, "inbox", to="bot+haiku@example.com")

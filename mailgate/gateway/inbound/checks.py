@@ -25,7 +25,7 @@ from mailgate.gateway.work.recovery import COPIED, LATE
 from mailgate.mail.model import Verbatim
 from mailgate.mail.parse.automatic import BY_SUBJECT, GUESSES
 from mailgate.store.approvals import ApprovalState
-from mailgate.transports.base import MAX_AGE
+from mailgate.transports.base import JUNK, MAX_AGE
 
 Stage = TypeVar("Stage", bound=Unproven)
 
@@ -125,14 +125,29 @@ def _date(mail: Proven) -> str | None:
 
 
 def _tell_of_date(mail: Proven, reason: str) -> None:
+    text = f"{reason}, so it could be an old one that somebody has sent again. If you have just "
+    text += "written it, check the clock and the program that sent it, and send it anew."
+    _tell_hourly(mail, "date", text)
+
+
+def _junk(mail: Proven) -> str | None:
+    """It does not run, since the provider may have seen a forgery that a secret cannot show."""
+    return "the provider has put it into Junk" if mail.queued.folder == JUNK else None
+
+
+def _tell_of_junk(mail: Proven, reason: str) -> None:
+    advice = f"If you wrote it, move it to the inbox of {mail.addressing.account}, and it runs."
+    _tell_hourly(mail, "junk", f"{reason}. {advice}")
+
+
+def _tell_hourly(mail: Proven, rule: str, text: str) -> None:
+    """Answer a mail that is not stored in a thread."""
     head = mail.head
-    if is_due(mail.store, f"date:{mail.person}"):
+    if is_due(mail.store, f"{rule}:{mail.person}"):
         parent = alert_parent(mail.writer, mail.queued.transport, mail.person, head.subject, head)
         mail.writer.notice(
             replace(parent, header_id=head.message_id or "", refs=head.references),
-            f"Your mail was not run: {reason}, so it could be an old one that somebody has sent "
-            "again. If you have just written it, check the clock and the program that sent it, "
-            f"and send it anew.\n\n{FOR_AN_HOUR}",
+            f"Your mail was not run: {text}\n\n{FOR_AN_HOUR}",
         )
 
 
@@ -252,6 +267,7 @@ CHECKS: tuple[Check[Any], ...] = (
     Check("date", Proven, _date, _tell_of_date),
     Check("not-addressed", Proven, _for_nobody),
     Check("reaction", Proven, _idle_reaction),
+    Check("junk", Proven, _junk, _tell_of_junk),
     # An urgent command, such as `/stop`, skips the rest.
     Check(standby.RULE, Placed, standby.reason, _offer_retry),
     Check("auto-reply", Placed, _auto_reply, _offer_retry_hourly),

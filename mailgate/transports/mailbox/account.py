@@ -51,6 +51,7 @@ class Account:
         self._credentials = Credentials(settings, home)
         self._smtp = SmtpClient(self._credentials)
         self._copies = Copies(self._credentials)
+        self._watchers: list[Watcher] = []
         self._watching: list[asyncio.Task[None]] = []
         self._troubles: dict[str, str | None] = {}  # by folder
 
@@ -71,13 +72,15 @@ class Account:
 
     def follow(self, settings: Settings) -> list[str]:
         self._senders.follow(settings.mailbox.senders if settings.mailbox else ())
+        for watcher in self._watchers:
+            watcher.addressing = self.addressing
         return list(self._senders.faults.values())
 
     async def start(self, intake: Intake) -> None:
         self._intake = intake
         await self._credentials.check()
         self._senders.follow(self._senders.settings.senders)
-        watchers = [
+        self._watchers = watchers = [
             Watcher(self._credentials, self.addressing, intake, self._report, role)
             for role in roles(self.addressing)
         ]

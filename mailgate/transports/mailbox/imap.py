@@ -52,6 +52,12 @@ class ListedFolder:
     top: str  # the first level of its name below INBOX, in lower case
     status: tuple[int, int] | None = None  # UIDVALIDITY and UIDNEXT, where asked for
 
+    @property
+    def is_junk(self) -> bool:
+        """Whether it is for spam, by use (RFC 6154) or by name."""
+        is_spam = "\\junk" in self.flags or self.top in _JUNK_NAMES
+        return is_spam and "\\noselect" not in self.flags
+
 
 class _Protocol(aioimaplib.IMAP4ClientProtocol):  # type: ignore[misc]
     """aioimaplib's framing, with every line given to the one command in progress."""
@@ -269,9 +275,7 @@ class Connection:
         return names[0] if names else None
 
     async def junk_folders(self) -> list[str]:
-        """The folders for spam, by use (RFC 6154) or by name."""
-        folders = [f for f in await self.folders(status=False) if "\\noselect" not in f.flags]
-        return [f.name for f in folders if "\\junk" in f.flags or f.top in _JUNK_NAMES]
+        return [folder.name for folder in await self.folders(status=False) if folder.is_junk]
 
     async def append(self, folder: str, raw: bytes) -> None:
         words = (aioimaplib.quoted(folder), r"(\Seen)", f"{{{len(raw)}}}")

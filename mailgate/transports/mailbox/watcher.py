@@ -21,7 +21,7 @@ import structlog
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import MAX_SIZE, Head, Unreadable
 from mailgate.mail.parse.head import read_head
-from mailgate.transports.base import MAX_AGE, SENT, Arrival, Intake, Temporary
+from mailgate.transports.base import JUNK, MAX_AGE, SENT, Arrival, Intake, Temporary
 from mailgate.transports.mailbox import imap
 from mailgate.transports.mailbox.addresses import aliases_in, own_sender
 from mailgate.transports.mailbox.fields import OLD, split
@@ -39,7 +39,7 @@ CLOCK_SLACK = 600  # seconds by which mail may be stored out of order
 LEEWAY = 86400
 MAX_FOUND = 100
 
-# Folders that are never searched for agents' mail, by name and by use (RFC 6154).
+# Folders that no plus tag picks, by name and by use (RFC 6154).
 _NEVER = {"inbox", "junk", "spam", "trash", "sent", "drafts"}
 _NEVER |= {"\\junk", "\\trash", "\\sent", "\\drafts", "\\all", "\\noselect", "\\nonexistent"}
 
@@ -89,7 +89,7 @@ class Watcher:
         report: Callable[[str, str | None], None],
         role: str = "INBOX",
     ) -> None:
-        self._credentials, self._addressing, self._intake = credentials, addressing, intake
+        self._credentials, self.addressing, self._intake = credentials, addressing, intake
         self._report, self._role = report, role
         self._failures: Counter[tuple[str, int]] = Counter()
         self._first = Cursor(time.time())
@@ -141,10 +141,10 @@ class Watcher:
                 await self._take_new(connection, self._role)
 
     async def _sweep(self, connection: imap.Connection, name: str, *, owed: bool) -> None:
-        """Look into the folders that plus tags pick. With `owed`, retry unreadable mail too."""
+        """Look into Junk and the folders that plus tags pick. `owed` retries unreadable mail."""
         if owed:
             await self._take_owed(connection, self._role)
-        if self._role != SENT and self._credentials.settings.preset.tag_folders:
+        if self._role != SENT:
             folders = await connection.folders(status=True)
             opened = [await self._visit(connection, folder, owed) for folder in folders]
             if any(opened):
@@ -157,10 +157,12 @@ class Watcher:
     async def _visit(
         self, connection: imap.Connection, folder: imap.ListedFolder, owed: bool
     ) -> bool:
-        """Look into a folder that an agent's plus tag would pick. True if it was opened."""
+        """Look into Junk, or a folder that a plus tag would pick. True if it was opened."""
         could_be_tag = re.fullmatch(r"[\w -]{1,30}", folder.top, re.ASCII)
-        if not could_be_tag or _NEVER & {folder.top, *folder.flags}:
+        is_picked = could_be_tag and not _NEVER & {folder.top, *folder.flags}
+        if not (folder.is_junk or (is_picked and self._credentials.settings.preset.tag_folders)):
             return False
+        tag = JUNK if folder.is_junk else folder.top
         cursor = self._cursor(folder.name)
         try:
             status = folder.status or await connection.status(folder.name)
@@ -170,9 +172,9 @@ class Watcher:
             return False
         try:
             following = await self._open(connection, folder.name, folder.name)
-            await self._take_new(connection, folder.name, folder.top)
+            await self._take_new(connection, folder.name, tag)
             if owed:
-                await self._take_owed(connection, folder.name, folder.top)
+                await self._take_owed(connection, folder.name, tag)
             if (cursor := self._cursor(folder.name)).following < following:
                 self._save(folder.name, replace(cursor, following=following))
         except imap.Declined as error:
@@ -262,6 +264,8 @@ class Watcher:
         renumbered = stored.uid < cursor.renumbered
         if renumbered and stored.arrived_at < max(cursor.old_before, int(cursor.latest)):
             return None
+        if tag == JUNK and stored.arrived_at < time.time() - MAX_AGE:
+            return None
         # Our clock alone cannot show that a mail was moved here: it may have been fast at set-up.
         set_up = min(cursor.set_up, cursor.found_last) - CLOCK_SLACK
         old = time.time() - MAX_AGE < stored.arrived_at < set_up
@@ -276,10 +280,14 @@ class Watcher:
                 if dated < cursor.old_before or _digest(head) in cursor.found:
                     return None
                 old = dated < cursor.set_up - CLOCK_SLACK
-        return OLD if old else folder
+        if old:
+            return OLD
+        return JUNK if tag == JUNK else folder
 
     def _for_agent(self, head: Head, tag: str) -> bool:
-        aliases = aliases_in(self._addressing, (*head.to, *head.cc))
+        aliases = aliases_in(self.addressing, (*head.to, *head.cc))
+        if tag == JUNK:
+            return bool(aliases and head.sender and self.addressing.person(head.sender.address))
         names = {_without_separators(alias.partition(".")[0]) for alias in aliases}
         return _without_separators(tag) in names if tag else bool(names)
 
