@@ -54,7 +54,6 @@ def test_answered_mail_does_not_run_again_and_its_thread_goes_on(hosted):
     follow_up, answer = hosted.ask(first, "and then?"), hosted.ask("cat", "medlar")
     restore(hosted)
     unanswered = hosted.send("cat", "while it was down")
-    until(lambda: b"it was down" in b"".join(hosted.provider.raw_inbox(hosted.provider.account)))
     time.sleep(1)  # the provider's clock has whole seconds
     (notice,) = hosted.start().replies(unanswered)
     assert "while it was down" in text(hosted.ask(notice, "/retry"))
