@@ -31,10 +31,11 @@ _GIT_SETTINGS = re.compile(
 )
 _MAX_GIT_FILE = 256 * 1024
 # Root may write to a read-only directory. So its shell starts again without that capability.
-_WITHOUT_OVERRIDE = """drop="setpriv --bounding-set=-dac_override --inh-caps=-dac_override"
-if [ -w {locked} ] && [ -n "${{BASH_EXECUTION_STRING-}}" ] && $drop test ! -w {locked} 2>/dev/null
-then exec $drop "$BASH" -c "$BASH_EXECUTION_STRING"; fi
-unset drop"""
+_DROP = "setpriv --bounding-set=-dac_override --inh-caps=-dac_override"
+_WITHOUT_OVERRIDE = """again=${{BASH_EXECUTION_STRING-${{ZSH_EXECUTION_STRING-}}}}
+if [ -w {locked} ] && [ -n "$again" ] && {drop} test ! -w {locked} 2>/dev/null
+then exec {drop} "${{BASH-$ZSH_ARGZERO}}" -c "$again"; fi
+unset again"""
 
 
 class Sandbox:
@@ -120,7 +121,8 @@ class Sandbox:
         names = shlex.join(map(str, sorted(empty)))
         lines = [f"if {inside}; then", f"command -p chmod a-w {names} 2>/dev/null || :"]
         if os.getuid() == 0:
-            lines.append(_WITHOUT_OVERRIDE.format(locked=shlex.quote(str(self._temp.parent))))
+            locked = shlex.quote(str(self._temp.parent))
+            lines.append(_WITHOUT_OVERRIDE.format(locked=locked, drop=_DROP))
         return "\n".join((*lines, "fi", ""))
 
     def _programs(self, toolchains: Toolchains) -> Iterator[Path]:

@@ -11,6 +11,7 @@ from mailgate.agents.base import Progress
 from tests.rig.bench import SECRET, tool
 from tests.rig.confined import only_claude, only_codex, write
 from tests.rig.gateway import git, repository
+from tests.rig.parts import program
 
 
 def test_commands_reach_only_the_project_and_what_readable_names(agent):
@@ -268,3 +269,11 @@ def test_git_tells_masked_repositories_submodules_and_others_apart(agent):
         git --git-dir=$TMPDIR/new/.git config user.name; cd lib; git config user.name"""
     assert agent.shell(script).strip().endswith("m lib\na.py\nOther\nPat")
     assert not agent.saw(SECRET)
+
+
+def test_commands_start_alike_in_zsh(agent):
+    os.environ["SHELL"] = zsh = program("zsh", "zsh")
+    with_credentials(agent.project)
+    script = "exec 2>&1; echo ${ZSH_VERSION:+zsh}; touch ~/note 2>&- || git config user.name"
+    call = agent.sh(script) if agent.is_claude else tool("exec_command", cmd=script, shell=zsh)
+    assert agent.run(call)[0].strip().endswith("zsh\nPat")

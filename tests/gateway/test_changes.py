@@ -216,7 +216,7 @@ def test_a_project_that_is_part_of_a_repository_has_git_in_its_worktree(gateway,
 def test_a_merge_lands_on_the_branch_that_the_thread_began_from(gateway, app):
     answers = [gateway.ask("sh.trees", f"$ echo > {name}") for name in "ab"]
     old = next(gateway.home.glob("threads/*/worktree/b")).parent
-    old.with_name("branch.json").unlink()
+    old.with_name("branch.json").unlink(missing_ok=True)
     git(old, "branch", "-m", f"mailgate/{old.parent.name}")
     git(app, "switch", "-qc", "unrelated")
     (app / "notes.txt").write_text("unfinished\n")

@@ -174,3 +174,15 @@ def test_commands_that_write_take_turns_and_can_be_undone(gateway, app):
     assert not (app / "clash").exists() and "Deleted: .env" in text(answers[0])
     gateway.ask(answers[0], "/undo")
     assert (app / ".env").exists()
+
+
+def test_an_edit_that_the_owner_makes_during_a_turn_is_named_and_never_lost(gateway, app):
+    script = "touch begun; until [ -e mine.py ]; do sleep 0.05; done; rm begun later.txt"
+    mail = gateway.send("coder.app", bash(script))
+    until((app / "begun").exists)
+    (app / ".env").write_text("TOKEN=new\n")
+    (app / "mine.py").write_text("mine\n")
+    undone = gateway.ask(gateway.replies(mail)[0], "/undo")
+    assert "mine.py" in text(undone) and ".env" in text(undone) and (app / "later.txt").exists()
+    gateway.ask(undone, "/undo")
+    assert (app / "mine.py").read_text() == "mine\n" and (app / ".env").read_text() == "TOKEN=new\n"

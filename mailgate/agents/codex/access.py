@@ -172,10 +172,11 @@ class Access:
             files = self._files(view)
             variables |= view.environment(self._temporary / "cache")
             variables["SHLVL"] = "1"  # an outermost bash on a socket reads ~/.bashrc, not BASH_ENV
-            variables["BASH_ENV"] = str(self._temporary / "before-command.sh")
-            script = f"unset BASH_ENV\n{view.before_command()}"
+            variables["BASH_ENV"] = str(self._temporary / ".zshenv")
+            variables["ZDOTDIR"] = str(self._temporary)
+            script = f"unset BASH_ENV ZDOTDIR\n{view.before_command()}"
             if not spec.network:  # Codex ends the whole command when its proxy refuses a host
-                script += "unset $(compgen -e | grep -i proxy)\n"
+                script += "unset http_proxy $(env | grep -io '^[a-z_]*proxy[a-z_]*')\n"
             Path(variables["BASH_ENV"]).write_bytes(os.fsencode(script))
         return {
             "permissions": {self.profile: {"filesystem": files, "network": network}},
