@@ -28,6 +28,7 @@ from tests.rig.parts import claude, free_port
 from tests.rig.provider import Provider
 
 ROUNDS = 21
+MAILS = 10_000  # for `memory`
 INSTANT = {"instant": {"backend": "command", "command": ["echo", "done"]}}
 LONG = shell("yes 'A line of a very long answer, forty long.' | head -c 10000000")
 
@@ -191,17 +192,32 @@ def snapshots():
 def memory():
     with Provider() as provider, fresh(provider) as gateway:
         gateway.configure(mailbox=provider.settings(turns_per_hour=100_000)).start()
-        process, sizes = psutil.Process(gateway.process.pid), {}
-        for sent in range(10_001):
-            if sent % 200 == 0:
-                until(lambda sent=sent: len(provider.submitted) >= sent, timeout=300)
-            if sent in (0, 1000, 10_000):
-                time.sleep(3)
-                sizes[sent] = process.memory_info().rss / 2**20
+
+        def idle_size(sent):
+            until(lambda: len(provider.files(provider.account, "Sent")) >= sent, timeout=300)
+            time.sleep(3)
+            return psutil.Process(gateway.process.pid).memory_info().rss / 2**20
+
+        sizes = {0: idle_size(0)}
+        for sent in range(1, MAILS + 1):
             gateway.send("instant", sentence())
-    figure = ", ".join(f"{size:.1f} MiB after {sent:,}" for sent, size in sizes.items())
-    met = max(sizes.values()) <= 70 and sizes[10_000] <= sizes[1000] * 1.05
-    yield "Idle memory with a provider's mailbox", figure, "at most 70 MiB, flat", met
+            if sent in (1000, MAILS):
+                sizes[sent] = idle_size(sent)
+            elif sent % 200 == 0:
+                until(lambda sent=sent: len(provider.submitted) >= sent, timeout=300)
+        figure = ", ".join(f"{size:.1f} MiB after {sent:,}" for sent, size in sizes.items())
+        met = max(sizes.values()) <= 70 and sizes[MAILS] <= sizes[1000] * 1.05
+        yield "Idle memory with a provider's mailbox", figure, "at most 70 MiB, flat", met
+
+        mail = gateway.compose("instant", "")
+        mail.set_content("<p>Grüße aus Köln</p>".encode("latin-1"), "text", "html")
+        gateway.submit(mail)
+        mail = gateway.compose("instant", "")
+        mail.set_content(f"<p>{sentence()}</p>", "html")
+        gateway.submit(mail)
+        size = idle_size(MAILS + 2)
+        what = "The same after HTML mail, with and without a charset"
+        yield what, f"{size:.1f} MiB", "at most 70 MiB", size <= 70
 
 
 def _longest_wait(port, stop, longest):

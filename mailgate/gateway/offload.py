@@ -2,7 +2,8 @@
 
 A thread is not enough for large input, because one regular expression or one `str.split` keeps
 the interpreter's lock for as long as it takes. That work goes to a child process, which also takes
-the memory with it when it ends. `serve` is that child.
+the memory with it when it ends. For the memory's sake, so does work that needs a charset detected.
+`serve` is that child.
 """
 
 import asyncio
@@ -10,10 +11,12 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from mailgate.agents.process import environment
+from mailgate.mail.parse import charsets
 
 Result = TypeVar("Result")
 
@@ -25,8 +28,14 @@ _PACKAGES = Path(__file__).parents[2]
 async def offload(size: int, function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a module's function on input of about this size. Its exceptions are raised here."""
     if size <= MAX_IN_THREAD:
-        return await asyncio.to_thread(function, *arguments)
+        with suppress(charsets.DetectionNeeded):
+            return await asyncio.to_thread(_without_detection, function, arguments)
     return cast(Result, await asyncio.to_thread(_in_child, function, arguments))
+
+
+def _without_detection(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    charsets.may_detect.set(False)  # in this call's own copy of the context
+    return function(*arguments)
 
 
 def _in_child(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

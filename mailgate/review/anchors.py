@@ -16,13 +16,15 @@ Line numbers are never stored. A passage that is gone, reworded or ambiguous is 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mailgate.mail.diff import GAP, START, files_in, path_of
-from mailgate.mail.parse.elements import Block, blocks
 from mailgate.mail.sanitize import clipped, sanitize
 from mailgate.review.comments import Comment
 from mailgate.review.passages import CONTEXT, Span, describe, find_again, find_quote
+
+if TYPE_CHECKING:
+    from mailgate.mail.parse.elements import Block
 
 Anchor = dict[str, Any]
 
@@ -122,14 +124,16 @@ def _in_hunks(diff: str, hunks: Iterable["_Hunk"], comment: Comment) -> tuple[st
     return hunk.path, made
 
 
-def _visible(document: str, html: bool) -> tuple[str, list[Block]]:
+def _visible(document: str, html: bool) -> tuple[str, list["Block"]]:
     if not html:
         return sanitize(document).removeprefix("\ufeff"), []
+    from mailgate.mail.parse.elements import blocks  # loads lxml
+
     elements = blocks(document)
     return "\n\n".join(block.text for block in elements), elements
 
 
-def _within(elements: list[Block], span: Span) -> list[Block]:
+def _within(elements: list["Block"], span: Span) -> list["Block"]:
     found, start = [], 0
     for block in elements:
         if start < span[1] and span[0] < start + len(block.text):
@@ -138,7 +142,7 @@ def _within(elements: list[Block], span: Span) -> list[Block]:
     return found
 
 
-def _element(block: Block) -> Anchor:
+def _element(block: "Block") -> Anchor:
     text = clipped(block.text, MAX_ELEMENT_TEXT)
     return {"kind": "element", "selector": block.selector, "label": block.label, "text": text}
 

@@ -59,6 +59,7 @@ class Database:
         # FULL, because in WAL mode anything less can lose a commit that we have acknowledged.
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON"):
             self.run(f"PRAGMA {pragma}")
+        self.run("PRAGMA cache_size=-256")  # in KiB; the system's file cache holds the rest
 
     def close(self) -> None:
         self._connection.close()

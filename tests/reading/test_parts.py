@@ -153,15 +153,6 @@ def test_a_named_attached_mail_is_kept_byte_for_byte():
     assert pickle.loads(pickle.dumps(read)) == read
 
 
-def test_a_plain_mail_loads_no_heavy_library():
-    script = (
-        "import sys; from mailgate.mail.parse.read import read_mail\n"
-        "read_mail(b'Subject: Gr\\xfc\\xdfe\\n\\n\\xc3\\xa9')\n"
-        "print({'lxml', 'chardet'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script]) == b"set()\n"
-
-
 def test_large_file_arrives_intact():
     data = random.Random(1).randbytes(3_000_001)
     read = read_mail(mixed(IMAGE.removesuffix("cG5n") + base64.encodebytes(data).decode()))
@@ -236,3 +227,17 @@ def test_safe_name(name, safe):
 def test_long_name_keeps_its_extension():
     name = safe_name("語" * 5000 + ".pdf")
     assert name.endswith("語.pdf") and len(name.encode()) <= MAX_NAME_BYTES
+
+
+def test_the_gateway_loads_lxml_only_for_html_and_never_chardet():
+    script = """
+import asyncio, sys, mailgate.gateway.daemon
+from mailgate.gateway.offload import offload
+from mailgate.mail.parse.read import read_mail
+raw = b"Subject: Gr\\xfc\\xdfe\\n\\n" + sys.stdin.buffer.read()
+print(ascii(asyncio.run(offload(len(raw), read_mail, raw)).text.strip()))
+print({"lxml", "chardet"} & set(sys.modules))
+"""
+    words = "Пожалуйста, посмотрите, почему не работает выгрузка заказов."
+    said = subprocess.check_output([sys.executable, "-c", script], input=words.encode("koi8-r"))
+    assert said.decode().splitlines() == [ascii(words), "set()"]

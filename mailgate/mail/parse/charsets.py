@@ -1,4 +1,4 @@
-"""Decodes a mail's bytes as mail clients do. Never raises; invalid bytes become U+FFFD.
+"""Decodes a mail's bytes as mail clients do. Invalid bytes become U+FFFD.
 
 Charset labels are read by the WHATWG Encoding Standard, which maps each to its vendor's superset:
 senders write "Shift_JIS" and mean Windows' code page 932.
@@ -7,6 +7,7 @@ senders write "Shift_JIS" and mean Windows' code page 932.
 import codecs
 import re
 from contextlib import suppress
+from contextvars import ContextVar
 
 import webencodings
 
@@ -17,9 +18,19 @@ _SUPERSETS = {"gbk": "gb18030", "iso2022_jp": _JIS}
 _CHARSETS = ("cp", "iso", "utf", "hz", "euc", "mac")
 _NOT_TEXT = re.compile("[\x00\ufeff\ud800-\udfff]")
 
+# chardet's models take 30 MiB and cannot be unloaded, so a long-lived process turns this off.
+may_detect = ContextVar("may_detect", default=True)
+
+
+class DetectionNeeded(Exception):
+    """The text's charset has to be detected, and `may_detect` is off."""
+
 
 def decode(data: bytes, label: str = "") -> str:
-    """Decode a body or a file. Without a usable label, the charset is detected."""
+    """Decode a body or a file. Without a usable label, the charset is detected.
+
+    Raises DetectionNeeded.
+    """
     return _decode(data, _codec(label) or _evident_codec(data) or _detected_codec(data))
 
 
@@ -60,7 +71,9 @@ def _evident_codec(data: bytes) -> str | None:
 
 
 def _detected_codec(data: bytes) -> str:
-    import chardet  # its models take 30 MiB, and few mails need them
+    if not may_detect.get():
+        raise DetectionNeeded
+    import chardet
 
     found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
     return _codec(found["encoding"] or "") or "cp1252"
