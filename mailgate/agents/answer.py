@@ -10,6 +10,12 @@ MAX_ANSWER = 16 * 1024 * 1024  # characters
 CUT_OFF = "The answer was cut off at the model's output limit. Reply to have it go on."
 
 
+def compacted(before: int | None, after: int | None) -> str:
+    """The answer to `/compact`, given the context's tokens."""
+    figures = f" from {before:,} to {after:,} tokens" if before and after else ""
+    return f"The session has been compacted{figures}."
+
+
 class Answer:
     """The answer so far. Adding to it raises Failure past the size limit."""
 

@@ -5,18 +5,19 @@ The gateway gives the driver a `TurnSpec` and gets an `Outcome` or a `Failure`. 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from mailgate.config.settings import Agent
 
 if TYPE_CHECKING:
     from mailgate.agents.events import Event
     from mailgate.agents.git import Git
+    from mailgate.agents.spare import Spare
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,46 @@ class Usage:
     output_tokens: int | None = None
 
 
+@dataclass(frozen=True)
+class Gauge:
+    """How much is used of something that can run out: the context, or a usage limit."""
+
+    CONTEXT: ClassVar[str] = "context"
+
+    name: str
+    used: float  # from 0 to 1
+    resets_at: float | None = None
+
+
+class TaskState(Enum):
+    OPEN = auto()
+    BEGUN = auto()
+    DONE = auto()
+
+
+@dataclass(frozen=True)
+class Task:
+    """An entry in the agent's own to-do list."""
+
+    text: str
+    state: TaskState
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model that a program offers."""
+
+    name: str
+    efforts: tuple[str, ...]
+    full_name: str = ""  # if `name` is an alias
+    is_default: bool = False
+
+
 class RequestKind(StrEnum):
     COMMAND = "command"
     FETCH = "fetch"
+    HOST = "host"  # that a sandboxed command has tried to reach
+    TOOL = "tool"  # of an MCP server, and not marked read-only
     PLAN = "plan"
     QUESTION = "question"
 
@@ -42,7 +80,7 @@ class Request:
 
     kind: RequestKind
     shown: str  # the exact command, URL, plan or question
-    scope: str = ""  # what `always` would cover: the command or the host
+    scope: str = ""  # what `always` would cover: the command, the host or the tool
     reason: str = ""  # the agent's own account of why
     options: tuple[str, ...] = ()  # of a question
     call: dict[str, Any] = field(default_factory=dict)  # the back end's own record of it, as JSON
@@ -68,11 +106,14 @@ class Progress:
     on_session: Callable[[str], None] = lambda session: None
     # May be called with the outcome before the program exits, so that the reply need not wait.
     on_outcome: "Callable[[Outcome], None]" = lambda outcome: None
+    on_event: "Callable[[Event], None]" = lambda event: None
     heard: bool = False  # the session now holds the prompt, so it must not be sent twice
     worked: bool = False  # the model has answered or a tool has run, so the turn may have effects
     said: str = ""  # the answer so far, for the mail about a turn that fails or is stopped
     activity: str = ""  # a few words on what the agent is doing
+    tasks: tuple[Task, ...] = ()
     usage: Usage = Usage()
+    gauges: dict[str, Gauge] = field(default_factory=dict)  # by name
     process: "AgentProcess | None" = None  # to steer or interrupt: set from `heard` to the end
     steered: list[str] = field(default_factory=list)  # keys of steering messages that it has read
     # The back end's own records, which the gateway keeps from one turn of a session to the next.
@@ -110,22 +151,30 @@ class TurnSpec:
     instructions: str  # the same for every turn: the role, how mail works, the access level
     workdir: Path
     attachments: Path  # the thread's: readable, although it may lie within a hidden directory
-    scratch: Path  # empty, private, and removed after the turn
+    # Empty, private, and removed after the turn. A session's turns all have the same path: each
+    # time that one changes, a program describes its sandbox to the model again.
+    scratch: Path
     process_tag: str  # marks the turn's processes, so that they can be found and ended
     progress: Progress
     session: str | None = None  # to resume
-    fork: bool = False  # continue from a copy of `session`, leaving it as it is
+    fork: bool = False  # continue from a copy of `session`, as it was at the bookmark "last"
+    compact: bool = False  # only compact the session; `prompt` says what to keep
+    skills: tuple[tuple[str, str], ...] = ()  # each `/NAME` that opens a mail, and its arguments
+    spare: "Spare | None" = None  # a process that was started ahead, to use if it still fits
     decision: Decision | None = None
     hidden: tuple[Path, ...] = ()  # what the agent must not read, below `full`
     withheld: frozenset[str] = frozenset()  # variables that must not reach the child
     writable: tuple[Path, ...] = ()  # besides `workdir`
     readable: tuple[Path, ...] = ()  # besides those, the system and the toolchains
+    copies: tuple[Path, ...] = ()  # readable too: what the back end has copied for the agent
     checkout: Path | None = None  # in a worktree: the owner's own directory of the project
     branches: Path | None = None  # in a worktree: the only directory of refs that it may change
     thread_branch: ThreadBranch | None = None
     network: tuple[str, ...] = ()  # hosts that sandboxed commands and fetches may reach
     hosts: frozenset[str] = frozenset()  # hosts that the sender named or approved for fetches
+    declined_hosts: frozenset[str] = frozenset()  # for commands, so they are not asked for again
     commands: frozenset[str] = frozenset()  # approved with `always`
+    tools: frozenset[str] = frozenset()  # likewise
     budget: float | None = None
 
 
@@ -196,6 +245,9 @@ class Capabilities:
     takes_handoffs: bool = False  # it can fork the terminal session that runs `mailgate handoff`
     steers: bool = False  # its process has `steer`
     interrupts: bool = False  # its process has `interrupt`
+    forks: bool = False  # it can go on from the end of an earlier turn, in a copy of the session
+    compacts: bool = False
+    has_servers: bool = False  # it can use the owner's MCP servers that the agent's `mcp` names
 
 
 class AgentProcess(ABC):
@@ -212,7 +264,7 @@ class AgentProcess(ABC):
     async def steer(self, key: str, text: str) -> None:
         """Offer the running turn a further message. `Steered(key)` follows if the agent reads it.
 
-        If the turn ends without that event, the message needs a turn of its own.
+        `key` is a UUID. If the turn is cut off before that event, `Backend.has_read` can tell.
         """
         raise NotImplementedError("see Capabilities.steers")
 
@@ -237,6 +289,14 @@ class Backend:
     login_variables: tuple[str, ...] = ()  # patterns for the variables that can hold its login
     path_variables: tuple[str, ...] = ()  # variables that move its files; a service keeps them
     resume_option: str | None = None  # `PROGRAM OPTION SESSION` opens a session in a terminal
+    # Starts the program for a turn that may follow, and leaves it waiting.
+    prestart: "Callable[[TurnSpec], Awaitable[Spare]] | None" = None
+    # Whether a session, by its id, holds the steering message with this key. Blocks.
+    has_read: Callable[[Agent, str, str], bool] = lambda agent, session, key: False
+    # What `/model` and `/effort` can choose from, given the variables to withhold. Raises Failure.
+    models: Callable[[Agent, frozenset[str]], Awaitable[list[Model]]] | None = None
+    # The names of the skills and custom commands that an agent has in a directory. Blocks.
+    skill_names: Callable[[Agent, Path], list[str]] = lambda agent, directory: []
     # Removes what a killed turn has left in its working directory. Blocks.
     clean_up: Callable[[Path], None] | None = None
     # For `mailgate doctor`. A check says what it found, or raises ConfigError. This one is given

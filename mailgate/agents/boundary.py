@@ -31,7 +31,8 @@ class Boundary:
         self.spec, self.rules = spec, rules
         writable = _resolved((spec.workdir, *spec.writable) if spec.agent.writes else ())
         self.writable = [path for path in writable if not rules.denies(path)]
-        self.places = _resolved((spec.workdir, spec.attachments, *spec.writable, *spec.readable))
+        own = (spec.workdir, spec.attachments, *spec.copies)
+        self.places = _resolved((*own, *spec.writable, *spec.readable))
         # The owner may open a credential store, such as ~/.npmrc, by naming exactly that.
         opened = set(_resolved(spec.readable)) & set(credential_stores())
         self.hidden = _resolved((*(path for path in spec.hidden if path not in opened), *private))
@@ -86,7 +87,7 @@ class Boundary:
     def describe(self) -> str:
         """The bounds in words, for the agent."""
         spec = self.spec
-        places = ["your directory", "the thread's attachments"]
+        places = ["your directory", "the thread's attachments", "your skills"]
         places += map(str, (*spec.writable, *spec.readable))
         text = f"You can read only {', '.join(places)}."
         if spec.agent.writes:

@@ -1,12 +1,14 @@
 """Runs one turn on any back end, and gathers its events into `Progress` and an `Outcome`."""
 
+import asyncio
 from dataclasses import astuple
 from typing import Any
 
 from mailgate.agents import events
 from mailgate.agents.answer import Answer
-from mailgate.agents.base import AgentProcess, Failure, Outcome, Progress, TurnSpec, Usage
+from mailgate.agents.base import AgentProcess, Failure, Gauge, Outcome, Progress, TurnSpec, Usage
 from mailgate.agents.events import Mark
+from mailgate.agents.files import remove_temp
 from mailgate.agents.registry import backend
 
 
@@ -16,6 +18,8 @@ async def run_turn(spec: TurnSpec) -> Outcome:
         return await _attempt(spec)
     except events.Restart:
         return await _attempt(spec)
+    finally:
+        await asyncio.shield(asyncio.to_thread(remove_temp, spec.scratch))
 
 
 async def _attempt(spec: TurnSpec) -> Outcome:
@@ -36,6 +40,7 @@ async def _attempt(spec: TurnSpec) -> Outcome:
 async def _follow(process: AgentProcess, progress: Progress) -> Outcome:
     answer, acted = Answer(), False
     async for event in process.events():
+        progress.on_event(event)
         match event:
             case Mark.HEARD:
                 progress.heard, progress.process = True, process
@@ -53,6 +58,12 @@ async def _follow(process: AgentProcess, progress: Progress) -> Outcome:
                 answer.retract(text)
             case events.Activity(text):
                 progress.activity = text
+            case events.CallStarted(_, _, tool, subject):
+                progress.activity = f"{tool} {subject}"
+            case events.Tasks(tasks):
+                progress.tasks = tasks
+            case Gauge(name):
+                progress.gauges[name] = event
             case events.Steered(key):
                 progress.steered.append(key)
             case Usage():

@@ -1,9 +1,9 @@
-"""What an `AgentProcess` reports during a turn. A `Usage` event adds to the turn's usage."""
+"""What an `AgentProcess` reports during a turn. A `Usage` adds to the turn's usage."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 
-from mailgate.agents.base import Request, Usage
+from mailgate.agents.base import Gauge, Request, Task, Usage
 
 
 class Mark(Enum):
@@ -35,6 +35,33 @@ class Activity:
     text: str  # a few words on what the agent is doing
 
 
+class CallKind(StrEnum):
+    READ = auto()  # of a file
+    CHANGE = auto()  # of a file
+    COMMAND = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class CallStarted:
+    key: str
+    kind: CallKind
+    tool: str  # in the program's own words
+    subject: str  # the file, the command, or else the input
+
+
+@dataclass(frozen=True)
+class CallEnded:
+    key: str
+    failed: bool
+    output: str
+
+
+@dataclass(frozen=True)
+class Tasks:
+    tasks: tuple[Task, ...]  # the whole to-do list
+
+
 @dataclass(frozen=True)
 class Steered:
     key: str  # of a message from `AgentProcess.steer` that the agent has now read
@@ -50,7 +77,9 @@ class Finished:
     notes: tuple[str, ...] = ()
 
 
-Event = Mark | Text | Commentary | Retracted | Activity | Steered | Usage | Finished
+_Words = Text | Commentary | Retracted
+_Work = Activity | CallStarted | CallEnded | Tasks
+Event = Mark | _Words | _Work | Steered | Usage | Gauge | Finished
 
 
 class Restart(Exception):

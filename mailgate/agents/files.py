@@ -1,11 +1,12 @@
 """Helpers for files that agents can reach: paths, and opening without following a link."""
 
 import os
+import shutil
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
-
-MAX_GUIDANCE = 256 * 1024  # of a CLAUDE.md or AGENTS.md
 
 # Under the user's home. They stay hidden even if the owner opens a directory around them.
 _STORES = (
@@ -42,6 +43,33 @@ def private_temp() -> Path:
     if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
         raise PermissionError(f"{path} is not a private directory; remove it")
     return path
+
+
+def temp_of(scratch: Path) -> Path:
+    """A turn's temporary directory. It is not under `scratch`, since sockets need short paths."""
+    return private_temp() / sha256(os.fsencode(scratch)).hexdigest()[:10]
+
+
+def setup_of(scratch: Path) -> Path:
+    """Where a turn finds its copy of the owner's skills."""
+    return temp_of(scratch).with_suffix(".setup")
+
+
+def remove_temp(scratch: Path) -> None:
+    """Remove the two directories that go with a scratch directory. Blocks."""
+    with suppress(OSError):
+        for directory in (temp_of(scratch), setup_of(scratch)):
+            shutil.rmtree(directory, ignore_errors=True)
+
+
+def holds_any(files: Iterable[Path], *texts: str) -> bool:
+    """Whether one of the texts stands in one of the files. Blocks."""
+    wanted = [text.encode() for text in texts]
+    for file in files:
+        with suppress(OSError), file.open("rb") as lines:
+            if any(text in line for line in lines for text in wanted):
+                return True
+    return False
 
 
 def is_placeholder(path: Path) -> bool:

@@ -29,7 +29,9 @@ def objections(settings: Settings) -> list[str]:
     found = []
     for name, agent in settings.agents.items():
         try:
-            if objection := backend(agent.backend).objection(agent) or _unenforced(agent):
+            if objection := (
+                backend(agent.backend).objection(agent) or _unenforced(agent) or _unused(agent)
+            ):
                 found.append(f"agents.{name}: {objection}")
         except ConfigError as error:
             found.append(f"agents.{name}.backend: {error}")
@@ -44,6 +46,15 @@ def _unenforced(agent: Agent) -> str | None:
         f'backend "{agent.backend}" runs its program unconfined and cannot enforce a level: '
         'remove access, or set it to "full" if the program writes in its directory'
     )
+
+
+def _unused(agent: Agent) -> str | None:
+    chosen = backend(agent.backend)
+    if agent.effort and not chosen.models:
+        return f'backend "{agent.backend}" has no levels of effort: remove effort'
+    if agent.mcp and not chosen.capabilities.has_servers:
+        return f'backend "{agent.backend}" cannot be given MCP servers: remove mcp'
+    return None
 
 
 def clean_up(name: str, workdir: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mailgate.gateway.api.client import Client
-from mailgate.mail.sanitize import one_line
+from mailgate.mail.sanitize import one_line, sanitize
 
 MOST_LINES = 20  # under one heading
 
@@ -53,6 +53,9 @@ def log(
         int | None,
         typer.Option(metavar="MAIL", help="Have a refused mail judged again, after a fix."),
     ] = None,
+    thread: Annotated[
+        int | None, typer.Option(min=1, max=2**62, help="Show this thread's tool calls instead.")
+    ] = None,
 ) -> None:
     """Show what became of each mail, and the rule that refused it if one did."""
     from mailgate.gateway.api import overview
@@ -61,6 +64,10 @@ def log(
     if recheck is not None:
         overview.recheck(client, recheck)
         print(f"Mail {recheck} will be judged again, by the same rules.")
+        return
+    if thread is not None:
+        for heading, calls in overview.tool_calls(client, thread):
+            print(f"== {heading}\n\n{sanitize(calls) or 'No tool calls.'}\n")
         return
     mails = list(overview.log(client, count, only_refused=refused))
     for heading, lines in mails:

@@ -50,8 +50,11 @@ class Home:
 
     @property
     def scratch(self) -> Path:
-        """One directory for each running turn."""
+        """One directory for each running turn, and for each process that waits for one."""
         return self.path / "scratch"
+
+    def scratch_of(self, thread: int, agent: str) -> Path:
+        return self.scratch / f"{thread}-{agent}"
 
     @property
     def snapshots(self) -> Path:

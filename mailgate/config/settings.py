@@ -34,6 +34,8 @@ class Project(Table):
 class Agent(Table):
     backend: Annotated[str, BeforeValidator(fold)] = "claude"  # `agents.registry` checks it
     model: str | None = None
+    effort: Annotated[str, BeforeValidator(fold)] | None = None
+    mcp: tuple[str, ...] = ()  # the owner's MCP servers that it may use
     access: Annotated[Access, BeforeValidator(fold)] = "read"
     workdir: FilePath | None = None
     role: str = ""
@@ -60,6 +62,7 @@ class Live(Table):
 
 class Settings(Table):
     max_turns: PositiveInt = 4
+    spare_processes: Annotated[int, Field(ge=0, le=2)] = 2
     keep_days: PositiveInt = 30
     budget: Budget = Budget()
     live: Live = Live()

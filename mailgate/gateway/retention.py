@@ -41,6 +41,8 @@ class Retention:
         home, before = config.home, time.time() - config.settings.keep_days * 86400
         while store.arrivals.forget_raw_before(before, most=200):
             await asyncio.sleep(0)
+        while store.calls.forget_before(before, most=200):
+            await asyncio.sleep(0)
         store.outbox.give_up(before)
         wanted = {*store.arrivals.spooled(), *store.outbox.spooled(), *store.messages.spooled()}
         await asyncio.to_thread(store.spool.sweep, wanted)

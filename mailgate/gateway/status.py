@@ -25,6 +25,7 @@ class Activity:
     agent: str
     phase: Phase
     text: str
+    news: tuple[str, ...] = ()  # of a running turn: its to-do list and latest step
 
 
 def activities(
@@ -40,7 +41,7 @@ def activities(
             yield Activity(job.thread_id, job.agent, Phase.WAITING, _waiting(situation, job))
         elif job.executor is not Executor.AGENT or job.turn_id not in turns:
             turns.add(job.turn_id)
-            yield Activity(job.thread_id, job.agent, Phase.RUNNING, _running(situation, job))
+            yield _running(situation, job)
 
 
 def of_thread(situation: Situation, thread: int) -> list[str]:
@@ -49,7 +50,9 @@ def of_thread(situation: Situation, thread: int) -> list[str]:
     turns, states = store.turns.of_thread(thread), defaultdict(list)
     requests = store.approvals.open_in(thread).values()
     for activity in activities(situation, store.jobs.unfinished_in(thread), requests):
-        states[activity.agent].append(activity.text.partition("\n")[0])
+        states[activity.agent].append(
+            "\n  ".join((activity.text.partition("\n")[0], *activity.news))
+        )
     for agent in dict.fromkeys(turn.agent for turn in turns):
         ended = [turn for turn in turns if turn.agent == agent and not turn.is_running]
         costs = [turn.cost for turn in ended if turn.cost is not None]
@@ -80,12 +83,13 @@ def _waiting(situation: Situation, job: Job) -> str:
     return f"queued for {waited}. {blocker.text}" if blocker else f"queued for {waited}"
 
 
-def _running(situation: Situation, job: Job) -> str:
-    if job.executor is Executor.LIVE:
-        return f"working in its terminal, for {_since(job.started_at or 0)}"
-    own = (c for c in situation.claims if (c.thread_id, c.agent) == (job.thread_id, job.agent))
-    activity = next((claim.activity for claim in own), "")
-    return activity or f"working for {_since(job.started_at or 0)}"
+def _running(situation: Situation, job: Job) -> Activity:
+    where = " in its terminal," if job.executor is Executor.LIVE else ""
+    text, news = f"working{where} for {_since(job.started_at or 0)}", []
+    for claim in situation.claims:
+        if (claim.thread_id, claim.agent) == (job.thread_id, job.agent):
+            text, news = claim.activity or text, claim.news()
+    return Activity(job.thread_id, job.agent, Phase.RUNNING, text, tuple(news))
 
 
 def _since(moment: float) -> str:

@@ -38,7 +38,9 @@ class Intent:
     has_more: bool = False  # any line follows the first, be it only a signature
     subject_is_request: bool = False  # the mail has no words but its subject
     command: str = ""
-    argument: str = ""
+    skill: str = ""  # a prompt opens with `/NAME`, which may be a skill or a custom command
+    argument: str = ""  # of either
+    stands_alone: bool = False  # nothing follows the skill's name on its line
     verdict: Verdict | None = None  # also of a prompt whose only word is one, such as "yes"
     answer: str = ""  # to a question: the chosen options, one a line, or the sender's own words
     unclear: tuple[str, ...] = ()  # the lines that keep a yes from approving

@@ -30,6 +30,14 @@ class Executor(StrEnum):
     ACTION = auto()  # a slow command of the gateway's own, such as `/merge`
 
 
+class Steering(StrEnum):
+    """How far a job's mail has got with a turn that was already running."""
+
+    NONE = auto()
+    OFFERED = auto()
+    READ = auto()
+
+
 @dataclass(frozen=True)
 class Job:
     """One message, to be worked on by one executor."""
@@ -50,6 +58,7 @@ class Job:
     started_at: float | None = None
     signalled: bool = False  # its live session has been told that it waits
     told: str = ""  # the key of the last blocker that its owner was told of
+    steering: Steering = Steering.NONE
 
 
 class Jobs:

@@ -4,6 +4,7 @@ A row holds only the start of a long text, so that loading a message always cost
 whole texts are then in a file of the spool, and `whole` reads them.
 """
 
+import heapq
 import json
 import secrets
 from collections.abc import Iterable, Iterator
@@ -145,6 +146,32 @@ class Messages:
         source = "messages WHERE thread_id = ? AND id > ? ORDER BY id LIMIT ?"
         return self._db.all(Message, source, thread, after, most)
 
+    def history(self, thread: int, after: int, before: int) -> Iterator[Message]:
+        """As `newest_first`, with the messages of the threads that this one is a fork of."""
+        spans = (
+            self.newest_first(t, after, min(before, end + 1)) for t, end in self._spans(thread)
+        )
+        return heapq.merge(*spans, key=lambda message: -message.id)
+
+    def history_since(self, thread: int, after: int, most: int) -> list[Message]:
+        """The first of those after an id, oldest first."""
+        spans = self._spans(thread)
+        found = (m for t, end in spans for m in self.since(t, after, most) if m.id <= end)
+        return sorted(found, key=lambda message: message.id)[:most]
+
+    def _spans(self, thread: int) -> Iterator[tuple[int, int]]:
+        """A thread and its origins, each with the last of its messages that counts."""
+        sql = """SELECT messages.thread_id, id FROM forks JOIN messages ON id = message_id
+                 WHERE forks.thread_id = ?"""
+        spans = [(thread, 2**62)]
+        while spans:
+            yield spans[0]
+            spans = self._db.rows(sql, spans[0][0])
+
+    def move(self, message: Message, thread: int, subject: str) -> Message:
+        self._db.update("messages", message.id, thread_id=thread, subject=subject)
+        return replace(message, thread_id=thread, subject=subject)
+
     def last(self, thread: int) -> Message | None:
         return self._db.one(Message, "messages WHERE thread_id = ? ORDER BY id DESC", thread)
 
@@ -185,6 +212,12 @@ class Messages:
         """What we wrote in answer to a message."""
         source = "messages WHERE parent_id = ? AND kind != 'mail' ORDER BY id"
         return self._db.all(Message, source, message)
+
+    def last_working(self, message: int, agent: str | None = None) -> Message | None:
+        """The latest "working" mail that answers a message: this agent's, or any."""
+        source = """messages WHERE parent_id = ?1 AND kind = 'working'
+                    AND (?2 IS NULL OR author = ?2) ORDER BY id DESC"""
+        return self._db.one(Message, source, message, agent)
 
     def wrote(self, header_id: str | None, fingerprint: str | None = None) -> bool:
         """Whether we wrote a mail with this Message-ID, or with this text."""

@@ -21,6 +21,8 @@ class Session:
     heard_up_to: int = 0  # the last message that it holds
     memory: dict[str, Any] = field(default_factory=dict)  # the back end's totals and bookmarks
     read_only: bool = False  # it is working on a forward that came without a note
+    model: str | None = None  # chosen by mail, over the config's
+    effort: str | None = None
 
 
 class Sessions:

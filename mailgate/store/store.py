@@ -5,6 +5,7 @@ from pathlib import Path
 from mailgate.store import migrations
 from mailgate.store.approvals import Approvals
 from mailgate.store.arrivals import Arrivals
+from mailgate.store.calls import Calls
 from mailgate.store.comments import Comments
 from mailgate.store.database import Database
 from mailgate.store.holds import Holds
@@ -41,6 +42,7 @@ class Store:
         self.jobs = Jobs(db)
         self.sessions = Sessions(db)
         self.turns = Turns(db)
+        self.calls = Calls(db)
         self.approvals = Approvals(db)
         self.comments = Comments(db)
         self.holds = Holds(db)

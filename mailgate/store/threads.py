@@ -16,6 +16,14 @@ class Thread:
     workdir: str | None = None  # if it began in a terminal
 
 
+@dataclass(frozen=True)
+class Fork:
+    """Where a thread branches off another, whose history it has up to there."""
+
+    message_id: int  # the last that they share
+    takes_back: bool  # the other was open in a terminal, and this one goes on from there
+
+
 def new_thread(transport: str, project: str | None = None, workdir: str | None = None) -> Thread:
     return Thread(0, secrets.token_hex(6), transport, project, workdir)
 
@@ -32,6 +40,12 @@ class Threads:
 
     def get(self, number: int) -> Thread:
         return self._db.get(Thread, "threads", number)
+
+    def note_fork(self, thread: int, message: int, *, takes_back: bool) -> None:
+        self._db.insert("forks", thread_id=thread, message_id=message, takes_back=takes_back)
+
+    def fork(self, thread: int) -> Fork:
+        return self._db.all(Fork, "forks WHERE thread_id = ?", thread)[0]
 
     def by_token(self, token: str) -> Thread | None:
         return self._db.one(Thread, "threads WHERE token = ?", token)

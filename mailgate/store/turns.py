@@ -1,10 +1,12 @@
 """Turns: each run of an agent. One is stored before its process starts."""
 
+import json
 import os
 import secrets
 import time
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from typing import Any
 
 from mailgate.store.database import Database
 from mailgate.store.sessions import Session
@@ -41,13 +43,13 @@ class Turns:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def start(self, session: Session) -> Turn:
+    def start(self, session: Session, process_tag: str | None = None) -> Turn:
         number = self._db.insert(
             "turns",
             thread_id=session.thread_id,
             agent=session.agent,
             backend=session.backend,
-            process_tag=secrets.token_hex(16),
+            process_tag=process_tag or secrets.token_hex(16),
             gateway_pid=os.getpid(),
             workdir=session.workdir,
             checkpoint={},
@@ -61,13 +63,17 @@ class Turns:
 
     def end(self, turn: int, outcome: TurnOutcome, cost: float | None, session: Session) -> None:
         """End a turn. Its checkpoint records where it left the session."""
-        checkpoint = {"program_id": session.program_id, "memory": session.memory}
+        checkpoint = {key: getattr(session, key) for key in ("program_id", "memory", "heard_up_to")}
         self._db.update(
             "turns", turn, ended_at=time.time(), outcome=outcome, cost=cost, checkpoint=checkpoint
         )
 
     def get(self, number: int) -> Turn:
         return self._db.get(Turn, "turns", number)
+
+    def checkpoint(self, turn: int) -> dict[str, Any]:
+        """Fields of its `Session` as the turn left them; empty while it runs."""
+        return dict(json.loads(self._db.value("SELECT checkpoint FROM turns WHERE id = ?", turn)))
 
     def before(self, turn: Turn) -> Turn | None:
         """The same agent's turn before this one. One that was held does not count."""

@@ -20,6 +20,8 @@ steering = pytest.mark.parametrize("bench", ["claude", "codex"], indirect=True)
 
 WAIT = "touch begun; until [ -e go ]; do sleep 0.02; done"
 
+KEY = "6f1d0c1e-5b0a-4c56-9a51-0d3f3c1f7a42"  # of a steering message
+
 
 @pytest.fixture(params=["claude", "codex", "acp", "command"])
 def bench(request, tmp_path, api):
@@ -175,8 +177,8 @@ def test_a_steering_message_arrives_once_with_a_tool_result(bench):
     assert backend(bench.name).capabilities.steers
     spec = bench.turn("!!say Before.", bench.shell(WAIT))
     text = f"Mind the otter, and @{bench.password}"
-    outcome = meddle(bench, spec, lambda process: process.steer("mail-2", text))
-    assert spec.progress.steered == ["mail-2"] and spec.progress.process is None
+    outcome = meddle(bench, spec, lambda process: process.steer(KEY, text))
+    assert spec.progress.steered == [KEY] and spec.progress.process is None
     assert outcome.text.startswith("Before.\n\n") and not bench.model_saw(SECRET)
     bench.run("Hello")
     history = json.dumps(bench.api.requests[-1].body)
@@ -187,8 +189,8 @@ def test_a_steering_message_arrives_once_with_a_tool_result(bench):
 def test_a_steering_message_during_the_last_model_call_is_answered_in_the_same_turn(bench):
     hold_first_response(bench)
     spec = bench.turn("!!say First.")
-    outcome = meddle(bench, spec, lambda process: process.steer("mail-2", "Also:\n!!say Second."))
-    assert spec.progress.steered == ["mail-2"] and outcome.text.endswith("Second.")
+    outcome = meddle(bench, spec, lambda process: process.steer(KEY, "Also:\n!!say Second."))
+    assert spec.progress.steered == [KEY] and outcome.text.endswith("Second.")
     if bench.name == "claude":  # Codex drops the response that was under way
         assert outcome.text == "First.\n\nSecond."
         assert spec.progress.usage.output_tokens == 200
@@ -200,7 +202,7 @@ def test_a_steering_message_does_not_displace_a_request(bench):
     bench.agent["access"] = "edit"
     hold_first_response(bench)
     spec = bench.turn(bench.outside("touch ran"))
-    request = meddle(bench, spec, lambda process: process.steer("mail-2", "An otter.")).request
+    request = meddle(bench, spec, lambda process: process.steer(KEY, "An otter.")).request
     assert request.shown == "touch ran" and not spec.progress.steered
     bench.run(prompt="", decision=Decision(request, allowed=True))
     assert (bench.workdir / "ran").exists() and not bench.model_saw("otter")
@@ -214,7 +216,7 @@ def test_an_interrupt_ends_the_turn_and_keeps_the_session(bench):
 
     async def interrupt(process):
         if capabilities.steers:
-            await process.steer("mail-2", "And the otter.")
+            await process.steer(KEY, "And the otter.")
         await process.interrupt()
 
     with pytest.raises(Interrupted):

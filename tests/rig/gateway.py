@@ -112,6 +112,8 @@ class Gateway:
         self.owner = provider.owner if provider else "me@mailgate.internal"
         self.imap_port, self.smtp_port = free_port(), free_port()
         self.settings = {"agents": {"opus": {"model": "opus"}, "cat": CAT}}
+        if not _INSTALLED:
+            self.settings["spare_processes"] = 0  # each costs a second start of Claude Code
         if provider:
             self.settings["mailbox"] = provider.settings()
         else:
@@ -162,6 +164,10 @@ class Gateway:
 
     def kill(self):
         self.stop(signal.SIGKILL)
+
+    def sql(self, statement):
+        with closing(sqlite3.connect(self.home / "mailgate.db")) as db, db:
+            return db.execute(statement).fetchall()
 
     def age(self, days):
         """Make what a stopped gateway has stored that much older."""

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from mailgate.agents import failures
+from mailgate.agents.acp.calls import Calls
 from mailgate.agents.acp.session import LOGIN, AcpSession, Rejected, connect, text_of
 from mailgate.agents.answer import CUT_OFF
 from mailgate.agents.base import (
@@ -114,6 +115,7 @@ class _AcpProcess(AgentProcess):
         self._updates: asyncio.Queue[Json | None] = asyncio.Queue()  # None follows the last
         self._response: asyncio.Task[Json]
         self._message_id: str | None = None
+        self._calls = Calls()
         self._message = ""  # the text of the latest message
 
     async def send(self, prompt: str) -> None:
@@ -176,6 +178,9 @@ class _AcpProcess(AgentProcess):
             yield Activity(_ACTIVITIES.get(update.get("kind", ""), "using a tool"))
             if update.get("kind") != "think":  # such as a compaction
                 yield Mark.ACTED
+            yield from self._calls.follow(update)
+        elif kind == "tool_call_update":
+            yield from self._calls.follow(update)
         elif kind in ("agent_thought_chunk", "plan"):
             yield Mark.ACTED
         elif kind == "usage_update" and (cost := update.get("cost") or {}).get("currency") == "USD":

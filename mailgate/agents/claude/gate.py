@@ -1,17 +1,26 @@
 """Which of Claude Code's tool calls go ahead, and which wait for the sender's reply.
 
 A call that needs approval is deferred: the process ends, and a later one is shown the same call.
+A command that needs a host is already running, so it fails, and the turn ends after it.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
+from mailgate.agents import requests
 from mailgate.agents.base import Request, RequestKind, TurnSpec
 from mailgate.agents.claude.rules import Rules
 
-GATED = "Bash|WebFetch|AskUserQuestion|ExitPlanMode"
+GATED = "^(Bash|WebFetch|AskUserQuestion|ExitPlanMode|Agent|mcp__(?!mail__).*)$"
+
 _ASK_RULE = "The owner's settings require asking for this call, which mail cannot do."
+_HARMLESS = ("WebSearch", "Skill")  # a skill is only text, since its copy has no hooks
+_NOT_IN_SUBAGENT = (
+    "This needs the sender's approval, which a subagent cannot ask for. "
+    "Report the exact call, so that the main agent can make it."
+)
 
 
 class Gate:
@@ -24,12 +33,35 @@ class Gate:
         self._allowed: dict[str, dict[str, Any]] = {}  # by the call's id
         self.deferred: dict[str, Request] = {}
         self.ran_a_tool = False
-        self.refused_hosts: list[str] = []
+        self._read_only: set[str] = set()  # tools of MCP servers
+        self._needed_hosts: list[str] = []
+        self._commands: list[str] = []  # since the model's last response
+        self.host_request: Request | None = None
         self.mode = ""  # Claude Code's permission mode, which a session does not keep
         self.context = ""  # the sender's words, which the model gets with the approved call
         # True while a call that was deferred earlier, and not approved, may be offered again.
         # Deferring it once more makes Claude Code drop it in favour of the new prompt.
         self.dropping_old_call = self._approval is None
+
+    @property
+    def is_asking(self) -> bool:
+        return bool(self.deferred or self.host_request)
+
+    def needs_servers(self, request: dict[str, Any]) -> bool:
+        """Whether `note_servers` has to come before the answer to a control request."""
+        if request.get("callback_id") != "gate" or self._spec.agent.access == "full":
+            return False
+        return bool(request["input"]["tool_name"].startswith("mcp__"))
+
+    def note_servers(self, servers: list[dict[str, Any]]) -> None:
+        """Take in the reply to `mcp_status`. Two tools may share a name, as it is simplified."""
+        marked: dict[str, bool] = {}
+        for server in servers:
+            for tool in server.get("tools") or ():
+                name = re.sub(r"[^\w-]", "_", f"mcp__{server['name']}__{tool['name']}", flags=re.A)
+                read_only = (tool.get("annotations") or {}).get("readOnly") is True
+                marked[name] = read_only and marked.get(name, True)
+        self._read_only = {name for name in marked if marked[name]}
 
     def before_tool(self, hook: dict[str, Any]) -> dict[str, Any]:
         tool, given, call = hook["tool_name"], hook["tool_input"], hook["tool_use_id"]
@@ -44,6 +76,11 @@ class Gate:
         elif tool == "Bash" and self.mode == "plan":  # the sandbox would let it write
             why = "No command runs until the plan is approved. Use the other tools."
             verdict |= {"permissionDecision": "deny", "permissionDecisionReason": why}
+        elif tool == "Agent" and given.get("isolation"):  # it would make a worktree and a branch
+            why = "Subagents work in your own directory here. Leave out `isolation`."
+            verdict |= {"permissionDecision": "deny", "permissionDecisionReason": why}
+        elif request and hook.get("agent_id"):  # only the main agent's calls can be deferred
+            verdict |= {"permissionDecision": "deny", "permissionDecisionReason": _NOT_IN_SUBAGENT}
         elif request and self._approval and request.call == self._approval.request.call:
             if tool == "AskUserQuestion":
                 given = given | {"answers": _answers(given, self._approval.words)}
@@ -58,7 +95,18 @@ class Gate:
         else:
             self._allowed[call] = given
             self.ran_a_tool = True
+            self._commands += [str(given.get("command"))] if tool == "Bash" else []
         return {"hookSpecificOutput": verdict}
+
+    def after_tools(self, hook: dict[str, Any]) -> dict[str, Any]:
+        """End the turn if one of the last response's commands needed a host."""
+        if hook.get("agent_id"):  # the turn ends when the subagent has
+            return {}
+        commands, self._commands = self._commands, []
+        if not self._needed_hosts:
+            return {}
+        self.host_request = requests.for_hosts(self._needed_hosts, "\n".join(commands))
+        return {"continue": False, "stopReason": "The sender is being asked for a host."}
 
     def permission(self, asked: dict[str, Any]) -> dict[str, Any]:
         """Answer Claude Code's own permission prompt. The sender is never asked from here."""
@@ -67,11 +115,12 @@ class Gate:
         if by_rule and not (call in self._allowed and self._asks(tool, given)):
             return {"behavior": "deny", "message": _ASK_RULE}
         if tool == "SandboxNetworkAccess" and self._spec.agent.access != "full":
-            self.refused_hosts.append(str(given.get("host")))
+            if requests.may_ask_for(host := str(given.get("host")).lower(), self._spec):
+                self._needed_hosts.append(host)
         elif tool == "ExitPlanMode" and call in self._allowed:
             editing = {"type": "setMode", "mode": "acceptEdits", "destination": "session"}
             return {"behavior": "allow", "updatedInput": given, "updatedPermissions": [editing]}
-        elif self._spec.agent.access == "full" or tool == "WebSearch" or call in self._allowed:
+        elif self._spec.agent.access == "full" or tool in _HARMLESS or call in self._allowed:
             return {"behavior": "allow", "updatedInput": self._allowed.get(call, given)}
         return {"behavior": "deny", "message": "Your access level does not allow this."}
 
@@ -90,6 +139,10 @@ class Gate:
             if host in spec.hosts or (_listed(host, spec.network) and not self._asks(tool, given)):
                 return None
             return Request(RequestKind.FETCH, url, host, str(given.get("prompt", "")), call=call)
+        if tool.startswith("mcp__") and not (tool in self._read_only or tool in spec.tools):
+            return requests.for_tool(tool, given)
+        if tool == "Agent" or tool.startswith("mcp__"):
+            return None
         if tool == "ExitPlanMode":
             plan = str(given.get("plan") or "(no plan was written)")
             return Request(RequestKind.PLAN, plan, call=call)

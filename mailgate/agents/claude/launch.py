@@ -2,40 +2,47 @@
 
 Limits are not kept in a session, so every turn passes all of them. Below `full`, `--restricted`
 shuts out the user's and the project's settings, hooks and MCP servers; that also drops the login,
-the deny rules and CLAUDE.md, so this module passes them explicitly.
+the deny rules, instructions and skills, so this module passes them explicitly.
 """
 
 import json
 import os
-import re
 import subprocess
 import sys
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from shutil import which
 from typing import Any
 
 from mailgate.agents.base import TurnSpec
-from mailgate.agents.boundary import Boundary
+from mailgate.agents.claude import setup
 from mailgate.agents.claude.access import Access
+from mailgate.agents.claude.rules import Rules
 from mailgate.agents.claude.tools import UNUSABLE
-from mailgate.agents.files import MAX_GUIDANCE, private_temp
+from mailgate.agents.deny import project_directories
+from mailgate.agents.files import private_temp, setup_of, temp_of
 from mailgate.agents.git import literal
+from mailgate.agents.guidance import Guidance
 from mailgate.agents.probe import Version
 from mailgate.agents.process import environment
+from mailgate.agents.skills import Skills
 from mailgate.config.secrets import files_named_in
 from mailgate.config.settings import Agent
 
 OLDEST = Version((2, 1, 248))  # earlier ones expand `@path` in a mail, whatever they are told
 
-_READ_TOOLS = "Read,Glob,Grep,WebSearch,WebFetch"
+STREAMING = ("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
+
+_TASK_TOOLS = "TaskCreate,TaskUpdate,TaskList,TaskGet"
+_READ_TOOLS = f"Read,Glob,Grep,WebSearch,WebFetch,Skill,Agent,{_TASK_TOOLS}"
 _ASKING_TOOLS = "AskUserQuestion,EnterPlanMode,ExitPlanMode"
 _EDIT_TOOLS = f"{_READ_TOOLS},Edit,Write,NotebookEdit,Bash,{_ASKING_TOOLS}"
 _LOGIN_KEYS = (
     *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "env"),
-    *("forceLoginMethod", "forceLoginOrgUUID", "model", "modelOverrides"),
+    *("forceLoginMethod", "forceLoginOrgUUID", "model", "modelOverrides", "effortLevel"),
 )
 _CLAUDE_VARIABLES = (
     *("ANTHROPIC_*", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_*"),
@@ -90,11 +97,25 @@ def access_of(spec: TurnSpec) -> Access:
     usual = filter(None, (env.get("CLAUDE_CODE_TMPDIR"), env.get("TMPDIR"), "/tmp"))
     shared = [Path(directory, f"claude-{os.getuid()}") for directory in usual]
     keys = files_named_in(login_settings(spec.agent).get("apiKeyHelper"))
+    if spec.agent.access != "full":
+        setup_of(spec.scratch).mkdir(exist_ok=True)
+        spec = replace(spec, copies=(setup_of(spec.scratch),))
     return Access(spec, config_directory(spec.agent), (*shared, private_temp(), *keys))
 
 
-def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
-    """The command line, without the session's arguments, and the environment. Blocks.
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]  # without the session's arguments
+    env: dict[str, str]
+    digest: str  # of these and of all the files that the program reads only as it starts
+    rules: Rules
+    guidance: Guidance
+    instructions: str  # the owner's, which subagents need too
+    expansion: str  # of the skills that the mails name, to follow the prompt
+
+
+def launch(access: Access) -> Launch:
+    """Write the files that Claude Code starts with. Blocks; raises Failure.
 
     `progress.session` must be set, since the sandbox lets a session read its own tool results.
     """
@@ -105,13 +126,17 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
     # Without this, a deferred call blocks the session for good once the level lacks its tool.
     env["CLAUDE_CODE_DROP_UNAVAILABLE_DEFERRED_TOOL"] = "1"
     settings: dict[str, Any] = {"crossSessionInbound": "refuse"}
-    settings["permissions"] = {"deny": access.deny(), "ask": access.rules.ask}
-    instructions = spec.instructions
-    command = [*(agent.command or ("claude",)), "-p", "--verbose"]
-    command += ["--input-format", "stream-json", "--output-format", "stream-json"]
+    settings["permissions"] = {
+        "deny": setup.with_plugin_names(access.deny()),
+        "ask": setup.with_plugin_names(access.rules.ask),
+    }
+    guidance = Guidance(access.boundary, config_directory(agent))
+    skills = skills_of(agent, list(project_directories(spec)))
+    servers: dict[str, Any] = {}
+    instructions, owners, copied, plugin = spec.instructions, "", "", None
+    command = [*(agent.command or ("claude",)), *STREAMING]
     command += ["--permission-prompt-tool", "stdio"]
     command += ["--permission-mode", _mode(spec)]
-    command += ["--mcp-config", '{"mcpServers":{"mail":{"type":"sdk","name":"mail"}}}']
     command += ["--allowedTools", "mcp__mail"]
     if agent.access == "full":
         command += ["--disallowedTools", ",".join((_ASKING_TOOLS, *UNUSABLE))]
@@ -121,35 +146,61 @@ def launch(access: Access, temp: Path) -> tuple[list[str], dict[str, str]]:
         settings |= login_settings(agent)
         settings["autoMemoryEnabled"] = False  # it would carry one thread's words into another
         settings["useAutoModeDuringPlan"] = False
+        # A skill's hooks would run outside the sandbox, and its shell lines bypass the gate.
+        settings |= dict.fromkeys(("disableAllHooks", "disableSkillShellExecution"), True)
+        settings["disableBundledSkills"] = True  # they configure a terminal, or need one
+        plugin = setup_of(spec.scratch) / setup.PLUGIN
+        copied = skills.copy(guidance, plugin)
+        command += ["--plugin-dir", str(plugin)]
+        secret = _secret_variables(env, settings.get("env", {}))
+        servers = setup.servers(spec, guidance.config, secret)
         transcripts = f"/{literal(str(config_directory(agent)))}/projects/**/*.jsonl"
         command += ["--disallowedTools", f"Read({transcripts})"]
         # The usual temporary directory holds the output of every other session's commands.
         # And an approval names a directory, so no earlier `cd` may carry over.
+        (temp := temp_of(spec.scratch)).mkdir(mode=0o700, exist_ok=True)
         own = dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), str(temp))
         own["CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR"] = "1"
+        own["CLAUDE_CODE_ENABLE_APPEND_SUBAGENT_PROMPT"] = "1"
         if agent.writes and not sandbox_problem():
             settings["sandbox"], script = access.sandbox(env, temp)
-            settings["sandbox"]["credentials"] = _credentials(env, settings.get("env", {}))
+            unseen = sorted({*secret, *settings.get("env", {})})
+            denied = [{"name": name, "mode": "deny"} for name in unseen]
+            settings["sandbox"]["credentials"] = {"envVars": denied}
             own["CLAUDE_ENV_FILE"] = str(spec.scratch / "before-command.sh")
             Path(own["CLAUDE_ENV_FILE"]).write_bytes(os.fsencode(script))
         settings["env"] = settings.get("env", {}) | own
         env |= own
-        instructions += f"\n\n{access.boundary.describe()}{_guidance(access.boundary)}"
+        owners = setup.instructions(guidance)
+        instructions += f"\n\n{access.boundary.describe()}\n\n{owners}"
     for path in access.directories:
         command += ["--add-dir", str(path)]
     if access.rules.with_exceptions:  # in the settings, the sandbox would ignore the exceptions
         command += ["--disallowedTools", *access.rules.with_exceptions]
     if agent.model:
         command += [f"--model={agent.model}"]
+    if agent.effort:
+        command += [f"--effort={agent.effort}"]
     if spec.budget:
         command += ["--max-budget-usd", str(spec.budget)]
-    # These go in files, since they may hold the login and other users can see a command line.
-    (spec.scratch / "settings.json").write_text(json.dumps(settings))
-    (spec.scratch / "instructions.md").write_bytes(instructions.encode())
-    command += ["--settings", str(spec.scratch / "settings.json")]
-    command += ["--append-system-prompt-file", str(spec.scratch / "instructions.md")]
+    # These go in files, since they may hold a login and other users can see a command line.
+    servers["mail"] = {"type": "sdk", "name": "mail"}
+    files = {
+        "--mcp-config": ("servers.json", json.dumps({"mcpServers": servers})),
+        "--settings": ("settings.json", json.dumps(settings)),
+        "--append-system-prompt-file": ("instructions.md", instructions.strip()),
+    }
+    for option, (name, text) in files.items():
+        (spec.scratch / name).write_bytes(text.encode(errors="replace"))
+        command += [option, str(spec.scratch / name)]
     command += ["--system-prompt-snapshot", "off"]
-    return command, env
+    digest = sha256(ascii((command, env, files, copied)).encode()).hexdigest()
+    expansion = "".join(skills.expand(guidance, *each, plugin) for each in spec.skills)
+    return Launch(command, env, digest, access.rules, guidance, owners, expansion)
+
+
+def skills_of(agent: Agent, directories: list[Path]) -> Skills:
+    return setup.skills(config_directory(agent), directories)
 
 
 def _mode(spec: TurnSpec) -> str:
@@ -160,22 +211,6 @@ def _mode(spec: TurnSpec) -> str:
     return "acceptEdits" if spec.agent.writes else "default"
 
 
-def _credentials(env: dict[str, str], users_env: dict[str, str]) -> dict[str, Any]:
-    """The variables that sandboxed commands do not get."""
-    secret = {name for name in env if any(fnmatchcase(name, s) for s in _SECRETS)}
-    return {"envVars": [{"name": name, "mode": "deny"} for name in sorted({*secret, *users_env})]}
-
-
-def _guidance(boundary: Boundary) -> str:
-    """The project's CLAUDE.md, with the files that it imports."""
-    waiting = [Path("CLAUDE.md"), Path(".claude/CLAUDE.md"), Path("CLAUDE.local.md")]
-    parts = []
-    for path in waiting:
-        with suppress(OSError, ValueError):
-            text = boundary.read(path, MAX_GUIDANCE).decode("utf-8-sig", errors="replace")
-            parts.append(f"\n\n# The project's instructions, from {path}\n\n{text}")
-            for name in re.findall(r"(?<!\S)@(\S+)", text):
-                imported = Path(os.path.normpath(path.parent / name))
-                if imported not in waiting and len(waiting) < 50:
-                    waiting.append(imported)
-    return "".join(parts)
+def _secret_variables(*environments: dict[str, str]) -> list[str]:
+    names = {name for env in environments for name in env}
+    return sorted(name for name in names if any(fnmatchcase(name, each) for each in _SECRETS))

@@ -8,11 +8,12 @@ deny entries go into that profile at every level.
 
 import json
 import os
-import secrets
 import shutil
 import tomllib
 from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,10 @@ from mailgate.agents.boundary import Boundary
 from mailgate.agents.claude.rules import Rules as ClaudeRules
 from mailgate.agents.codex.rules import Rules
 from mailgate.agents.deny import DenyRules, as_glob, is_glob
-from mailgate.agents.files import hidden_in, within
-from mailgate.agents.process import TAG_VARIABLE, turn_environment
+from mailgate.agents.files import hidden_in, setup_of, within
+from mailgate.agents.process import TAG_VARIABLE, environment, turn_environment
 from mailgate.agents.sandbox import Sandbox
+from mailgate.config.settings import Agent
 
 Json = dict[str, Any]
 
@@ -43,19 +45,28 @@ _FEATURES_OFF = (
     *("request_permissions_tool", "exec_permission_approvals", "use_legacy_landlock"),
 )
 
+_ASK_FOR_TOOLS = {"granular": {"mcp_elicitations": True, "rules": False, "sandbox_approval": False}}
+
+
+def login_environment(agent: Agent, withheld: frozenset[str]) -> dict[str, str]:
+    return environment(_LOGIN, withheld) | agent.env
+
 
 class Access:
     """How to start Codex for one turn. Blocks; raises Failure."""
 
     def __init__(self, spec: TurnSpec) -> None:
+        if spec.agent.access != "full":
+            setup_of(spec.scratch).mkdir(exist_ok=True)
+            spec = replace(spec, copies=(setup_of(spec.scratch),))
         self._spec = spec
         self._level = spec.agent.access
-        login = turn_environment(spec, _LOGIN)
+        login = login_environment(spec.agent, spec.withheld)
         self._rules = Rules(spec)
-        self._home = self._rules.home
+        self.home = self._rules.home
         settings: Json = {}
         with suppress(OSError, ValueError):  # Codex itself says what is wrong with the file
-            settings = tomllib.loads((self._home / "config.toml").read_text("utf-8"))
+            settings = tomllib.loads((self.home / "config.toml").read_text("utf-8"))
         keys = [
             name
             for provider in settings.get("model_providers", {}).values()
@@ -69,14 +80,15 @@ class Access:
             if not any(fnmatchcase(name, pattern) for pattern in (*_LOGIN, *keys))
         }
         moved = (login.get("CODEX_SQLITE_HOME"), *map(settings.get, ("sqlite_home", "log_dir")))
-        own = [self._home / os.path.expanduser(path) for path in moved if path]
+        own = [self.home / os.path.expanduser(path) for path in moved if path]
         self._rules.env = self.env
         self._rules.check()
         self.asks = self._rules.asks
-        self.boundary = Boundary(spec, self._deny_rules(), (self._home, *own))
+        self.boundary = Boundary(spec, self._deny_rules(), (self.home, *own))
+        self.denied_hosts: list[str] = []  # by the owner; known once `thread` has been called
         self._temporary = spec.scratch / "tmp"
-        # Profiles of one name are merged, so ours has a name that no file can have.
-        self.profile = f"mailgate-{secrets.token_hex(4)}"
+        # Profiles of one name are merged, so ours has a name that no file would have.
+        self.profile = f"mailgate-{sha256(os.fsencode(spec.scratch)).hexdigest()[:8]}"
         if self._level == "full" and not self._denied():
             self.profile = ":danger-full-access"
 
@@ -107,7 +119,10 @@ class Access:
         config: Json = {
             # `$name` in a mail would put a skill's file into the prompt.
             "skills": {"config": [{"path": skill["path"], "enabled": False} for skill in skills]},
-            "tools": {"experimental_request_user_input": {"enabled": False}},
+            "tools": {
+                "experimental_request_user_input": {"enabled": False},
+                "update_plan": {"enabled": True},
+            },
         }
         if self._level != "full":
             config |= self._confined(settings, pid)
@@ -121,7 +136,10 @@ class Access:
             "cwd": str(cwd),
             "model": self._spec.agent.model,
             "permissions": self.profile,
-            "approvalPolicy": "never",
+            "approvalPolicy": _ASK_FOR_TOOLS
+            if self._level != "full" and self._spec.agent.mcp
+            else "never",
+            "approvalsReviewer": "user",
             "config": config,
         }
 
@@ -175,7 +193,9 @@ class Access:
             variables["BASH_ENV"] = str(self._temporary / ".zshenv")
             variables["ZDOTDIR"] = str(self._temporary)
             script = f"unset BASH_ENV ZDOTDIR\n{view.before_command()}"
-            if not spec.network:  # Codex ends the whole command when its proxy refuses a host
+            # Codex ends the whole command when its proxy refuses a host. Once the sender has
+            # declined it, the command can at least try to do without.
+            if spec.declined_hosts and not spec.network:
                 script += "unset http_proxy $(env | grep -io '^[a-z_]*proxy[a-z_]*')\n"
             Path(variables["BASH_ENV"]).write_bytes(os.fsencode(script))
         return {
@@ -183,8 +203,10 @@ class Access:
             "features": dict.fromkeys(_FEATURES_OFF, False)
             | {"shell_tool": edit, "view_image": edit, "network_proxy": proxy},
             "agents": {"enabled": False},
-            "mcp_servers": {name: {"enabled": False} for name in settings.get("mcp_servers") or ()},
+            "mcp_servers": self._servers(settings.get("mcp_servers") or {}),
             "notify": [],
+            # It names a directory that is new for each process, so every turn would repeat it.
+            "include_environment_context": False,
             "projects": {path: {"trust_level": "untrusted"} for path in projects},
             "project_doc_max_bytes": 0,  # AGENTS.md may be a link to anything; we read it ourselves
             # A live search also opens URLs, and a URL can carry data out.
@@ -197,6 +219,23 @@ class Access:
             },
         }
 
+    def _servers(self, owners: Json) -> Json:
+        """Only the agent's own servers, of which every tool asks that is not marked read-only."""
+        servers: Json = {name: {"enabled": False} for name in owners}
+        for name in self._spec.agent.mcp:
+            if name not in owners:
+                raise Failure(
+                    f"Codex has no MCP server {name}. It has: {', '.join(owners) or 'none'}.",
+                    "Add it with `codex mcp add`, or correct the agent's `mcp`.",
+                )
+            tools = {tool: {"approval_mode": "writes"} for tool in owners[name].get("tools") or ()}
+            servers[name] = {
+                "enabled": True,
+                "default_tools_approval_mode": "writes",
+                "tools": tools,
+            }
+        return servers
+
     def _proxy(self, settings: Json) -> Json:
         """The settings of the proxy through which commands reach the project's hosts.
 
@@ -206,7 +245,9 @@ class Access:
         owners = (settings.get("features") or {}).get("network_proxy")
         listed = (owners.get("domains") or {}) if isinstance(owners, dict) else {}
         # Codex adds the owner's hosts to ours, so each has to be denied. It cannot deny `*`.
-        denied = {host: "deny" for host in listed if host not in self._spec.network}
+        self.denied_hosts = [host for host in listed if listed[host] == "deny"]
+        wanted = set(self._spec.network) - set(self.denied_hosts)
+        denied = {host: "deny" for host in listed if host not in wanted}
         if self._level != "edit" or "*" in denied:
             return {"enabled": False}
         return {"enabled": True, "domains": denied, "dangerously_allow_all_unix_sockets": False}
@@ -218,7 +259,7 @@ class Access:
         # Within a hidden directory, only a writable one can hold something readable.
         covered = [path for path in view.readable if within(path, view.hidden)]
         rules = {":minimal": "read"} | {str(p): "read" for p in view.readable if p not in covered}
-        if hidden_in(packages := self._home / "packages", covered):  # where its installer puts it
+        if hidden_in(packages := self.home / "packages", covered):  # where its installer puts it
             rules[str(packages)] = "write"
             rules |= dict.fromkeys(map(str, packages.iterdir()), "read")
         rules |= dict.fromkeys(map(str, (*writable, *self._pinned(view))), "write")
@@ -257,7 +298,7 @@ class Access:
             shutil.copytree(spec.attachments, self._temporary / "attachments", symlinks=True)
         return (
             f"Commands cannot open {spec.attachments}. They find a copy of its files in "
-            "$TMPDIR/attachments, made anew for each mail."
+            "$TMPDIR/attachments, made as your turn begins."
         )
 
 

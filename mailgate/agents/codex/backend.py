@@ -5,50 +5,55 @@ shell, and to ask for a command outside the sandbox. Such a request ends the tur
 """
 
 import asyncio
+import secrets
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from datetime import date
 from hashlib import sha256
 from importlib.metadata import version
 from typing import Any
 
 from mailgate.agents import failures, probe
-from mailgate.agents.answer import CUT_OFF
+from mailgate.agents.answer import CUT_OFF, compacted
 from mailgate.agents.base import (
     AgentProcess,
     Backend,
     Capabilities,
     Failure,
+    Gauge,
     Interrupted,
+    Model,
     SessionLost,
     TurnSpec,
     Unavailable,
     Usage,
 )
 from mailgate.agents.claude import placeholders
-from mailgate.agents.codex import errors, outside
-from mailgate.agents.codex.access import Access
+from mailgate.agents.codex import errors, items, outside, setup
+from mailgate.agents.codex.access import Access, login_environment
 from mailgate.agents.events import Activity, Commentary, Event, Finished, Mark, Steered, Text
-from mailgate.agents.files import MAX_GUIDANCE
+from mailgate.agents.files import holds_any, private_temp
 from mailgate.agents.process import Child, Json, environment, spawn
 from mailgate.agents.reading import TOOLS, Image, Reader, ToolError
 from mailgate.agents.tools import DEFINITIONS, Tools
 from mailgate.config.settings import Agent
 
-_ACTIVITIES = {
-    "commandExecution": "running a command",
-    "fileChange": "editing files",
-    "dynamicToolCall": "using a tool",
-    "mcpToolCall": "using a tool",
-    "webSearch": "searching the web",
-}
 _NOT_WORK = ("userMessage", "hookPrompt", "contextCompaction")  # kinds of item
 # A goal would start further turns by itself, but the process ends with this one.
 _NO_GOALS = ("-c", "features.goals=false")
 
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+_GREETING = {
+    "clientInfo": {"name": "mailgate", "version": version("mailgate")},
+    "capabilities": {"experimentalApi": True},
+}
+
 
 def objection(agent: Agent) -> str | None:
-    """Object if the command's own arguments would override the access level."""
+    """Object to an unknown effort, and to arguments that would override the access level."""
+    if agent.effort and agent.effort not in _EFFORTS:
+        return f'there is no effort "{agent.effort}"; use one of {", ".join(_EFFORTS)}'
     if agent.access == "full":
         return None
     for word in agent.command or ():
@@ -63,6 +68,28 @@ def objection(agent: Agent) -> str | None:
 def check_program(command: list[str], agent: Agent, withheld: frozenset[str]) -> str:
     found = probe.version(command, environment(withheld=withheld) | agent.env)
     return f"{command[0]} {found}; its login was not checked"
+
+
+async def models(agent: Agent, withheld: frozenset[str]) -> list[Model]:
+    command, tag = [*(agent.command or ["codex"]), "app-server"], secrets.token_hex(16)
+    env = login_environment(agent, withheld)
+    async with spawn(command, cwd=private_temp(), env=env, process_tag=tag) as child:
+        child.write({"id": 1, "method": "initialize", "params": _GREETING})
+        async for message in child.messages():
+            match message:
+                case {"id": 1}:
+                    child.write({"method": "initialized"})
+                    child.write({"id": 2, "method": "model/list", "params": {}})
+                case {"id": 2, "result": {"data": list(listed)}}:
+                    return [items.model(each) for each in listed]
+                case {"id": 2}:
+                    break
+        raise Failure("Codex did not list its models.", errors.UPDATE, child.stderr)
+
+
+def has_read(agent: Agent, session: str, key: str) -> bool:
+    rollouts = setup.home_of(agent).glob(f"sessions/*/*/*/rollout-*{session}*.jsonl")
+    return holds_any(rollouts, f'"client_id":"{key}"')
 
 
 @asynccontextmanager
@@ -93,6 +120,7 @@ class _CodexProcess(AgentProcess):
         self.reader = Reader(access.boundary)
         self.tools = Tools(access.boundary)
         self.outside = outside.Outside(spec, access)
+        self.setup = setup.Setup(access.boundary, access.home)
         self.thread_id: str | None = None
         self.turn_id: str | None = None
         self.prompt = ""
@@ -102,8 +130,7 @@ class _CodexProcess(AgentProcess):
 
     async def connect(self) -> None:
         """Greet Codex, check its login and open the thread."""
-        client = {"name": "mailgate", "version": version("mailgate")}
-        await self.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        await self.call("initialize", **_GREETING)
         self.child.write({"method": "initialized"})
         # First, since Codex goes on with its defaults if it cannot read the user's settings.
         settings = (await self.call("config/read"))["config"]
@@ -113,7 +140,12 @@ class _CodexProcess(AgentProcess):
         await self.open_thread(settings)
 
     async def send(self, prompt: str) -> None:
-        self.prompt = self.outside.with_approval(prompt)
+        if self.spec.compact:  # it runs as a turn, whose id follows in an event
+            await self.call("thread/compact/start", threadId=self.thread_id)
+            return
+        self.prompt = self.outside.with_approval(prompt) + self.setup.expansion
+        if self.spec.agent.access != "full":  # Codex's own note of it is switched off
+            self.prompt += f"\n\n(Today is {date.today()}.)"
         await self.start_turn()
 
     async def steer(self, key: str, text: str) -> None:
@@ -131,25 +163,38 @@ class _CodexProcess(AgentProcess):
         self.child.stdin.close()
 
     async def events(self) -> AsyncIterator[Event]:
-        may_repeat = bool(self.spec.session)
+        may_repeat = bool(self.spec.session) and not self.spec.compact
         while True:
             message = self.backlog.popleft() if self.backlog else await self.receive()
             method, params = message.get("method"), message.get("params") or {}
-            if method == "turn/completed" and params["turn"]["id"] == self.turn_id:
+            if method == "turn/started" and self.turn_id is None:
+                self.turn_id = params["turn"]["id"]
+            elif method == "turn/completed" and params["turn"]["id"] == self.turn_id:
                 full = errors.context_is_full(params["turn"].get("error") or {})
                 if not (full and may_repeat) or self.progress.worked:
-                    yield self.finished(params["turn"])
+                    finished = self.finished(params["turn"])
+                    if self.spec.compact:
+                        yield Text(compacted(None, None))
+                    yield finished
                     return
                 may_repeat = False
                 await self.start_turn()  # Codex compacts a full context only as a turn starts
             elif method and params.get("threadId", self.thread_id) == self.thread_id:
                 for event in self.translate(method, params):
                     yield event
+                await self.ask_for_host(params.get("item") or {})
+
+    async def ask_for_host(self, item: Json) -> None:
+        if item.get("type") == "commandExecution" and not self.outside.request:
+            command = items.script_of(item["command"])
+            self.outside.note_command(command, item.get("aggregatedOutput") or "")
+            if self.outside.request:
+                await self.interrupt()
 
     def finished(self, turn: Json) -> Finished:
         """The last event for a turn that has ended. Raises Failure if it failed."""
         error = turn.get("error") or {"message": f"The turn was {turn['status']}."}
-        notes = tuple(self.tools.notes)
+        notes = (*dict.fromkeys(self.setup.guidance.notes), *self.tools.notes)
         if errors.output_was_cut(error):
             notes += (CUT_OFF,)
         elif turn["status"] != "completed" and not self.outside.request:
@@ -160,14 +205,17 @@ class _CodexProcess(AgentProcess):
         return Finished(self.outside.request, tuple(self.denied), files, notes)
 
     async def start_turn(self) -> None:
-        text, cwd = {"type": "text", "text": self.prompt}, str(self.spec.workdir)
+        agent, text = self.spec.agent, {"type": "text", "text": self.prompt}
+        choices = {"cwd": str(self.spec.workdir), "model": agent.model, "effort": agent.effort}
         try:
-            started = await self.call("turn/start", threadId=self.thread_id, input=[text], cwd=cwd)
+            started = await self.call(
+                "turn/start", threadId=self.thread_id, input=[text], **choices
+            )
         except _Rejected as error:
             if "exceeds the maximum length" in error.detail:
                 raise failures.too_long(self.spec, error.detail) from None
             raise
-        self.turn_id = started["turn"]["id"]
+        self.turn_id = self.progress.bookmarks["last"] = started["turn"]["id"]
 
     async def open_thread(self, settings: Json) -> None:
         spec = self.spec
@@ -175,10 +223,13 @@ class _CodexProcess(AgentProcess):
         skills = [skill for place in listed["data"] for skill in place["skills"]]
         pid = self.child.process.pid
         params = await asyncio.to_thread(self.access.thread, settings, skills, pid)
-        params["developerInstructions"] = standing = await asyncio.to_thread(self.instructions)
+        standing = await asyncio.to_thread(self.instructions, settings)
+        params["developerInstructions"] = standing
         if spec.session:
             method = "thread/fork" if spec.fork else "thread/resume"
             params |= {"threadId": spec.session, "excludeTurns": True}
+            if spec.fork:
+                params["lastTurnId"] = self.progress.bookmarks.get("last")
         else:
             # Offer all tools at every level: a thread gets them only now, and its level may change.
             method = "thread/start"
@@ -209,7 +260,7 @@ class _CodexProcess(AgentProcess):
             await self.call("thread/inject_items", threadId=self.thread_id, items=[message])
         self.progress.bookmarks["instructions"] = digest
 
-    def instructions(self) -> str:
+    def instructions(self, settings: Json) -> str:
         parts = [self.spec.instructions]
         try:
             parts.append(self.access.lend_attachments())
@@ -221,10 +272,10 @@ class _CodexProcess(AgentProcess):
         if self.spec.agent.access == "edit":
             parts.append(f"A command that the sandbox prevents needs {outside.NAME}.")
         if self.spec.agent.access != "full":
-            parts.append(self.access.boundary.describe())
-            with suppress(OSError):
-                notes = self.access.boundary.read("AGENTS.md", MAX_GUIDANCE)
-                parts.append(f"The project's AGENTS.md:\n\n{notes.decode(errors='replace')}")
+            parts.append(
+                f"Your directory is {self.spec.workdir}. {self.access.boundary.describe()}"
+            )
+        parts.append(self.setup.instructions(settings))
         return "\n\n".join(filter(None, parts))
 
     async def call(self, method: str, **params: Any) -> Json:
@@ -267,8 +318,12 @@ class _CodexProcess(AgentProcess):
                 else:  # also one without a phase, which may be the answer
                     yield Mark.PARAGRAPH_ENDED
                     yield Text(item["text"])
-            case "item/started", kind if kind in _ACTIVITIES:
-                yield Activity(_ACTIVITIES[kind])
+            case "item/started", _ if ours:
+                yield from items.started(item)
+            case "item/completed", _ if ours and not self.outside.request:
+                yield from items.ended(item)
+            case "turn/plan/updated", _:
+                yield items.tasks(params["plan"])
             case "error", _ if params.get("willRetry"):
                 yield Activity("trying to reach the model again")
             case "thread/tokenUsage/updated", _:
@@ -278,12 +333,20 @@ class _CodexProcess(AgentProcess):
                 totals.update(now)
                 if ours and (read or written):  # a resumed thread first reports its earlier use
                     yield Usage(steps=1, input_tokens=read, output_tokens=written)
+                if ours and (size := params["tokenUsage"].get("modelContextWindow")):
+                    yield Gauge(Gauge.CONTEXT, params["tokenUsage"]["last"]["totalTokens"] / size)
             case "account/rateLimits/updated", _:
-                windows = filter(None, map(params["rateLimits"].get, ("primary", "secondary")))
-                spent = [w.get("resetsAt") or 0 for w in windows if w["usedPercent"] >= 100]
+                limits = list(items.limits(params["rateLimits"]))
+                spent = [limit.resets_at or 0 for limit in limits if limit.used >= 1]
                 self.resets = max(spent, default=None)
+                yield from limits
 
     async def serve(self, method: str, params: Json) -> Json:
+        if method == "mcpServer/elicitation/request":
+            allowed = self.outside.allows_tool(params)
+            if self.outside.request:
+                await self.interrupt()
+            return {"result": {"action": "accept" if allowed else "decline", "content": {}}}
         if method != "item/tool/call":
             return {"error": {"code": -32601, "message": "Nobody is here. Ask in your answer."}}
         try:
@@ -319,9 +382,15 @@ BACKEND = Backend(
         reports_cost=False,
         steers=True,
         interrupts=True,
+        forks=True,
+        compacts=True,
+        has_servers=True,
     ),
     start,
     objection,
+    has_read=has_read,
+    models=models,
+    skill_names=setup.skill_names,
     login_variables=("OPENAI_*", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"),
     path_variables=("CODEX_HOME",),
     resume_option="resume",

@@ -1,16 +1,22 @@
-"""Commands that must leave Codex's sandbox, which the gateway runs once they are approved.
+"""What a Codex agent needs approved: a command outside its sandbox, a host, or an MCP tool.
 
+The gateway runs an approved command itself.
 Codex's own approvals cannot do this. While its profile hides any file, an approved command still
 has no network and no keys, so `git push` would be asked for, granted, and fail.
 """
 
 import asyncio
+import re
+from fnmatch import fnmatchcase
 from typing import Any
 
+from mailgate.agents import requests
 from mailgate.agents.base import Request, RequestKind, TurnSpec
 from mailgate.agents.codex.access import Access
 from mailgate.agents.process import spawn
 from mailgate.agents.reading import MAX_RESULT, ToolError
+
+_BLOCKED = re.compile(r'^Network access to "([^"]+)" was blocked: .*\Z', re.MULTILINE)
 
 NAME = "run_outside_sandbox"
 TOOL = {
@@ -34,17 +40,47 @@ class Outside:
     def __init__(self, spec: TurnSpec, access: Access) -> None:
         self._spec, self._access = spec, access
         allowed = spec.decision.request if spec.decision and spec.decision.allowed else None
-        self._approved = allowed.shown if allowed else None
+        self._approved = allowed if allowed and allowed.kind is not RequestKind.HOST else None
         self.request: Request | None = None
 
     def with_approval(self, prompt: str) -> str:
         """The prompt, preceded by the sender's approval if there is one."""
         if self._approved is None:
             return prompt
-        return (
-            f"The sender has approved this command. Call {NAME} with exactly the same text, "
-            f"and go on.\n{self._approved}\n\n{prompt}"
-        )
+        how = f"command. Call {NAME} with exactly the same text"
+        if self._approved.kind is RequestKind.TOOL:
+            how = "call. Make it again with exactly the same arguments"
+        return f"The sender has approved this {how}, and go on.\n{self._approved.shown}\n\n{prompt}"
+
+    def allows_tool(self, asked: dict[str, Any]) -> bool:
+        """Answer an MCP elicitation. A server's own questions cannot be put by mail."""
+        about = asked.get("_meta") or {}
+        if about.get("codex_approval_kind") != "mcp_tool_call":
+            return False
+        name = f"mcp__{asked['serverName']}__{about.get('tool_name')}"
+        request = requests.for_tool(name, about.get("tool_params") or {})
+        return self._allows(request, granted=name in self._spec.tools)
+
+    def note_command(self, command: str, output: str) -> None:
+        """Ask for the host, if a sandboxed command has been ended because it needed one."""
+        found = _BLOCKED.search(output[-1000:])
+        if not found or self.request or self._spec.agent.access != "edit":
+            return
+        host = found[1].lower()
+        is_denied = any(fnmatchcase(host, each) for each in self._access.denied_hosts)
+        if requests.may_ask_for(host, self._spec) and not is_denied:
+            self.request = requests.for_hosts([host], command)
+
+    def _allows(self, request: Request, *, granted: bool) -> bool:
+        """If not, the turn ends with this request, or with the one that it has already."""
+        if self.request:
+            return False
+        approved = self._approved
+        if approved and (approved.kind, approved.shown) == (request.kind, request.shown):
+            self._approved = None
+        elif not granted:
+            self.request = request
+        return self.request is None
 
     async def call(self, given: dict[str, Any]) -> str:
         """Run an approved command and return the end of its output. Raises ToolError."""
@@ -54,11 +90,8 @@ class Outside:
         if await asyncio.to_thread(self._access.boundary.rules.forbids, command):
             raise ToolError("Not run: the owner's rules forbid this command.")
         asks = spec.agent.access != "full" or await asyncio.to_thread(self._access.asks, command)
-        if self.request is None and command == self._approved:
-            self._approved = None
-        elif self.request or (asks and command not in spec.commands):
-            reason = str(given.get("reason", ""))
-            self.request = self.request or Request(RequestKind.COMMAND, command, command, reason)
+        request = Request(RequestKind.COMMAND, command, command, str(given.get("reason", "")))
+        if not self._allows(request, granted=not asks or command in spec.commands):
             raise ToolError("Not run: the sender is being asked by mail.")
         shell, env = self._access.outside(command), self._access.keyless
         async with spawn(shell, cwd=spec.workdir, env=env, process_tag=spec.process_tag) as child:

@@ -77,7 +77,8 @@ def holding(client: Client, thread: int) -> Iterator[None]:
     with client.store.transaction():
         if (other := holds.all().get(name)) and is_running(other.holder):
             raise Declined(f"thread {thread} is open in another terminal")
-        reason = f"Thread {thread} is open in a terminal. Work resumes when that is closed."
+        reason = f"Thread {thread} is open in a terminal. Work resumes when that is closed. "
+        reason += "To go on by mail now, reply `/fork`."
         holds.put(Hold(name, HoldKind.TERMINAL, reason, time.time(), holder=own_identity()))
     try:
         yield

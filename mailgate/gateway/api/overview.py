@@ -10,6 +10,7 @@ from mailgate.agents.registry import backend
 from mailgate.gateway import status
 from mailgate.gateway.api.client import Client, Declined
 from mailgate.gateway.formatting import duration, midnight, money
+from mailgate.gateway.outbound import activity
 from mailgate.gateway.settings import Config
 from mailgate.gateway.status import Phase
 from mailgate.gateway.work.blockers import Situation
@@ -111,6 +112,15 @@ def log(client: Client, count: int, *, only_refused: bool) -> Iterator[tuple[str
     for queued in client.store.arrivals.latest(count, only_refused=only_refused):
         when = datetime.fromtimestamp(queued.taken_at)
         yield f"{when:%Y-%m-%d %H:%M:%S}  {_heading(queued)}", list(_fate(client.store, queued))
+
+
+def tool_calls(client: Client, thread: int) -> Iterator[tuple[str, str]]:
+    """A heading for each of a thread's turns, and its tool calls."""
+    if not (turns := client.store.turns.of_thread(thread)):
+        raise Declined(f"thread {thread} has had no turn. Each answer's footer has its number.")
+    for turn in turns:
+        heading = f"{datetime.fromtimestamp(turn.started_at):%Y-%m-%d %H:%M:%S}  {turn.agent}"
+        yield f"{heading}: {turn.outcome}", activity.log(client.store.calls.of_turn(turn.id))
 
 
 def recheck(client: Client, number: int) -> None:

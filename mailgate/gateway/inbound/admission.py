@@ -13,6 +13,7 @@ import structlog
 from mailgate.gateway.inbound import checks, duplicates, leaks, threads
 from mailgate.gateway.inbound.commands import COMMANDS
 from mailgate.gateway.inbound.intent import with_intent
+from mailgate.gateway.inbound.mistyped import with_slip_noted
 from mailgate.gateway.inbound.reading import Reading, read, unreadable
 from mailgate.gateway.inbound.route import route
 from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
@@ -112,6 +113,8 @@ class Admission:
     async def _place(self, mail: Proven, vocabulary: Vocabulary) -> None:
         thread = threads.thread_of(mail)
         message, hosts = await with_intent(mail, await threads.message_of(mail, thread), vocabulary)
+        if message.intent.skill:
+            message = await with_slip_noted(message, thread, mail.config, list(COMMANDS))
         if message.intent.command:
             await self.scheduler.ended(thread.id)
         try:

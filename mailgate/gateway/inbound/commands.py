@@ -8,16 +8,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from mailgate.agents.registry import backend
 from mailgate.gateway import status
+from mailgate.gateway.inbound import forks
 from mailgate.gateway.inbound.dispatch import dispatch
-from mailgate.gateway.outbound.answers import WORDS_BELOW
+from mailgate.gateway.outbound import activity
+from mailgate.gateway.outbound.answers import WORDS_BELOW, WORDS_BESIDE
 from mailgate.gateway.outbound.reply import Writer, last_of
 from mailgate.gateway.work import approvals, holds, jobs
 from mailgate.gateway.work.actions.registry import ACTIONS
-from mailgate.gateway.work.directories import Workspace
+from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.scheduler import Scheduler
-from mailgate.mail.model import Verbatim
+from mailgate.mail.model import Content, Verbatim, commands
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.messages import Message
@@ -32,9 +35,12 @@ class Call:
     writer: Writer
     scheduler: Scheduler
     mail: Message  # `mail.intent.argument` is what followed the command's name
+    introduce: Callable[[], None]  # sends the mail from `help@`
 
     def reply(self, text: str, *blocks: Verbatim, to: Message | None = None) -> None:
-        below = f"\n\n{WORDS_BELOW}" if self.mail.intent.has_words else ""
+        intent = self.mail.intent
+        waits = intent.has_words and not COMMANDS.get(intent.command, MISTYPED).runs_words
+        below = f"\n\n{WORDS_BELOW}" if waits else ""
         self.writer.notice(to or self.mail, text + below, *blocks)
 
 
@@ -44,6 +50,7 @@ class Command:
     help: str  # follows the command's name in the mail from `help@`
     argument: str = ""  # a regular expression for what may follow the name
     urgent: bool = False  # it works past the rate limit, and however late it comes
+    runs_words: bool = False  # words below it then run as a request
 
 
 def _status(call: Call) -> None:
@@ -84,8 +91,9 @@ def _stop(call: Call) -> None:
         store.after_commit(partial(runner.stop, call.mail))
     if lines:
         listed = "\n".join(f"- {line}" for line in dict.fromkeys(lines))
-        call.reply(f"Stopped.\n\n{listed}", to=last_of([*withdrawn, call.mail]))
-    elif not runners:
+        beside = f"\n\n{WORDS_BESIDE}" if call.mail.intent.argument and not runners else ""
+        call.reply(f"Stopped.\n\n{listed}{beside}", to=last_of([*withdrawn, call.mail]))
+    elif not (runners or call.mail.intent.has_words):
         text, others = "Nothing is running or waiting in this thread.", _other_threads(call)
         for job in store.jobs.unfinished_in(thread):
             if job.executor is Executor.ACTION:
@@ -177,12 +185,55 @@ def _try_held_accounts(call: Call) -> bool:
     """Cut short the wait of each held account that this thread's mail needs."""
     store, config, held = call.store, call.writer.config, False
     for job in store.jobs.in_states(call.mail.thread_id, JobState.QUEUED):
-        if agent := config.settings.agents.get(job.agent):
+        if agent := agent_in(store, config.settings, job.thread_id, job.agent):
             workspace = Workspace.of(store, config, job.thread_id, job.agent)
             if holds.hasten(store, Account.of(agent, workspace)):
                 jobs.forget_told(store, job)
                 held = True
     return held
+
+
+def _log(call: Call) -> None:
+    store, parent = call.store, call.store.messages.parent_of(call.mail)
+    latest = store.turns.of_thread(call.mail.thread_id)[-1:]
+    turn = (
+        store.turns.get(parent.turn_id) if parent and parent.turn_id else next(iter(latest), None)
+    )
+    if turn is None:
+        call.reply("No agent has had a turn in this thread.")
+    elif not (calls := store.calls.of_turn(turn.id)):
+        call.reply(f"There is no record of a tool call in that turn of **{turn.agent}**.")
+    else:
+        footer = (WORDS_BELOW,) if call.mail.intent.has_words else ()
+        call.writer.write(
+            call.mail, replace(activity.log_mail(turn, calls), footer=footer), text=""
+        )
+
+
+def _compact(call: Call) -> None:
+    store, mail, refusals = call.store, call.mail, []
+    for name in mail.agents:
+        agent = call.writer.config.settings.agents.get(name)
+        session = store.sessions.get(mail.thread_id, name)
+        if agent is None or not backend(agent.backend).capabilities.compacts:
+            refusals.append(f"The session of **{name}** cannot be compacted by mail.")
+        elif not (session and session.program_id):
+            refusals.append(f"**{name}** has no session in this thread yet.")
+        else:
+            jobs.queue(store, mail, Executor.AGENT, name)
+    if refusals or not mail.agents:
+        call.reply(" ".join(refusals) or "Send this to an agent.")
+
+
+def _fork(call: Call) -> None:
+    if objection := forks.branch_off(call.scheduler.situation(), call.mail):
+        call.reply(objection)
+
+
+def _suggest(call: Call) -> None:
+    typed, meant = call.mail.intent.command, call.mail.intent.argument
+    text = f"`{typed}` is no command, so nothing ran. Did you mean `{meant}`?"
+    call.writer.write(call.mail, Content("notice", text, links=commands(meant)))
 
 
 def _queue_action(call: Call) -> None:
@@ -197,7 +248,20 @@ def _queue_action(call: Call) -> None:
 COMMANDS = {
     "/status": Command(_status, "says what each agent is doing.", urgent=True),
     # Stopping too readily does no harm, so any words may follow.
-    "/stop": Command(_stop, "ends the thread's work at once.", ".*", urgent=True),
+    "/stop": Command(
+        _stop,
+        "ends the thread's work at once. Words below it then run.",
+        ".*",
+        urgent=True,
+        runs_words=True,
+    ),
+    "/log": Command(_log, "lists the tool calls behind an answer, with their output."),
     "/retry": Command(_retry, "runs a failed mail again."),
     **{name: Command(_queue_action, each.help, each.argument) for name, each in ACTIONS.items()},
+    "/fork": Command(_fork, ACTIONS["/fork"].help),
+    "/compact": Command(
+        _compact, "shortens the agent's context. Words beside it say what to keep.", ".*"
+    ),
+    "/help": Command(lambda call: call.introduce(), "sends this list."),
 }
+MISTYPED = Command(_suggest, "")

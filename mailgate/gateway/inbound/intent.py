@@ -19,6 +19,7 @@ from mailgate.store.messages import LONG_QUOTE, Message, bodies, with_overflow
 from mailgate.store.spool import Spool
 
 MAX_ARGUMENT = 200  # characters
+MAX_SKILL_ARGUMENTS = 20_000  # the mail's whole text reaches the agent in any case
 
 
 @dataclass(frozen=True)
@@ -85,16 +86,21 @@ def _intent(own: Words, message: Message, context: _Context, held: Sequence[str]
     has_more = len(words.typed_lines(own.text)) > 1
     if found := words.command(own.first, context.vocabulary.commands):
         name, argument = found
-        # What `/stop` takes as its argument is words for the agent, like those below it.
+        # Words beside `/stop` may be only "now", so they start no turn. The next one is told them.
         beside = bool(argument) and name == "/stop"
         return Intent(
             IntentKind.COMMAND,
-            has_words=beside or own.says_more,
+            has_words=own.says_more,
             has_more=beside or has_more,
             command=name,
             argument=argument[:MAX_ARGUMENT],
         )
     intent = Intent(has_words=bool(own.lines), has_more=has_more)
+    if called := words.skill(own.first):
+        name, beside_it = called
+        below = own.lines[1:] if own.says_more else []
+        arguments = "\n".join(filter(None, (beside_it, *below)))[:MAX_SKILL_ARGUMENTS]
+        intent = replace(intent, skill=name, argument=arguments, stands_alone=not beside_it)
     if context.request and context.request.kind != RequestKind.QUESTION:
         verdict, unclear = verdicts.read(own, message.quoted, held, context.shown)
         if verdict or unclear:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
 from mailgate.gateway.inbound import checks, signed_secrets
-from mailgate.gateway.inbound.commands import COMMANDS, Call
+from mailgate.gateway.inbound.commands import COMMANDS, MISTYPED, Call
 from mailgate.gateway.inbound.dispatch import dispatch
 from mailgate.gateway.inbound.stages import Placed
 from mailgate.gateway.outbound import notices
@@ -21,12 +22,15 @@ COMMAND_HELP = [f"`{name}` {command.help}" for name, command in COMMANDS.items()
 
 def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str = "") -> None:
     """With a `fault`, the mail is only stored, and its sender is told that."""
-    store, command = mail.store, COMMANDS.get(mail.message.intent.command)
+    store, intent = mail.store, mail.message.intent
+    command = COMMANDS.get(intent.command, MISTYPED) if intent.command else None
     with store.transaction():
         if store.arrivals.first_with(mail.identity):  # one that was judged at the same time
             raise Temporary("it must be compared with a mail of the same id")
         failed = (checks.UNREADABLE, fault) if fault else None
-        if not (failed or (command and command.urgent)):
+        # An urgent command is never held back, but words below it are a request like any other.
+        is_exempt = command and command.urgent and not (command.runs_words and intent.has_words)
+        if not (failed or is_exempt):
             failed = checks.first_failed(mail)
         thread = store.threads.save(mail.thread)
         message = store.messages.add(replace(mail.message, thread_id=thread.id))
@@ -34,14 +38,19 @@ def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str =
         store.threads.add_hosts(thread.id, hosts)
         signed_secrets.learn(mail)
         rule, detail = ACCEPTED, f"proven by {mail.proof.method}"
+        call = Call(store, mail.writer, scheduler, message, partial(_introduce, mail))
         if failed:
+            if command and command.urgent and not fault:
+                command.run(call)
             check, detail = failed
             rule = check.name
             (check.then or checks.tell)(mail, detail)
         elif signed_secrets.vouches(mail):
             signed_secrets.accept_unsigned(mail)
         elif command:
-            command.run(Call(store, mail.writer, scheduler, message))
+            command.run(call)
+            if command.runs_words and intent.has_words:
+                dispatch(mail.writer, message)
         else:
             if mail.to.help or mail.to.unknown or not mail.to.agents:
                 _introduce(mail)
@@ -56,7 +65,7 @@ def _introduce(mail: Placed) -> None:
     if mail.to.unknown:
         name = mail.config.redact(mail.to.unknown[0]).replace("`", "")
         opening = f"`{name}` is no known agent or project, so nothing ran for it. {opening}"
-    elif not mail.to.help:
+    elif not (mail.to.help or mail.to.agents):
         opening = "Your mail names no agent, so nothing ran. Write to one of these:"
     content = notices.introduction(mail.book, mail.addressing, mail.person, opening, COMMAND_HELP)
     if mail.to.help and mail.message.subject == notices.WELCOME:  # as `init` has it sent

@@ -154,6 +154,15 @@ def command(line: str, commands: Mapping[str, str]) -> tuple[str, str] | None:
     return (name, argument) if re.fullmatch(f"|{commands[name]}", argument, re.I) else None
 
 
+def skill(line: str) -> tuple[str, str] | None:
+    """The name in an opening `/NAME`, in lower case, and the rest of the line."""
+    picked = _PICK.match(line)
+    found = re.fullmatch(
+        r"/([\w-]{1,64})[.!]?(?:\s+(.*))?", line[picked.end() if picked else 0 :].strip()
+    )
+    return (found[1].lower(), found[2] or "") if found else None
+
+
 def verdict(line: str) -> Verdict | None:
     """Yes, always or no, if a line says that and nothing else."""
     phrases = re.sub(r"[\s,.!;、。+—–-]+", " ", _trimmed(line).casefold()[:200]).strip() + " "

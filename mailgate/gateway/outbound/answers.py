@@ -12,15 +12,23 @@ MAX_GIST = 80  # characters of a request in its mail's first line
 MAX_CODE_GIST = 48
 MAX_SAID = 20_000  # characters shown below the cause of a failure
 WORDS_BELOW = "Words below this command start no turn. They go along with your next mail."
+WORDS_BESIDE = "Words beside /stop start no turn. To have words run, put them below it."
 
 _ASKS = {
     RequestKind.COMMAND: ("asks to run {} outside the sandbox, with your rights.", "Command"),
     RequestKind.FETCH: ("asks to fetch {}, which can carry data to its host.", "Address"),
+    RequestKind.HOST: ("asks to let sandboxed commands reach {}.", "Host"),
+    RequestKind.TOOL: ("asks to call {}, which is not marked read-only.", "Call"),
     RequestKind.PLAN: ("asks you to approve this plan: {}", "Plan"),
     RequestKind.QUESTION: ("has a question: {}", "Question"),
 }
 _PROSE = (RequestKind.PLAN, RequestKind.QUESTION)
-_ALWAYS = {RequestKind.COMMAND: "this exact command", RequestKind.FETCH: "this host"}
+_ALWAYS = {
+    RequestKind.COMMAND: "this exact command",
+    RequestKind.FETCH: "this host",
+    RequestKind.HOST: "this host",
+    RequestKind.TOOL: "this tool, with any input,",
+}
 
 
 def asking(agent: str, request: Request, workdir: str) -> Content:
@@ -42,7 +50,8 @@ def asking(agent: str, request: Request, workdir: str) -> Content:
     elif request.kind == RequestKind.COMMAND:
         blocks = [Verbatim(title, request.shown, "bash"), Verbatim("Directory", workdir)]
     if request.reason:
-        blocks.append(Verbatim("Its reason", request.reason))
+        title = "Needed by" if request.kind == RequestKind.HOST else "Its reason"
+        blocks.append(Verbatim(title, request.reason))
     body = f"**{agent}** {asks.format(_gist(request))}\n\n{how}".strip()
     return Content("approval", body, tuple(blocks), tuple(links))
 

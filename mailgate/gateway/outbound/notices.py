@@ -9,8 +9,8 @@ from mailgate.config.settings import Agent
 from mailgate.gateway.addresses import HELP, AddressBook
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.mail.addressing import Addressing
-from mailgate.mail.model import Attachment, Content, Head
-from mailgate.store.messages import Message, MessageKind
+from mailgate.mail.model import Attachment, Content, Head, Verbatim
+from mailgate.store.messages import Message
 from mailgate.store.store import Store
 from mailgate.store.threads import new_thread
 
@@ -123,20 +123,26 @@ def alert_parent(
     return first_mail(thread, config.redact(subject), person, *(to.agents or [book.first_agent]))
 
 
-def working(writer: Writer, mail: Message, agent: str, text: str, turn: int | None = None) -> None:
-    """Send a sign of life. Where it cannot be taken back, a mail gets only one."""
-    traits = writer.config.traits.get(writer.store.threads.get(mail.thread_id).transport)
-    if traits and (traits.withdraws or not _working_mails(writer.store, mail)):
-        writer.write(mail, Content("working", text), agent, turn_id=turn)
+def working(
+    writer: Writer, mail: Message, agent: str, text: str, *blocks: Verbatim, turn: int | None = None
+) -> None:
+    """Send a sign of life in place of the last. Where none can be taken back, a mail gets one."""
+    store = writer.store
+    traits = writer.config.traits.get(store.threads.get(mail.thread_id).transport)
+    if traits and (traits.withdraws or not store.messages.last_working(mail.id)):
+        with store.transaction():
+            last = store.messages.last_working(mail.id, agent)
+            writer.write(mail, Content("working", text, blocks), agent, turn_id=turn)
+            _withdraw(store, last)
 
 
 def withdraw_working(store: Store, mails: Iterable[Message], agent: str, turn: int | None) -> None:
     """Take back an agent's signs of life for these mails, behind the mail that replaces them."""
     for mail in mails:
-        for sign in _working_mails(store, mail):
-            if sign.author == agent and sign.turn_id in (None, turn):
-                store.outbox.withdraw(sign.id, store.threads.get(mail.thread_id).transport)
+        if (sign := store.messages.last_working(mail.id, agent)) and sign.turn_id in (None, turn):
+            _withdraw(store, sign)
 
 
-def _working_mails(store: Store, mail: Message) -> list[Message]:
-    return [each for each in store.messages.replies(mail.id) if each.kind is MessageKind.WORKING]
+def _withdraw(store: Store, sign: Message | None) -> None:
+    if sign:
+        store.outbox.withdraw(sign.id, store.threads.get(sign.thread_id).transport)

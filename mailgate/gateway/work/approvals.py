@@ -4,6 +4,8 @@ A request keeps the directory and the access with which it was shown. Its answer
 """
 
 import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from mailgate.agents.base import Request, RequestKind
@@ -79,9 +81,46 @@ def lapse(store: Store, approval: Approval, turn: Turn, access: str) -> str:
     return ""
 
 
-def granted(store: Store, thread: int, directory: Path) -> tuple[frozenset[str], frozenset[str]]:
-    """The commands in this directory, and the hosts, that `always` has approved in a thread."""
+@dataclass(frozen=True)
+class Granted:
+    """What a turn may do without asking, beyond its level."""
+
+    commands: frozenset[str]
+    fetches: frozenset[str]  # hosts
+    tools: frozenset[str]
+    network: frozenset[str]  # hosts for sandboxed commands
+    declined: frozenset[str]  # such hosts that it is not to ask for again
+
+
+def granted(store: Store, thread: int, directory: Path, closed: Approval | None) -> Granted:
+    """`closed` is the request that the turn goes on from.
+
+    A plain yes to a host holds until the agent has answered: one install may need several hosts,
+    each of which is found only once the last is open.
+    """
     standing = [each for each in store.approvals.standing_in(thread) if each.scope]
     here = [each for each in standing if each.directory == str(directory)]
-    commands = frozenset(each.scope for each in here if each.kind == RequestKind.COMMAND)
-    return commands, frozenset(each.scope for each in standing if each.kind == RequestKind.FETCH)
+    in_a_row = list(_requests_in_a_row(store, closed))
+
+    def scopes(approvals: Iterable[Approval], kind: RequestKind) -> frozenset[str]:
+        return frozenset(each.scope for each in approvals if each.kind == kind)
+
+    def hosts(approvals: Iterable[Approval]) -> frozenset[str]:
+        return frozenset(" ".join(scopes(approvals, RequestKind.HOST)).split())
+
+    return Granted(
+        scopes(here, RequestKind.COMMAND),
+        scopes(standing, RequestKind.FETCH),
+        scopes(standing, RequestKind.TOOL),
+        hosts((*standing, *(each for each in in_a_row if each.allowed))),
+        hosts(each for each in in_a_row if each.state is ApprovalState.DENIED),
+    )
+
+
+def _requests_in_a_row(store: Store, last: Approval | None) -> Iterator[Approval]:
+    """A request and those before it, back to the agent's last answer."""
+    while last:
+        yield last
+        closed = (job.approval_id for job in store.jobs.of_turn(last.turn_id or 0))
+        earlier = next((each for each in closed if each and each < last.id), None)
+        last = store.approvals.get(earlier) if earlier else None

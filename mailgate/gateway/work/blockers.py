@@ -1,7 +1,7 @@
 """Why a job waits. The scheduler, every status, `send --wait` and retention all ask here."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -9,16 +9,15 @@ from itertools import product
 from pathlib import Path
 
 from mailgate.agents.registry import backend
-from mailgate.config.settings import Agent
 from mailgate.gateway.formatting import clock, midnight, money
 from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config
 from mailgate.gateway.work import holds, jobs
-from mailgate.gateway.work.directories import Workspace
+from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.holds import Account
 from mailgate.store.holds import Hold
-from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.jobs import Executor, Job, JobState, Steering
 from mailgate.store.store import Store
 
 TURN_ALLOWANCE = 1.0  # US dollars set aside for a running turn, when turns have no budget
@@ -32,6 +31,7 @@ class Cause(Enum):
     ACCOUNT = auto()
     BUDGET = auto()
     # These end with other work.
+    OWN_TURN = auto()  # it cannot join the turn that is running, though its sender may expect that
     THREAD = auto()
     DIRECTORY = auto()
     CAPACITY = auto()
@@ -59,6 +59,8 @@ class Claim:
     account: Account | None = None
     cost: float | None = None  # so far and not yet stored; None if it does not count
     activity: str = ""  # in words, for a status
+    news: Callable[[], list[str]] = list  # its to-do list and latest step
+    objection: Callable[[Job], str] = lambda job: ""  # why a job cannot join it
 
 
 @dataclass(frozen=True)
@@ -132,15 +134,16 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
     if request := store.approvals.open_in(job.thread_id).get(job.agent):
         text = f"{job.agent} has a request open. Answer that first, or reply `/stop`."
         yield Blocker(Cause.REQUEST, text, request_key(request.message_id), request.expires_at)
-    if agent and situation.holds:
-        yield from _of_account(job, agent, situation)
+    if situation.holds:
+        yield from _of_account(job, situation)
     budgeted = agent is not None and backend(agent.backend).capabilities.budgeted
     if budgeted and (spent := situation.spent_budget):
         yield spent
 
     own = [claim.agent for claim in situation.claims if claim.thread_id == job.thread_id]
-    if job.agent in own:
-        yield Blocker(Cause.THREAD, f"{job.agent} is still working on earlier mail of this thread.")
+    for claim in situation.claims:
+        if (claim.thread_id, claim.agent) == (job.thread_id, job.agent):
+            yield _behind(job, claim)
     if "" in own or any(j.thread_id == job.thread_id for j in store.jobs.queued(Executor.ACTION)):
         yield Blocker(Cause.THREAD, "A command of this thread has to end first.")
     yield from _in_use(directories_of(job, situation), situation)
@@ -150,7 +153,20 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
         yield Blocker(Cause.CAPACITY, "Running turns may need the rest of the day's budget.")
 
 
-def _of_account(job: Job, agent: Agent, situation: Situation) -> Iterator[Blocker]:
+def _behind(job: Job, claim: Claim) -> Blocker:
+    """What a job waits for while its own agent has a turn in its thread."""
+    working = f"{job.agent} is still working on earlier mail of this thread."
+    if job.steering is Steering.OFFERED:
+        return Blocker(Cause.THREAD, f"{working} It gets this one with its next tool result.")
+    if objection := claim.objection(job):
+        return Blocker(Cause.OWN_TURN, f"{working} {objection}")
+    return Blocker(Cause.THREAD, working)
+
+
+def _of_account(job: Job, situation: Situation) -> Iterator[Blocker]:
+    agent = agent_in(situation.store, situation.config.settings, job.thread_id, job.agent)
+    if agent is None:
+        return
     workspace = Workspace.of(situation.store, situation.config, job.thread_id, job.agent)
     for hold in filter(None, map(situation.holds.get, Account.of(agent, workspace))):
         if (hold.until or 0) > time.time():

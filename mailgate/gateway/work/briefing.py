@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mailgate.agents.base import Decision, Progress, TurnSpec
+from mailgate.agents.base import Decision, Failure, Progress, RequestKind, TurnSpec
 from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
 from mailgate.gateway.offload import MAX_IN_THREAD, offload
@@ -18,7 +18,7 @@ from mailgate.gateway.work.prompt import Prompt
 from mailgate.store.approvals import Approval
 from mailgate.store.comments import Comment
 from mailgate.store.intents import IntentKind
-from mailgate.store.jobs import Job, JobState
+from mailgate.store.jobs import Job, JobState, Steering
 from mailgate.store.messages import Message, MessageKind
 from mailgate.store.sessions import Session
 from mailgate.store.store import Store
@@ -72,17 +72,24 @@ class Briefing:
         if self.session.read_only and backend(agent.backend).capabilities.confines:
             agent = agent.model_copy(update={"access": "read"})
         decision = self._decision(resume=resume)
-        if resume and decision and decision.allowed:
+        intent = self.mails[0].intent
+        if compact := intent.command == "/compact":
+            if not resume:
+                raise Failure("There is no session to compact.", "Simply write on.", retry=False)
+            text, told = intent.argument, self.session.heard_up_to
+        elif resume and decision and decision.allowed:
             # Resuming an approved call sends no prompt, so the news waits for the next turn.
             text, told = await self._with_approval(), self.session.heard_up_to
         else:
             last = store.messages.last(turn.thread_id)
             told = last.id if last else 0
             text = await self._prompt(context, told, decision)
-        commands, hosts = approvals.granted(store, turn.thread_id, workdir)
         branch = Branch(workspace, workdir)
         standing = prompt.instructions(turn.agent, agent, loan.copy if loan else None)
         in_git = await asyncio.to_thread(branch.instructions, agent)
+        if decision and decision.allowed and decision.request.kind is RequestKind.HOST:
+            text = prompt.hosts_opened(decision.request.shown) + text
+        granted = approvals.granted(store, turn.thread_id, workdir, self.approval)
         spec = TurnSpec(
             agent=agent,
             prompt=text,
@@ -94,6 +101,8 @@ class Briefing:
             progress=progress,
             session=self.session.program_id if resume else None,
             fork=resume and self.session.must_fork,
+            compact=compact,
+            skills=tuple((m.intent.skill, m.intent.argument) for m in self.mails if m.intent.skill),
             decision=decision,
             hidden=workspace.hidden if backend(agent.backend).capabilities.confines else (),
             withheld=workspace.config.settings.secret_variables(),
@@ -102,12 +111,23 @@ class Briefing:
             checkout=tree.project if tree else None,
             branches=await asyncio.to_thread(tree.branches) if tree and agent.writes else None,
             thread_branch=branch,
-            network=project.network if project else (),
-            hosts=hosts | store.threads.hosts(turn.thread_id),
-            commands=commands,
+            network=(*(project.network if project else ()), *sorted(granted.network)),
+            hosts=granted.fetches | store.threads.hosts(turn.thread_id),
+            declined_hosts=granted.declined,
+            commands=granted.commands,
+            tools=granted.tools,
             budget=self.budget,
         )
         return spec, told
+
+    async def steering(self, job: Job) -> str:
+        """The text of a mail that arrives during the turn."""
+        mail = self.store.messages.get(job.message_id)
+        if mail.files:
+            async with self.preparing:
+                await self.workspace.attachments(Path(self.turn.workdir))
+        new = Prompt(self.store.spool, self.attachments, [mail])
+        return await self._written(new, comments.open_in(self.store, [job]))
 
     def _decision(self, *, resume: bool) -> Decision | None:
         if self.approval is None:
@@ -136,7 +156,8 @@ class Briefing:
                 whole_thread = await transcript.bring_up_to_date(
                     store, self.turn.thread_id, self.attachments
                 )
-        heard = resume and first.id <= self.session.heard_up_to
+        heard = first.id <= self.session.heard_up_to or self.jobs[0].steering is Steering.READ
+        heard = heard and resume
         new = Prompt(
             store.spool,
             self.attachments,
@@ -148,6 +169,8 @@ class Briefing:
             brief=brief,
         )
         opening = ""
+        if resume and self.session.must_fork and self.session.forked_from:
+            opening = prompt.forked(self.turn.workdir, self.attachments)
         if self.lapse:
             opening = f"Your last request has lapsed and was not carried out: {self.lapse}. "
             opening += "The answer below approves nothing. Say so, and ask again if need be.\n\n"
@@ -166,19 +189,22 @@ class Briefing:
         waiting = store.jobs.in_states(thread, JobState.QUEUED, JobState.RUNNING)
         own = {job.message_id for job in waiting if job.agent == name}
         heard = self.session.heard_up_to if resume else 0
-        for message in store.messages.newest_first(thread, after=heard, before=up_to + 1):
+        for message in store.messages.history(thread, after=heard, before=up_to + 1):
             known = resume and self._is_in_session(message)
             if prompt.is_for_agents(message) and message.id not in own and not known:
                 yield message
 
     def _is_in_session(self, message: Message) -> bool:
-        """Whether the session wrote a message, or got it as the answer to its request."""
+        """Whether the session wrote a message, or got it during a turn or as a verdict."""
         name = self.turn.agent
         if message.is_ours:
             return message.author == name and message.kind is not MessageKind.UNDO
         jobs = self.store.jobs.of_message(message.id)
-        done = (job for job in jobs if job.agent == name and job.state is JobState.DONE)
-        return any(job.approval_id for job in done)
+        return any(
+            job.steering is Steering.READ or (job.approval_id and job.state is JobState.DONE)
+            for job in jobs
+            if job.agent == name
+        )
 
     def _older_answer(self, mail: Message) -> Message | None:
         """The answer that a mail replies to, if the thread has had another since."""

@@ -22,10 +22,11 @@ from mailgate.workspace.worktree import tip_of
 
 
 async def fork_worktree(
-    store: Store, source: Workspace, turn: Turn, new_thread: int
+    store: Store, source: Workspace, turn: Turn | None, new_thread: int
 ) -> list[str] | None:
     """Give a new thread a worktree and branch, with the source's files as a turn left them.
 
+    With no turn, they are as they are now.
     The new thread must be stored, with the source's project and no `workdir`. Returns notes for the
     sender, or None if the source is in no project with a git commit. It can be run again after a
     crash. Raises Failure.
@@ -68,19 +69,18 @@ async def make_from(workspace: Workspace, original: Original) -> list[str]:
     return notes
 
 
-def _at_end_of(source: Workspace, turn: Turn) -> Original | None:
+def _at_end_of(source: Workspace, turn: Turn | None) -> Original | None:
     main = Git.around(source.project.path) if source.project else None
     if main is None or not tip_of(main, "HEAD"):
         return None
     tree = source.worktree
     with archive.opened(source.config.home.snapshots) as kept:
         known = revisions.of_thread(kept, source.thread.token)
-        later = [
-            row.cause for row in kept.revisions(source.thread.token) if row.at > turn.started_at
-        ]
-        if revision := revisions.find(kept, turn.process_tag):
+        began = turn.started_at if turn else time.time()
+        later = [row.cause for row in kept.revisions(source.thread.token) if row.at > began]
+        if turn and (revision := revisions.find(kept, turn.process_tag)):
             scope, snapshot = revision.scope, revisions.end(kept, revision).after
-        elif turn.started_at < time.time() - source.config.settings.keep_days * 86400:
+        elif began < time.time() - source.config.settings.keep_days * 86400:
             raise GitError("No snapshot is kept of that turn any longer (`keep_days`).")
         elif later and (revision := revisions.find(kept, later[0])):  # the turn could only read
             scope, snapshot = revision.scope, revision.before

@@ -14,7 +14,7 @@ from mailgate.agents.git import Git, GitError
 from mailgate.agents.process import environment, spawn
 from mailgate.agents.registry import backend
 from mailgate.config.defaults import repository
-from mailgate.config.settings import Agent, Project
+from mailgate.config.settings import Agent, Project, Settings
 from mailgate.gateway.settings import Config
 from mailgate.mail.parse.read import without_prefixes
 from mailgate.store.store import Store
@@ -173,6 +173,15 @@ class Workspace:
 def subject_of(store: Store, config: Config, thread_id: int) -> str:
     """A thread's subject, fit for a branch's name or a commit."""
     return without_prefixes(config.redact(store.threads.subject(thread_id)))
+
+
+def agent_in(store: Store, settings: Settings, thread: int, name: str) -> Agent | None:
+    """A configured agent, with the model and the effort that a thread has chosen for it."""
+    agent, session = settings.agents.get(name), store.sessions.get(thread, name)
+    if agent is None or session is None or session.backend != agent.backend:
+        return agent
+    chosen = {"model": session.model or agent.model, "effort": session.effort or agent.effort}
+    return agent.model_copy(update=chosen)
 
 
 def is_confined(agent: Agent) -> bool:

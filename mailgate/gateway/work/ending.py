@@ -14,13 +14,13 @@ import structlog
 from mailgate.agents.base import Failure, Outcome, RequestKind, Unavailable, Usage
 from mailgate.agents.git import GitError
 from mailgate.gateway.formatting import money, receipt
-from mailgate.gateway.outbound import answers, notices
+from mailgate.gateway.outbound import activity, answers, notices
 from mailgate.gateway.outbound.reply import Draft, Writer, last_of
 from mailgate.gateway.work import approvals, comments, holds, jobs, offers, snapshots
 from mailgate.gateway.work.attempts import Stopped
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.holds import Account
-from mailgate.mail.model import Content, commands
+from mailgate.mail.model import Content, Listed, commands
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.comments import Comment
 from mailgate.store.jobs import Job, JobState
@@ -141,6 +141,9 @@ class Closer:
             document = document or comments.diff_in(result.text)
         else:
             content = answers.with_words(self._cut_short(result), redact(ending.said))
+        waits = ending.outcome is TurnOutcome.ASKED
+        if account := activity.account(store.calls.of_turn(self.turn.id), waits=waits):
+            content = replace(content, blocks=(*content.blocks, Listed("What it did", account)))
         content = answers.with_changes(content, changes, f"turn-{self.turn.id}")
         if reported:
             content, revised = await comments.with_outcomes(store, content, reported)
@@ -171,15 +174,17 @@ class Closer:
     ) -> tuple[str, ...]:
         store, turn = self.writer.store, self.turn
         lines = receipt(turn.agent, turn.thread_id, ending.usage, ending.seconds)
-        lines += [*content.footer, *ending.notes]
+        lines += [*activity.covered(mails), *content.footer, *ending.notes]
         closed = (store.approvals.get(job.approval_id) for job in self.batch if job.approval_id)
         if any(
             a.state is ApprovalState.SUPERSEDED and a.kind != RequestKind.QUESTION for a in closed
         ):
             lines.append("The request was declined, as it is by any reply but a plain yes.")
         lines += [problem for mail in mails for problem in mail.problems]
-        if self.stop_mail and self.stop_mail.intent.has_words:
+        if mails[0].intent.command == "/compact" and mails[0].intent.has_words:
             lines.append(answers.WORDS_BELOW)
+        if self.stop_mail and self.stop_mail.intent.argument:
+            lines.append(answers.WORDS_BESIDE)
         if (tree := self.workspace.worktree) and ending.access not in ("", "read"):
             lines.append(f"On the branch {tree.branch}")
         if ending.outcome is TurnOutcome.ASKED:

@@ -15,7 +15,7 @@ from typing import Any
 from mailgate.config.settings import Settings
 from mailgate.gateway.addresses import AddressBook
 from mailgate.gateway.work import comments
-from mailgate.store.jobs import Executor, Job, JobState, Origin
+from mailgate.store.jobs import Executor, Job, JobState, Origin, Steering
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
 
@@ -82,7 +82,24 @@ def discard(store: Store, job: Job) -> None:
 
 def start(store: Store, job: Job, turn: int | None = None) -> None:
     store.stamp.renew()  # in any earlier backup, this job is still waiting
-    _move(store, job, JobState.RUNNING, turn_id=turn, started_at=time.time(), told="")
+    fresh = {"started_at": time.time(), "told": "", "steering": Steering.NONE}
+    _move(store, job, JobState.RUNNING, turn_id=turn, **fresh)
+
+
+def join(store: Store, job: Job, turn: int) -> None:
+    """A running turn has read the job's mail. One that has been stopped meanwhile stays so."""
+    if store.jobs.get(job.id).state is JobState.QUEUED:
+        start(store, job, turn)
+    store.jobs.update(job, steering=Steering.READ, turn_id=turn)
+
+
+def note_steering(store: Store, job: Job, steering: Steering) -> None:
+    store.jobs.update(job, steering=steering)
+
+
+def follow(store: Store, job: Job, thread: int) -> None:
+    """Move a queued job to the thread that its mail has been moved to."""
+    store.jobs.update(job, thread_id=thread, told="", due_at=time.time())
 
 
 def end(store: Store, job: Job, state: JobState) -> None:

@@ -1,7 +1,6 @@
 """What a start does about the last run: a cut-off turn is ended and reported, never repeated."""
 
 import asyncio
-import shutil
 import time
 from contextlib import suppress
 from functools import partial
@@ -14,7 +13,7 @@ from mailgate.agents.registry import clean_up
 from mailgate.gateway.outbound.notices import is_due
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import jobs
+from mailgate.gateway.work import jobs, spares, steering
 from mailgate.gateway.work.actions.registry import ACTIONS
 from mailgate.gateway.work.attempts import cut_off
 from mailgate.gateway.work.blockers import LASTING, Situation, blockers
@@ -45,14 +44,16 @@ async def recover(store: Store, config_file: ConfigFile, reserve: Reserve) -> No
                 store.troubles.remove(part)
 
     orphans = store.turns.running()
-    if orphans:
-        await end_processes({turn.process_tag for turn in orphans})
+    home = config_file.current().home
+    if tags := {turn.process_tag for turn in orphans} | spares.left_over(home):
+        await end_processes(tags)
     await until_stored(reset)
     writer = Writer(store, config_file.current())
     answered = reserve.kept()
     for turn in orphans:
         await until_stored(partial(_close, writer, turn, answered.get(turn.process_tag)))
-    shutil.rmtree(writer.config.home.scratch, ignore_errors=True)
+    for scratch in home.scratch.glob("*"):
+        spares.remove_scratch(scratch)
     if answered:
         reserve.release()
     await until_stored(partial(_park_doubtful, writer))
@@ -63,15 +64,19 @@ async def _close(writer: Writer, turn: Turn, answered: Ending | None) -> None:
     """End a turn with the answer that a full disk kept back, or else as interrupted."""
     store = writer.store
     workspace = Workspace.of(store, writer.config, turn.thread_id, turn.agent)
+    session = store.sessions.get(turn.thread_id, turn.agent)
+    assert session
+    agent = writer.config.settings.agents.get(turn.agent)
+    steering.settle(
+        store, turn, await steering.in_transcript(store, turn, agent, session.program_id)
+    )
     batch = [job for job in store.jobs.of_turn(turn.id) if job.state is JobState.RUNNING]
     closer = Closer(writer, workspace, turn, batch)
     with suppress(OSError):
         await asyncio.to_thread(clean_up, turn.backend, Path(turn.workdir))
-    scratch = writer.config.home.scratch / turn.process_tag  # touched at each tick of the turn
+    scratch = writer.config.home.scratch_of(turn.thread_id, turn.agent)  # touched at each tick
     last_alive = scratch.stat().st_mtime + 1.5 * TICK if scratch.exists() else None
     changes = await closer.changes(last_alive)
-    session = store.sessions.get(turn.thread_id, turn.agent)
-    assert session
     await closer.close(answered or Ending(cut_off("crashed or was killed"), session), changes)
     await workspace.remove_copied_attachments()
     if not answered:

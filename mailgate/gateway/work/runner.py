@@ -5,37 +5,45 @@ Whatever happens in between ends in a mail to the sender, and the turn is never 
 
 import asyncio
 import os
-import shutil
+import secrets
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
 
-from mailgate.agents.base import Failure, Outcome, Progress
+from mailgate.agents.base import Failure, Outcome, Progress, TurnSpec
 from mailgate.agents.driver import run_turn
+from mailgate.agents.events import Event, Mark, Steered
 from mailgate.agents.registry import backend
+from mailgate.agents.spare import Spare
 from mailgate.config.settings import Agent
 from mailgate.gateway.formatting import duration, money
-from mailgate.gateway.outbound import notices
+from mailgate.gateway.outbound import activity
 from mailgate.gateway.outbound.reply import Writer
+from mailgate.gateway.redaction import Redactor
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import jobs, snapshots
+from mailgate.gateway.work import jobs, progress_mail, snapshots, steering
 from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, CutShort, Stopped, cut_off
 from mailgate.gateway.work.blockers import Claim, Situation
 from mailgate.gateway.work.briefing import Briefing, is_read_only
-from mailgate.gateway.work.directories import Workspace
+from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.ending import Closer, Ending
 from mailgate.gateway.work.holds import Account
+from mailgate.gateway.work.recorder import Recorder
 from mailgate.gateway.work.reserve import Reserve
+from mailgate.gateway.work.spares import Spares, remove_scratch
 from mailgate.gateway.worker import until_stored
+from mailgate.mail.sanitize import one_line
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
-from mailgate.store.jobs import Job
+from mailgate.store.jobs import Job, JobState, Steering
 from mailgate.store.messages import Message
+from mailgate.store.notify import Topic
 from mailgate.store.sessions import Session
 from mailgate.store.turns import TurnOutcome
 from mailgate.workspace.changes import Changes
@@ -55,6 +63,7 @@ class Runner:
         situation: Situation,
         batch: Sequence[Job],
         reserve: Reserve,
+        spares: Spares,
         preparing: asyncio.Lock,
         situation_now: Callable[[], Situation],
     ) -> None:
@@ -62,24 +71,34 @@ class Runner:
         store, config, first = situation.store, situation.config, batch[0]
         self._store, self._config, self._config_file = store, config, config_file
         self._batch, self._reserve, self._preparing = batch, reserve, preparing
-        self._situation_now = situation_now
+        self._situation_now, self._spares, self.settings = situation_now, spares, config.settings
         self._mails = [store.messages.get(job.message_id) for job in batch]
-        self._agent = agent = config.settings.agents.get(first.agent)
+        self._agent = agent = agent_in(store, config.settings, first.thread_id, first.agent)
         self.workspace = Workspace.of(store, config, first.thread_id, first.agent)
         self._account = Account.of(agent, self.workspace) if agent else None
         self._session = store.sessions.save(self._next_session(first))
-        self.turn = store.turns.start(self._session)
+        self.turn = store.turns.start(
+            self._session, spares.process_tag((first.thread_id, first.agent))
+        )
         for job in batch:
             jobs.start(store, job, self.turn.id)
 
         self.stored = asyncio.Event()  # its end is in the store, though its program may still exit
-        reporting = partial(Progress, on_session=self._opened, on_outcome=self._conclude)
+        reporting = partial(
+            Progress, on_session=self._opened, on_outcome=self._conclude, on_event=self._observe
+        )
         self._attempts = Attempts(self._session, reporting)
         self._began = time.monotonic()
         self._halt: asyncio.Future[Message | None] = asyncio.Future()
         self._result: asyncio.Future[Outcome | Failure] = asyncio.Future()
-        self._scratch = config.home.scratch / self.turn.process_tag
+        self._scratch = config.home.scratch_of(first.thread_id, first.agent)
         self._notes: list[str] = []
+        self._redact = Redactor(config)
+        self._recorder = Recorder(store, self.turn.id, self._redact)
+        self._spare: Spare | None = None
+        self._last_spec: TurnSpec | None = None
+        self._offered: dict[str, Job] = {}  # by their keys
+        self._offers: asyncio.Queue[Job] = asyncio.Queue()
 
     def _next_session(self, job: Job) -> Session:
         """The agent's session in this thread. It starts anew if the back end has changed."""
@@ -87,7 +106,7 @@ class Runner:
         name = self._agent.backend if self._agent else last.backend if last else ""
         session = last or Session(0, job.thread_id, job.agent, name, "", now)
         if session.backend != name:
-            session = replace(session, program_id=None, must_fork=False, heard_up_to=0, memory={})
+            session = Session(session.id, job.thread_id, job.agent, name, "", now)
         return replace(
             session,
             backend=name,
@@ -100,11 +119,9 @@ class Runner:
     @property
     def claim(self) -> Claim:
         agent, progress = self._agent, self._attempts.progress
-        activity = f"working for {duration(time.monotonic() - self._began)}"
+        doing = f"working for {duration(time.monotonic() - self._began)}"
         if progress.usage.cost is not None:
-            activity += f", {money(progress.usage.cost)} so far"
-        if progress.activity:
-            activity += f" ({progress.activity})"
+            doing += f", {money(progress.usage.cost)} so far"
         counts = agent and backend(agent.backend).capabilities.budgeted and not self.stored.is_set()
         return Claim(
             self.turn.thread_id,
@@ -112,7 +129,9 @@ class Runner:
             directories=(self.workspace.place,) if agent and agent.writes else (),
             account=self._account,
             cost=(progress.usage.cost or 0) if counts else None,
-            activity=activity,
+            activity=doing,
+            news=self._news,
+            objection=self.objection,
         )
 
     def stop(self, asked_by: Message | None) -> None:
@@ -134,7 +153,8 @@ class Runner:
             mail=self._mails[-1].arrival_id, agent=self.turn.agent
         )
         log.info("turn started", turn=self.turn.id)
-        announcing = asyncio.create_task(self._announce())
+        about = (self._store, self._config_file, self.turn, self._mails[-1], self._news)
+        announcing = asyncio.create_task(progress_mail.keep_up_to_date(*about))
         # The mail may leave before the program has. The session stays claimed until both are done.
         working = asyncio.create_task(self._work_to_result())
         result = await self._result
@@ -143,15 +163,70 @@ class Runner:
             result = Stopped("")  # it came just as the turn ended, and nothing may follow now
         await self._close(self._ending(result))
         await working
-        await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+        if self._spare:
+            await self._spare.aclose()
+        await asyncio.to_thread(remove_scratch, self._scratch)
 
-    async def _announce(self) -> None:
-        if traits := self._config.traits.get(self.workspace.thread.transport):
-            await asyncio.sleep(traits.working_after)
-            name, writer = self.turn.agent, Writer(self._store, self._config_file.current())
-            text = f"**{name}** is working on this. Reply `/status` for news, or `/stop`."
-            with suppress(StoreError):
-                notices.working(writer, self._mails[-1], name, text, self.turn.id)
+    def objection(self, job: Job) -> str:
+        """Why a queued job needs a turn of its own."""
+        if self._agent is None:
+            return ""
+        mail, read_only = self._store.messages.get(job.message_id), self._session.read_only
+        return steering.objection(job, mail, self._mails[0], self._agent, read_only=read_only)
+
+    def offer(self, job: Job) -> bool:
+        """Have the agent given a job's mail. False if it cannot take any at this moment."""
+        if self._attempts.progress.process is None or self.is_ending:
+            return False
+        jobs.note_steering(self._store, job, Steering.OFFERED)
+        self._offered[steering.key_of(self.turn, job)] = job
+        self._offers.put_nowait(job)
+        return True
+
+    async def _pass_on_offers(self, briefing: Briefing) -> None:
+        while job := await self._offers.get():
+            try:
+                text = await briefing.steering(job)
+                if process := self._attempts.progress.process:
+                    await process.steer(steering.key_of(self.turn, job), text)
+            except (OSError, StoreError) as error:  # it gets a turn of its own, as do later ones
+                log.warning("a mail could not join its turn", cause=str(error))
+                return
+
+    def _observe(self, event: Event) -> None:
+        self._recorder.record(event, Path(self.turn.workdir))
+        if event is Mark.HEARD:  # from now on it can be steered
+            self._store.notifier.notify(Topic.JOBS)
+        elif isinstance(event, Steered):
+            with suppress(StoreError), self._store.transaction():  # else at the turn's end
+                jobs.join(self._store, self._offered[event.key], self.turn.id)
+
+    def _news(self) -> list[str]:
+        progress = self._attempts.progress
+        lines = [self._redact(line) for line in activity.to_do(progress.tasks)]
+        if step := progress.activity[:10_000].replace(f"{self.turn.workdir}/", ""):
+            lines.append(f"Latest step: {one_line(self._redact(step), 200)}")
+        return lines
+
+    def likely_next(self) -> TurnSpec | None:
+        """The turn that a plain reply would begin, if its program can be started ahead."""
+        last, progress, agent = self._last_spec, self._attempts.progress, self._agent
+        result = self._result.result()
+        if not (last and isinstance(result, Outcome)) or result.request or last.agent != agent:
+            return None
+        # At `full`, starting the program runs the owner's hooks.
+        if last.agent.access == "full" or not backend(last.agent.backend).prestart:
+            return None
+        return replace(
+            last,
+            process_tag=secrets.token_hex(16),
+            progress=Progress(bookmarks=dict(progress.bookmarks)),
+            session=progress.session,
+            fork=False,
+            decision=None,
+            spare=None,
+            budget=self._budget(),
+        )
 
     async def _work_to_result(self) -> None:
         try:
@@ -170,6 +245,7 @@ class Runner:
 
     async def _work(self) -> Outcome:
         store, agent, workspace = self._store, self._agent, self.workspace
+        self._spare = await self._spares.take((self.turn.thread_id, self.turn.agent))
         if agent is None:
             raise Failure("That agent is no longer in the config.", "Add it again.")
         async with self._preparing:
@@ -183,8 +259,6 @@ class Runner:
             attachments = await workspace.attachments(workdir)
         if agent.writes:
             self._notes += await self._limited(snapshots.before_turn(workspace, self.turn), agent)
-        limits = (self._config.settings.budget.turn, self._situation_now().budget_left)
-        budgets = [max(limit, LEAST_BUDGET) for limit in limits if limit is not None]
         briefing = Briefing(
             store=store,
             workspace=workspace,
@@ -195,25 +269,35 @@ class Runner:
             mails=self._mails,
             attachments=attachments,
             scratch=self._scratch,
-            budget=min(budgets, default=None),
+            budget=self._budget(),
             preparing=self._preparing,
         )
         if briefing.approval and briefing.lapse:
             store.approvals.close(briefing.approval, ApprovalState.LAPSED)
             self._notes.append(f"The request lapsed, so nothing was approved: {briefing.lapse}.")
         previous = store.turns.before(self.turn)
-        return await self._attempts.run(
-            partial(self._attempt, briefing),
-            remembers=backend(agent.backend).capabilities.remembers,
-            failed_before=previous is not None and previous.outcome is TurnOutcome.FAILED,
-        )
+        passing_on = asyncio.create_task(self._pass_on_offers(briefing))
+        try:
+            return await self._attempts.run(
+                partial(self._attempt, briefing),
+                remembers=backend(agent.backend).capabilities.remembers,
+                failed_before=previous is not None and previous.outcome is TurnOutcome.FAILED,
+            )
+        finally:
+            passing_on.cancel()
+
+    def _budget(self) -> float | None:
+        limits = (self._config.settings.budget.turn, self._situation_now().budget_left)
+        return min((max(each, LEAST_BUDGET) for each in limits if each is not None), default=None)
 
     async def _attempt(self, briefing: Briefing, context: Context) -> Outcome:
-        if self._scratch.exists():  # from an earlier attempt
-            await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
-        self._scratch.mkdir(parents=True)
+        spare = None if self._last_spec else self._spare
+        if not spare:  # an earlier attempt, or a turn that was killed, may have left files
+            await asyncio.to_thread(remove_scratch, self._scratch)
+            self._scratch.mkdir(parents=True)
         spec, self._attempts.prompted_up_to = await briefing.spec(self._attempts.progress, context)
-        return await self._limited(run_turn(spec), spec.agent)
+        self._last_spec = spec
+        return await self._limited(run_turn(replace(spec, spare=spare)), spec.agent)
 
     def _opened(self, program_id: str) -> None:
         """Store a new session's id at once, so that it survives a crash."""
@@ -262,8 +346,19 @@ class Runner:
             seconds=time.monotonic() - self._began,
             worked=progress.worked,
             said=progress.said,
-            notes=(*self._notes, *rebuilt),
+            notes=(*self._notes, *rebuilt, *activity.warnings(progress.gauges.values())),
         )
+
+    async def _whole_batch(self, ending: Ending) -> Sequence[Job]:
+        """The turn's jobs, with those that joined it on the way."""
+        if not self._offered:
+            return self._batch
+        store, turn, progress = self._store, self.turn, self._attempts.progress
+        read = progress.steered
+        if not isinstance(ending.result, Outcome):
+            read = await steering.in_transcript(store, turn, self._agent, progress.session)
+        steering.settle(store, turn, read)
+        return [job for job in store.jobs.of_turn(turn.id) if job.state is JobState.RUNNING]
 
     async def _close(self, ending: Ending) -> None:
         """Store the turn's end, however long the disk is full."""
@@ -273,10 +368,11 @@ class Runner:
             nonlocal reserved
             # With today's addresses: a secret may have been replaced while the turn ran.
             writer = Writer(self._store, self._config_file.current())
-            closer = Closer(
-                writer, self.workspace, self.turn, self._batch, self._account, self._stop_mail
-            )
             try:
+                batch = await self._whole_batch(ending)
+                closer = Closer(
+                    writer, self.workspace, self.turn, batch, self._account, self._stop_mail
+                )
                 await closer.close(ending, await closer.changes() if with_changes else Changes())
             except StoreError:
                 if isinstance(ending.result, Outcome) and not reserved:

@@ -13,12 +13,14 @@ from typing import Any
 
 import structlog
 
+from mailgate.config.settings import Settings
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import jobs
+from mailgate.gateway.work import holds, jobs
 from mailgate.gateway.work.actions.registry import carry_out
 from mailgate.gateway.work.blockers import (
     LASTING,
+    Cause,
     Claim,
     Situation,
     blockers,
@@ -27,8 +29,9 @@ from mailgate.gateway.work.blockers import (
 )
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.runner import Runner
+from mailgate.gateway.work.spares import Spares
 from mailgate.store.database import StoreError
-from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.jobs import Executor, Job, JobState, Steering
 from mailgate.store.notify import Topic
 from mailgate.store.store import Store
 
@@ -47,6 +50,8 @@ class Scheduler:
         self._config_file = config_file
         self._reserve = reserve
         self._runners: list[Runner] = []
+        self._spares = Spares()
+        self._stopping = False
         self._other_claims: list[Claim] = []  # of actions and clean-ups
         self._tasks: set[asyncio.Task[None]] = set()
         self._backlogs: dict[str, float] = {}  # until when each is waited for
@@ -97,16 +102,51 @@ class Scheduler:
         ends: list[float] = []
         while self._start_one(ends):
             await asyncio.sleep(0)
+        self._spares.drop(self._is_stale)
         if not any(next(self._store.jobs.queued(kind), None) for kind in _SCHEDULED):
             return None
+        for runner in self._runners:
+            self._steer(runner, ends)
         await self._tell_overdue()
         return min([RECHECK_SECONDS, *(end - time.time() for end in ends if end > time.time())])
 
     async def stop(self) -> None:
         """End every turn, each with its notice, and let actions finish."""
+        self._stopping = True
         for runner in self._runners:
             runner.stop(None)
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks, self._spares.stop(), return_exceptions=True)
+
+    def _is_stale(self, thread: int, settings: Settings) -> bool:
+        """Whether a spare process can be of no more use."""
+        situation = self.situation()
+        return (
+            settings != situation.config.settings or holds.terminal_hold(thread) in situation.holds
+        )
+
+    def _steer(self, runner: Runner, ends: list[float]) -> None:
+        """Offer a running turn the mail that waits for its agent, in order and as far as it may."""
+        store, turn = self._store, runner.turn
+        for job in store.jobs.in_states(turn.thread_id, JobState.QUEUED):
+            if job.executor is Executor.ACTION or job.id in self.unchecked:
+                return
+            own = (job.executor, job.agent) == (Executor.AGENT, turn.agent)
+            if not own or job.steering is Steering.OFFERED:
+                continue
+            situation = self.situation()
+            if (
+                blocker := next(blockers(job, situation), None)
+            ) is None or blocker.cause in LASTING:
+                return
+            if blocker.cause is Cause.OWN_TURN:
+                # As with any sign of life, a short wait is not worth a mail.
+                traits = situation.config.traits.get(runner.workspace.thread.transport)
+                ends.append(due := (job.due_at or 0) + (traits.working_after if traits else 0))
+                if time.time() >= due:
+                    tell(Writer(store, situation.config), job, blocker)
+                return
+            if not runner.offer(job):
+                return
 
     def _start_one(self, ends: list[float]) -> bool:
         """Whether a job has left the queue. One that breaks is parked, so that the rest move."""
@@ -173,6 +213,7 @@ class Scheduler:
                 situation,
                 self._batch(job),
                 self._reserve,
+                self._spares,
                 self._preparing[job.thread_id],
                 self.situation,
             )
@@ -203,8 +244,15 @@ class Scheduler:
         for approving in own:
             if approving.approval_id and store.approvals.get(approving.approval_id).allowed:
                 return [approving, *(each for each in own if each.parent_id == approving.id)]
-        readers = store.messages.get(own[0].message_id).readers
-        return list(takewhile(lambda j: store.messages.get(j.message_id).readers == readers, own))
+        first = store.messages.get(own[0].message_id)
+        if first.intent.command == "/compact":
+            return own[:1]
+
+        def belongs(other: Job) -> bool:
+            mail = store.messages.get(other.message_id)
+            return mail.readers == first.readers and mail.intent.command != "/compact"
+
+        return list(takewhile(belongs, own))
 
     async def _run(self, runner: Runner) -> None:
         thread = runner.turn.thread_id
@@ -220,6 +268,15 @@ class Scheduler:
             if not self._store.jobs.unfinished_in(thread):
                 self._preparing.pop(thread, None)
                 self._last_start.pop(thread, None)
+                self._start_spare(runner)
+
+    def _start_spare(self, runner: Runner) -> None:
+        """Only while nothing waits, so that it slows no real work."""
+        if self._stopping or next(self._store.jobs.queued(Executor.AGENT), None):
+            return
+        if spec := runner.likely_next():
+            key = runner.turn.thread_id, runner.turn.agent
+            self._spares.start(key, spec, runner.settings)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -20,10 +20,16 @@ BATCH = 50  # messages
 async def bring_up_to_date(store: Store, thread: int, attachments: Path) -> Path:
     """Add the messages that the file lacks, and return its path."""
     file = attachments / "thread.txt"
-    while messages := store.messages.since(thread, _written(file)[0], BATCH):
+    while messages := store.messages.history_since(thread, _written(file)[0], BATCH):
         size = sum(MAX_IN_THREAD + 1 if each.overflow else len(each.text) for each in messages)
         await offload(size, _append, file, messages, store.spool)
     return file
+
+
+def remove(attachments: Path) -> None:
+    """Have the file made anew when it is next needed."""
+    (attachments / "thread.txt").unlink(missing_ok=True)
+    (attachments / ".thread-end").unlink(missing_ok=True)
 
 
 def _written(file: Path) -> tuple[int, int]:

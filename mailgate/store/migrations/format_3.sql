@@ -13,10 +13,9 @@ CREATE INDEX calls_by_turn ON calls (turn_id);
 
 CREATE TABLE forks (
     thread_id INTEGER PRIMARY KEY REFERENCES threads,
-    message_id INTEGER NOT NULL REFERENCES messages
+    message_id INTEGER NOT NULL REFERENCES messages,
+    takes_back INTEGER NOT NULL
 ) STRICT;
-
-CREATE TABLE spares (name TEXT PRIMARY KEY, value ANY NOT NULL) STRICT;
 
 ALTER TABLE sessions ADD COLUMN model TEXT;
 ALTER TABLE sessions ADD COLUMN effort TEXT;

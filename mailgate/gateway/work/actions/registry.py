@@ -15,7 +15,16 @@ from mailgate.gateway.outbound.answers import WORDS_BELOW
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config
 from mailgate.gateway.work import jobs
-from mailgate.gateway.work.actions import branch, diff, discard, merge, pull_request, undo
+from mailgate.gateway.work.actions import (
+    branch,
+    choices,
+    diff,
+    discard,
+    fork,
+    merge,
+    pull_request,
+    undo,
+)
 from mailgate.gateway.work.actions.base import Action, Result
 from mailgate.gateway.worker import until_stored
 from mailgate.mail.model import Content, Verbatim
@@ -33,6 +42,9 @@ ACTIONS = {
     "/pr": pull_request.COMMAND,
     "/merge": merge.COMMAND,
     "/discard": discard.COMMAND,
+    "/fork": fork.COMMAND,
+    "/model": choices.MODEL,
+    "/effort": choices.EFFORT,
 }
 
 
