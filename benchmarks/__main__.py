@@ -3,6 +3,7 @@
 Exits 1 if a target is missed. Each measure yields (what, figure, target, whether it is met).
 """
 
+import json
 import os
 import random
 import re
@@ -15,6 +16,7 @@ import tempfile
 import time
 import uuid
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -70,25 +72,52 @@ def round_trip(gateway, imap, mail):
 
 
 def reply():
+    sandboxed = ["--permission-mode", "acceptEdits", "--settings", '{"sandbox":{"enabled":true}}']
+    for access, options in (("read", []), ("edit", sandboxed)):
+        ours, theirs = _replies(access, options)
+        what = f"Reply to answer pushed at `{access}`, against `claude -p --resume`"
+        yield ratio(what, ours, theirs, 0.5)
+
+
+def _replies(access, options):
     with fresh() as gateway:
+        app = repository(gateway.scratch / "app", a_py="print(1)\n")
+        agents = {"opus": {"model": "opus", "access": access, "workdir": str(app)}}
+        gateway.configure(agents=agents, spare_processes=2)
         imap, session = listening(gateway.start()), str(uuid.uuid4())
-        (empty := gateway.scratch / "empty").mkdir()
 
         def bare(*arguments):
             began = time.time()
-            command = [claude(), "-p", "--model", "opus", *arguments]
-            options = {"env": gateway.env, "cwd": empty, "capture_output": True, "check": True}
-            subprocess.run(command, input=b"!!say hello", **options)
+            command = [claude(), "-p", "--model", "opus", *options, *arguments]
+            how = {"env": gateway.env, "cwd": app, "capture_output": True, "check": True}
+            subprocess.run(command, input=b"!!say hello", **how)
             return time.time() - began
 
         bare("--session-id", session)
         round_trip(gateway, imap, gateway.compose("opus", "!!say hello"))
         ours, theirs = [], []
-        for number in range(ROUNDS):
-            mail = gateway.compose(gateway.inbox()[-1], f"!!say hello {number}")
-            ours.append(round_trip(gateway, imap, mail))
+        for _ in range(ROUNDS):
+            time.sleep(2)  # a person reads the answer, and the spare process starts
             theirs.append(bare("--resume", session))
-    yield ratio("Reply to answer pushed, against `claude -p --resume`", ours, theirs, 1.1)
+            mail = gateway.compose(gateway.inbox()[-1], f"!!say {sentence()}")
+            ours.append(round_trip(gateway, imap, mail))
+    return ours, theirs
+
+
+def context():
+    with ModelAPI() as api, tempfile.TemporaryDirectory() as scratch:
+        with Gateway(scratch, api.url) as gateway:
+            app = repository(gateway.scratch / "app", a_py="print(1)\n")
+            agents = {"coder": {"access": "edit", "workdir": str(app)}}
+            answer = gateway.configure(agents=agents, spare_processes=2).start().ask("coder", "Go.")
+            answer = gateway.ask(answer, "Go on.")
+            gateway.stop()
+            gateway.start().ask(answer, "Go on.")
+        sizes = [len(json.dumps(request.body)) for request in api.requests]
+    added = [after - before for before, after in pairwise(sizes)]
+    figure = f"{added[0]} bytes, and {added[1]} after a restart"
+    what = "What a one-line reply adds to an `edit` session's context"
+    yield what, figure, "under 1,000", max(added) < 1000
 
 
 def pickup():
@@ -357,7 +386,7 @@ def history():
 def main(names):
     measures = {
         each.__name__: each
-        for each in (reply, pickup, burst, scale, snapshots, history, stall, stop, memory)
+        for each in (reply, context, pickup, burst, scale, snapshots, history, stall, stop, memory)
     }
     if unknown := set(names) - measures.keys():
         sys.exit(f"No measure {', '.join(unknown)}. There are: {', '.join(measures)}.")

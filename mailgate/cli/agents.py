@@ -138,6 +138,7 @@ def _put_agent(
         Access | None, typer.Option(case_sensitive=False, help="Default: read.")
     ] = None,
     workdir: Annotated[Path | None, typer.Option(help="Where no project is named.")] = None,
+    effort: Annotated[str | None, typer.Option(help="Such as low or high.")] = None,
     role: Annotated[str | None, typer.Option(help="Standing instructions.")] = None,
     description: Annotated[str | None, typer.Option(help="For the address book.")] = None,
     timeout: Annotated[int | None, typer.Option(metavar="SECONDS", min=1, help="A turn.")] = None,
@@ -160,6 +161,7 @@ def _put_agent(
         "model": model,
         "access": access,
         "workdir": _directory(workdir),
+        "effort": effort,
         "role": role,
         "description": description,
         "timeout": timeout,

@@ -27,7 +27,7 @@ _PATTERNS = [
         r"(?i)\bauthorization[\"']?: *[\"']?\w+ +([^\s\"']+)",
         # A quoted value in code or JSON, and a bare one in a shell, a .env or a YAML file.
         rf"(?i)(?:{_NAME}|_key)[\"']? *[:=] *[\"']([^\"'\n]{{4,500}})[\"']",
-        rf"(?i)(?:{_NAME}|_key)=([^\s\"'$=&][^\s&]{{3,}})",
+        rf"(?i)(?:{_NAME}|_key)=(?!None|True|False)([^\s\"'$=&][^\s&]{{3,}})",
         rf"(?im)(?:{_NAME}|_key)(?::| =) +([\w+/=-]{{8,}})$",
     )
 ]

@@ -56,7 +56,9 @@ class Life:
         self.world.submit(self.ours(), self.task(), age=self.age())
 
     def command(self):
-        command = self.chance.choice(("/stop", "/retry", "/retry", "/status", "/undo", "/merge"))
+        usual = ("/stop", "/retry", "/retry", "/status", "/undo", "/merge", "/log", "/compact")
+        with_words = (f"{name}\n{self.task()}" for name in ("/stop", "/fork"))
+        command = self.chance.choice((*usual, *with_words))
         if command == "/retry":
             self.retries.append(len(self.world.mails))
         self.world.submit(self.ours(), command, age=self.age())
@@ -183,6 +185,8 @@ class Life:
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_whatever_happens_mail_is_answered_once_and_no_thread_dies(world, seed):
     life, agents = Life(world, seed), world.settings["agents"]
+    agents["one"]["backend"] = "steerable"
+    world.configure()
     live.listen(world.client, "desk", {"kind": "other", "target": "", "cwd": "/"})
     world.start().ask("one two", "/status")
     for _ in range(STEPS):

@@ -21,7 +21,7 @@ import tomli_w
 from mailgate.agents import registry
 from mailgate.agents.base import AgentProcess, Backend, Capabilities, Failure, Request, Unavailable
 from mailgate.agents.base import Usage as Cost
-from mailgate.agents.events import Finished, Mark, Text
+from mailgate.agents.events import Activity, Finished, Mark, Steered, Text
 from mailgate.config.home import Home
 from mailgate.gateway.api.client import Client
 from mailgate.gateway.daemon import Gateway
@@ -95,10 +95,13 @@ class Program(AgentProcess):
     """Does what its new mail says, as in `task 7 ask`: answer, ask, fail or hang."""
 
     def __init__(self, world, spec):
-        self._world, self._spec = world, spec
+        self._world, self._spec, self._offers = world, spec, []
 
     async def send(self, prompt):
         self._tasks = re.findall(r"^task (\d+) (\w+)", prompt, re.M)
+
+    async def steer(self, key, text):
+        self._offers.append((key, text))
 
     async def close(self):
         pass
@@ -118,7 +121,19 @@ class Program(AgentProcess):
         world.runs.update((int(number), model) for number, _ in self._tasks)
         orders = {order for _, order in self._tasks}
         if "hang" in orders:
+            yield Activity(f"waiting for release {world.releases}")
             await world.gate.wait()
+        while self._offers:
+            key, text = self._offers.pop(0)
+            world.transcript.add(key)
+            world.prompts.append(text)
+            for number, order in re.findall(r"^task (\d+) (\w+)", text, re.M):
+                world.runs[int(number), model] += 1
+                orders.add(order)
+                if order == "hang":  # the gateway does not yet know that it has been read
+                    yield Activity(f"waiting for release {world.releases}")
+                    await world.gate.wait()
+            yield Steered(key)
         if "fail" in orders:
             raise Failure("It broke.")
         yield Text(world.answer)
@@ -144,6 +159,13 @@ class World:
             pass
 
         monkeypatch.setitem(registry.BACKENDS, "fake", Backend(Capabilities(*[True] * 4), start))
+        self.transcript, self.releases = set(), 0  # the former has the keys of steering messages
+        steerable = Backend(
+            Capabilities(*[True] * 4, steers=True),
+            start,
+            has_read=lambda agent, session, key: key in self.transcript,
+        )
+        monkeypatch.setitem(registry.BACKENDS, "steerable", steerable)
         monkeypatch.setattr(recovery, "end_processes", nothing)
         monkeypatch.setattr("mailgate.gateway.work.reserve.SIZE", 1024)
         monkeypatch.setattr(time, "time", self._read_clock)
@@ -212,6 +234,7 @@ class World:
 
     def release(self):
         """Let the turns that hang go on."""
+        self.releases += 1
         self.gate.set()
         self.gate = asyncio.Event()
         return self.settle()

@@ -103,7 +103,7 @@ def test_the_childs_environment_is_an_allow_list(gateway):
 def test_a_reader_sees_git_log_and_diff_of_its_own_directory_only(gateway, project, api):
     (project / "part").mkdir()
     (project / "part/new.txt").write_text("fresh line\n")
-    (project / "AGENTS.md").write_text("above its directory\n")
+    (project / "a.txt").write_text("above its directory\n")
     gateway.configure(agents={"part": {"workdir": str(project / "part")}}).start()
     assert "First commit" in text(gateway.ask("opus", tool("mcp__mail__git_log")))
     api.requests.clear()

@@ -139,9 +139,10 @@ class Gate:
             if host in spec.hosts or (_listed(host, spec.network) and not self._asks(tool, given)):
                 return None
             return Request(RequestKind.FETCH, url, host, str(given.get("prompt", "")), call=call)
-        if tool.startswith("mcp__") and not (tool in self._read_only or tool in spec.tools):
-            return requests.for_tool(tool, given)
-        if tool == "Agent" or tool.startswith("mcp__"):
+        if tool.startswith("mcp__"):
+            harmless = tool in self._read_only and not self._asks(tool, given)
+            return None if harmless or tool in spec.tools else requests.for_tool(tool, given)
+        if tool == "Agent":
             return None
         if tool == "ExitPlanMode":
             plan = str(given.get("plan") or "(no plan was written)")

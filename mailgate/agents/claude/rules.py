@@ -137,7 +137,7 @@ class Rules:
         return "Bash" in self.deny or any(fnmatchcase(command, prefix) for prefix in prefixes)
 
     def asks(self, tool: str, given: dict[str, Any]) -> bool:
-        """Whether an ask rule names this command or fetch."""
+        """Whether an ask rule names this command, fetch or MCP tool."""
         if tool == "Bash":
             script = str(given.get("command"))
             rules = filter(None, map(_COMMAND_RULE.fullmatch, self.ask))
@@ -146,6 +146,8 @@ class Rules:
             with suppress(ValueError):
                 rule = f"WebFetch(domain:{urlsplit(str(given.get('url'))).hostname})"
                 return any(each == tool or fnmatchcase(rule, each) for each in self.ask)
+        if tool.startswith("mcp__"):  # a rule names the tool, or its whole server
+            return any(fnmatchcase(f"{tool}__", f"{each}__*") for each in self.ask)
         return False
 
 
