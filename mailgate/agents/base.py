@@ -176,6 +176,7 @@ class TurnSpec:
     commands: frozenset[str] = frozenset()  # approved with `always`
     tools: frozenset[str] = frozenset()  # likewise
     budget: float | None = None
+    untrusted: bool = False  # it works on a robot's mail: no web tools, and `agent.mcp` is empty
 
 
 @dataclass(frozen=True)

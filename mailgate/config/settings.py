@@ -53,6 +53,7 @@ class Agent(Table):
 class Budget(Table):
     turn: PositiveFloat | None = None  # US dollars
     day: PositiveFloat | None = None
+    unattended: PositiveFloat = 5  # a day, for what schedules and triggers start
 
 
 class Live(Table):

@@ -72,7 +72,8 @@ def busy_threads(store: Store) -> list[int]:
 def held(situation: Situation) -> list[str]:
     """Why accounts, threads or the day's work are held."""
     reasons = [hold.reason for hold in situation.holds.values()]
-    return [*reasons, situation.spent_budget.text] if situation.spent_budget else reasons
+    spent = filter(None, (situation.spent_budget, situation.spent_unattended))
+    return [*reasons, *(budget.text for budget in spent)]
 
 
 def _waiting(situation: Situation, job: Job) -> str:

@@ -22,6 +22,17 @@ class JobState(StrEnum):
 
 class Origin(StrEnum):
     PERSON = auto()
+    SCHEDULE = auto()
+    TRIGGER = auto()
+    AGENT = auto()  # its parent job's turn has asked for it
+
+
+class Restriction(StrEnum):
+    """The most access for work on a robot's mail, which also has no web and no MCP servers."""
+
+    NONE = auto()  # it is no such work
+    READ = auto()
+    EDIT = auto()
 
 
 class Executor(StrEnum):
@@ -59,6 +70,12 @@ class Job:
     signalled: bool = False  # its live session has been told that it waits
     told: str = ""  # the key of the last blocker that its owner was told of
     steering: Steering = Steering.NONE
+    restriction: Restriction = Restriction.NONE
+
+    @property
+    def lane(self) -> tuple[Origin, Restriction]:
+        """Jobs share a turn, and wait for each other in the queue, only if this is the same."""
+        return self.origin, self.restriction
 
 
 class Jobs:
@@ -103,6 +120,10 @@ class Jobs:
                   AND state = 'queued' AND executor != 'live' AND told = '' AND due_at < ?
                   ORDER BY id LIMIT 20"""
         return self._db.column(sql, before)
+
+    def was_told(self, owner: str, key: str) -> bool:
+        """Whether somebody has been told of a blocker, in any thread."""
+        return bool(self._db.value("SELECT 1 FROM jobs WHERE owner = ? AND told = ?", owner, key))
 
     def unfinished(self) -> list[Job]:
         return self._db.all(Job, f"jobs INDEXED BY jobs_unfinished WHERE {_UNFINISHED} ORDER BY id")

@@ -9,6 +9,7 @@ from enum import StrEnum, auto
 from typing import Any
 
 from mailgate.store.database import Database
+from mailgate.store.jobs import Origin, Restriction
 from mailgate.store.sessions import Session
 
 
@@ -33,6 +34,14 @@ class Turn:
     started_at: float
     outcome: TurnOutcome
     cost: float | None
+    origin: Origin = Origin.PERSON  # this and the next are its jobs'
+    restriction: Restriction = Restriction.NONE
+    unattended: bool = False  # it counts against the budget for unattended work
+
+    @property
+    def untrusted(self) -> bool:
+        """Whether it works on a robot's mail, which anybody can get words into."""
+        return self.restriction is not Restriction.NONE
 
     @property
     def is_running(self) -> bool:
@@ -43,7 +52,7 @@ class Turns:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def start(self, session: Session, process_tag: str | None = None) -> Turn:
+    def start(self, session: Session, process_tag: str | None = None, **columns: Any) -> Turn:
         number = self._db.insert(
             "turns",
             thread_id=session.thread_id,
@@ -55,6 +64,7 @@ class Turns:
             checkpoint={},
             started_at=time.time(),
             outcome=TurnOutcome.RUNNING,
+            **columns,
         )
         return self.get(number)
 
@@ -86,6 +96,12 @@ class Turns:
 
     def running(self) -> list[Turn]:
         return self._db.all(Turn, "turns WHERE ended_at IS NULL ORDER BY id")
+
+    def unattended_spending(self, since: float, unknown: float) -> float:
+        """US dollars. A turn that has reported no cost is reckoned at `unknown`."""
+        sql = """SELECT total(coalesce(cost, iif(outcome = 'held', 0, ?))) FROM turns
+                 WHERE unattended AND ended_at >= ?"""
+        return float(self._db.value(sql, unknown, since))
 
     def spending(self, since: float) -> dict[str, float]:
         """US dollars by agent."""

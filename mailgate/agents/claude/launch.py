@@ -37,7 +37,8 @@ OLDEST = Version((2, 1, 248))  # earlier ones expand `@path` in a mail, whatever
 STREAMING = ("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
 
 _TASK_TOOLS = "TaskCreate,TaskUpdate,TaskList,TaskGet"
-_READ_TOOLS = f"Read,Glob,Grep,WebSearch,WebFetch,Skill,Agent,{_TASK_TOOLS}"
+_WEB_TOOLS = "WebSearch,WebFetch"
+_READ_TOOLS = f"Read,Glob,Grep,Skill,Agent,{_TASK_TOOLS}"
 _ASKING_TOOLS = "AskUserQuestion,EnterPlanMode,ExitPlanMode"
 _EDIT_TOOLS = f"{_READ_TOOLS},Edit,Write,NotebookEdit,Bash,{_ASKING_TOOLS}"
 _LOGIN_KEYS = (
@@ -142,7 +143,8 @@ def launch(access: Access) -> Launch:
         command += ["--disallowedTools", ",".join((_ASKING_TOOLS, *UNUSABLE))]
     else:
         command += ["--restricted", "--strict-mcp-config"]
-        command += ["--tools", _EDIT_TOOLS if agent.writes else _READ_TOOLS]
+        tools = _EDIT_TOOLS if agent.writes else _READ_TOOLS
+        command += ["--tools", tools if spec.untrusted else f"{tools},{_WEB_TOOLS}"]
         settings |= login_settings(agent)
         settings["autoMemoryEnabled"] = False  # it would carry one thread's words into another
         settings["useAutoModeDuringPlan"] = False

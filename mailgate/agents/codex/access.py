@@ -210,7 +210,9 @@ class Access:
             "projects": {path: {"trust_level": "untrusted"} for path in projects},
             "project_doc_max_bytes": 0,  # AGENTS.md may be a link to anything; we read it ourselves
             # A live search also opens URLs, and a URL can carry data out.
-            "web_search": "disabled" if settings.get("web_search") == "disabled" else "cached",
+            "web_search": "disabled"
+            if self._spec.untrusted or settings.get("web_search") == "disabled"
+            else "cached",
             "allow_login_shell": False,  # a shell profile may export keys
             "shell_environment_policy": {
                 "inherit": "all",

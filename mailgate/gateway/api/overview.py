@@ -94,7 +94,8 @@ def holds(client: Client) -> list[tuple[str, bool]]:
     situation = _situation(client)
     accounts = (hold for hold in situation.holds.values() if hold.kind is not HoldKind.TERMINAL)
     found = [(hold.reason, hold.kind is HoldKind.LOGIN) for hold in accounts]
-    return [*found, (situation.spent_budget.text, False)] if situation.spent_budget else found
+    spent = filter(None, (situation.spent_budget, situation.spent_unattended))
+    return [*found, *((budget.text, False) for budget in spent)]
 
 
 def unsent(client: Client) -> list[UnsentMail]:

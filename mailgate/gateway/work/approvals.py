@@ -6,7 +6,6 @@ A request keeps the directory and the access with which it was shown. Its answer
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from mailgate.agents.base import Request, RequestKind
 from mailgate.gateway.work import jobs
@@ -92,14 +91,18 @@ class Granted:
     declined: frozenset[str]  # such hosts that it is not to ask for again
 
 
-def granted(store: Store, thread: int, directory: Path, closed: Approval | None) -> Granted:
+def granted(store: Store, turn: Turn, closed: Approval | None) -> Granted:
     """`closed` is the request that the turn goes on from.
 
     A plain yes to a host holds until the agent has answered: one install may need several hosts,
-    each of which is found only once the last is open.
+    each of which is found only once the last is open. What the thread has allowed for good
+    does not hold for work on a robot's mail.
     """
-    standing = [each for each in store.approvals.standing_in(thread) if each.scope]
-    here = [each for each in standing if each.directory == str(directory)]
+    standing = [each for each in store.approvals.standing_in(turn.thread_id) if each.scope]
+    named = store.threads.hosts(turn.thread_id)
+    if turn.untrusted:
+        standing, named = [], frozenset()
+    here = [each for each in standing if each.directory == turn.workdir]
     in_a_row = list(_requests_in_a_row(store, closed))
 
     def scopes(approvals: Iterable[Approval], kind: RequestKind) -> frozenset[str]:
@@ -110,7 +113,7 @@ def granted(store: Store, thread: int, directory: Path, closed: Approval | None)
 
     return Granted(
         scopes(here, RequestKind.COMMAND),
-        scopes(standing, RequestKind.FETCH),
+        scopes(standing, RequestKind.FETCH) | named,
         scopes(standing, RequestKind.TOOL),
         hosts((*standing, *(each for each in in_a_row if each.allowed))),
         hosts(each for each in in_a_row if each.state is ApprovalState.DENIED),

@@ -17,10 +17,11 @@ from mailgate.gateway.work import holds, jobs
 from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.holds import Account
 from mailgate.store.holds import Hold
-from mailgate.store.jobs import Executor, Job, JobState, Steering
+from mailgate.store.jobs import Executor, Job, JobState, Origin, Steering
 from mailgate.store.store import Store
 
 TURN_ALLOWANCE = 1.0  # US dollars set aside for a running turn, when turns have no budget
+UNKNOWN_COST = 0.25  # US dollars, for an unattended turn that has reported no cost
 SPENT = 1e-9  # US dollars; a sum of costs is not exact
 
 
@@ -30,6 +31,7 @@ class Cause(Enum):
     TERMINAL = auto()
     ACCOUNT = auto()
     BUDGET = auto()
+    UNATTENDED_BUDGET = auto()
     # These end with other work.
     OWN_TURN = auto()  # it cannot join the turn that is running, though its sender may expect that
     THREAD = auto()
@@ -38,7 +40,9 @@ class Cause(Enum):
     NOT_FETCHED = auto()
 
 
-LASTING = frozenset((Cause.REQUEST, Cause.TERMINAL, Cause.ACCOUNT, Cause.BUDGET))
+LASTING = frozenset(
+    (Cause.REQUEST, Cause.TERMINAL, Cause.ACCOUNT, Cause.BUDGET, Cause.UNATTENDED_BUDGET)
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Claim:
     directories: tuple[Path, ...] = ()  # that it writes to
     account: Account | None = None
     cost: float | None = None  # so far and not yet stored; None if it does not count
+    unattended: bool = False  # that cost also counts against the budget for unattended work
     activity: str = ""  # in words, for a status
     news: Callable[[], list[str]] = list  # its to-do list and latest step
     objection: Callable[[Job], str] = lambda job: ""  # why a job cannot join it
@@ -100,6 +105,23 @@ class Situation:
         text += f"Work resumes at {clock(midnight(1))}, or when `budget.day` is raised."
         return Blocker(Cause.BUDGET, text, f"budget {midnight()}", midnight(1))
 
+    @cached_property
+    def unattended_left(self) -> float:
+        stored = self.store.turns.unattended_spending(midnight(), UNKNOWN_COST)
+        running = sum(claim.cost or 0 for claim in self.claims if claim.unattended)
+        return self.config.settings.budget.unattended - stored - running
+
+    @property
+    def spent_unattended(self) -> Blocker | None:
+        if self.unattended_left >= SPENT:
+            return None
+        limit = self.config.settings.budget.unattended
+        text = f"Schedules and triggers have spent their budget of {money(limit)} for the day. "
+        text += f"They resume at {clock(midnight(1))}, or when `budget.unattended` is raised. "
+        text += "Your own mail still runs."
+        key = f"unattended {midnight()} {limit}"
+        return Blocker(Cause.UNATTENDED_BUDGET, text, key, midnight(1))
+
     @property
     def has_free_slot(self) -> bool:
         return sum(1 for claim in self.claims if claim.agent) < self.config.settings.max_turns
@@ -138,6 +160,8 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
         yield from _of_account(job, situation)
     budgeted = agent is not None and backend(agent.backend).capabilities.budgeted
     if budgeted and (spent := situation.spent_budget):
+        yield spent
+    if budgeted and jobs.is_unattended(store, job) and (spent := situation.spent_unattended):
         yield spent
 
     own = [claim.agent for claim in situation.claims if claim.thread_id == job.thread_id]
@@ -211,13 +235,17 @@ def tell(writer: Writer, job: Job, blocker: Blocker) -> None:
     store = writer.store
     with store.transaction():
         queued = store.jobs.in_states(job.thread_id, JobState.QUEUED)
-        own = [each for each in queued if each.owner == job.owner]
+        own = [each for each in queued if (each.owner, each.origin) == (job.owner, job.origin)]
         if job.executor is Executor.ACTION:  # a command is expected to act at once
             own = [each for each in own if each.id == job.id]
         if all(each.told != blocker.key for each in own):
             mail, text = store.messages.get(job.message_id), blocker.text
             agent = job.agent if job.executor is Executor.AGENT else None
-            if blocker.cause in LASTING:
+            if job.origin is not Origin.PERSON:
+                # Nobody is waiting for it, and one cause can hold up many threads.
+                if blocker.cause in LASTING and not store.jobs.was_told(job.owner, blocker.key):
+                    writer.notice(mail, f"This work is kept and has to wait. {text}", agent=agent)
+            elif blocker.cause in LASTING:
                 writer.notice(mail, f"Your mail is kept and has to wait. {text}", agent=agent)
             elif agent:
                 notices.working(writer, mail, agent, f"Your mail waits its turn. {text}")

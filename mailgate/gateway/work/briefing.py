@@ -18,7 +18,7 @@ from mailgate.gateway.work.prompt import Prompt
 from mailgate.store.approvals import Approval
 from mailgate.store.comments import Comment
 from mailgate.store.intents import IntentKind
-from mailgate.store.jobs import Job, JobState, Steering
+from mailgate.store.jobs import Job, JobState, Restriction, Steering
 from mailgate.store.messages import Message, MessageKind
 from mailgate.store.sessions import Session
 from mailgate.store.store import Store
@@ -35,6 +35,17 @@ def is_read_only(session: Session, mails: Sequence[Message]) -> bool:
         mail for mail in mails if mail.intent.kind is IntentKind.COMMAND and mail.intent.has_words
     ]
     return all(map(prompt.is_bare_forward, orders)) if orders else session.read_only
+
+
+def restricted(agent: Agent, restriction: Restriction) -> Agent:
+    """An agent as it works on a robot's mail. Raises Failure."""
+    if restriction is Restriction.NONE:
+        return agent
+    if not backend(agent.backend).capabilities.confines:
+        cause = f"The {agent.backend} back end cannot hold an agent to a trigger's limits."
+        raise Failure(cause, "Give the trigger another agent.")
+    access = "edit" if agent.writes and restriction is Restriction.EDIT else "read"
+    return agent.model_copy(update={"access": access, "mcp": ()})
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,8 @@ class Briefing:
         """One attempt, and the last message that its session will then have been told of."""
         store, workspace, turn = self.store, self.workspace, self.turn
         project, tree, loan = workspace.project, workspace.worktree, workspace.loan
-        resume, workdir, agent = context is Context.RESUMED, Path(turn.workdir), self.agent
+        resume, workdir = context is Context.RESUMED, Path(turn.workdir)
+        agent = restricted(self.agent, turn.restriction)
         if self.session.read_only and backend(agent.backend).capabilities.confines:
             agent = agent.model_copy(update={"access": "read"})
         decision = self._decision(resume=resume)
@@ -89,7 +101,7 @@ class Briefing:
         in_git = await asyncio.to_thread(branch.instructions, agent)
         if decision and decision.allowed and decision.request.kind is RequestKind.HOST:
             text = prompt.hosts_opened(decision.request.shown) + text
-        granted = approvals.granted(store, turn.thread_id, workdir, self.approval)
+        granted = approvals.granted(store, turn, self.approval)
         spec = TurnSpec(
             agent=agent,
             prompt=text,
@@ -112,11 +124,12 @@ class Briefing:
             branches=await asyncio.to_thread(tree.branches) if tree and agent.writes else None,
             thread_branch=branch,
             network=(*(project.network if project else ()), *sorted(granted.network)),
-            hosts=granted.fetches | store.threads.hosts(turn.thread_id),
+            hosts=granted.fetches,
             declined_hosts=granted.declined,
             commands=granted.commands,
             tools=granted.tools,
             budget=self.budget,
+            untrusted=turn.untrusted,
         )
         return spec, told
 

@@ -10,12 +10,14 @@ is to be handed it again. Call these functions within a transaction.
 """
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from mailgate.config.settings import Settings
 from mailgate.gateway.addresses import AddressBook
 from mailgate.gateway.work import comments
-from mailgate.store.jobs import Executor, Job, JobState, Origin, Steering
+from mailgate.store.approvals import ApprovalState
+from mailgate.store.jobs import Executor, Job, JobState, Origin, Restriction, Steering
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
 
@@ -38,9 +40,26 @@ def queue(
     *,
     parent: int | None = None,
     approval: int | None = None,
+    origin: Origin = Origin.PERSON,
+    restriction: Restriction = Restriction.NONE,
 ) -> Job:
+    """A job that an agent asks for, or that answers a request, keeps its source's restriction."""
     links = {"parent_id": parent, "approval_id": approval, "due_at": time.time()}
-    return store.jobs.add(_new(message, executor, agent, JobState.QUEUED, **links))
+    if parent and origin is Origin.AGENT:
+        restriction = store.jobs.get(parent).restriction
+    elif approval:
+        request = store.approvals.get(approval)
+        if request.turn_id and request.state is not ApprovalState.SUPERSEDED:
+            restriction = store.turns.get(request.turn_id).restriction
+    job = _new(message, executor, agent, JobState.QUEUED, restriction=restriction, **links)
+    return store.jobs.add(replace(job, origin=origin))
+
+
+def is_unattended(store: Store, job: Job) -> bool:
+    """Whether a schedule or a trigger has started it, directly or through other agents."""
+    while job.origin is Origin.AGENT and job.parent_id:
+        job = store.jobs.get(job.parent_id)
+    return job.origin in (Origin.SCHEDULE, Origin.TRIGGER)
 
 
 def queue_for(

@@ -41,7 +41,7 @@ from mailgate.gateway.worker import until_stored
 from mailgate.mail.sanitize import one_line
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
-from mailgate.store.jobs import Job, JobState, Steering
+from mailgate.store.jobs import Job, JobState, Origin, Restriction, Steering
 from mailgate.store.messages import Message
 from mailgate.store.notify import Topic
 from mailgate.store.sessions import Session
@@ -77,8 +77,13 @@ class Runner:
         self.workspace = Workspace.of(store, config, first.thread_id, first.agent)
         self._account = Account.of(agent, self.workspace) if agent else None
         self._session = store.sessions.save(self._next_session(first))
+        budgeted = agent is not None and backend(agent.backend).capabilities.budgeted
         self.turn = store.turns.start(
-            self._session, spares.process_tag((first.thread_id, first.agent))
+            self._session,
+            spares.process_tag((first.thread_id, first.agent)),
+            origin=first.origin,
+            restriction=first.restriction,
+            unattended=budgeted and jobs.is_unattended(store, first),
         )
         for job in batch:
             jobs.start(store, job, self.turn.id)
@@ -129,6 +134,7 @@ class Runner:
             directories=(self.workspace.place,) if agent and agent.writes else (),
             account=self._account,
             cost=(progress.usage.cost or 0) if counts else None,
+            unattended=self.turn.unattended,
             activity=doing,
             news=self._news,
             objection=self.objection,
@@ -171,6 +177,8 @@ class Runner:
         """Why a queued job needs a turn of its own."""
         if self._agent is None:
             return ""
+        if {job.lane, self._batch[0].lane} != {(Origin.PERSON, Restriction.NONE)}:
+            return "Your mail never shares a turn with work that you did not ask for yourself."
         mail, read_only = self._store.messages.get(job.message_id), self._session.read_only
         return steering.objection(job, mail, self._mails[0], self._agent, read_only=read_only)
 
@@ -213,6 +221,8 @@ class Runner:
         last, progress, agent = self._last_spec, self._attempts.progress, self._agent
         result = self._result.result()
         if not (last and isinstance(result, Outcome)) or result.request or last.agent != agent:
+            return None
+        if self.turn.origin is not Origin.PERSON or self.turn.untrusted:  # no reply is due soon
             return None
         # At `full`, starting the program runs the owner's hooks.
         if last.agent.access == "full" or not backend(last.agent.backend).prestart:
@@ -287,7 +297,9 @@ class Runner:
             passing_on.cancel()
 
     def _budget(self) -> float | None:
-        limits = (self._config.settings.budget.turn, self._situation_now().budget_left)
+        now = self._situation_now()
+        unattended = now.unattended_left if self.turn.unattended else None
+        limits = (self._config.settings.budget.turn, now.budget_left, unattended)
         return min((max(each, LEAST_BUDGET) for each in limits if each is not None), default=None)
 
     async def _attempt(self, briefing: Briefing, context: Context) -> Outcome:
@@ -322,7 +334,8 @@ class Runner:
         if self._halt.done():
             raise Stopped("") if self._stop_mail else cut_off("was shut down")
         if left > 0:
-            raise CutShort("The turn was stopped at the day's budget.", "Raise `budget.day`.")
+            key = self._overspent() or "budget.day"
+            raise CutShort("The turn was stopped at the day's budget.", f"Raise `{key}`.")
         # A session that hangs before the model has answered may be beyond repair.
         kind = CutShort if self._attempts.progress.worked else Failure
         raise kind(
@@ -330,10 +343,14 @@ class Runner:
             f"For longer work, raise `timeout` under `[agents.{self.turn.agent}]`.",
         )
 
-    def _overspent(self) -> bool:
-        """True if parallel turns have used up the day's budget since this one began."""
-        left = self._situation_now().budget_left if self._attempts.progress.usage.cost else None
-        return left is not None and left < 0
+    def _overspent(self) -> str | None:
+        """The key of a daily budget that this and parallel turns have used up, if there is one."""
+        if not self._attempts.progress.usage.cost:
+            return None
+        now = self._situation_now()
+        if (now.budget_left or 0) < 0:
+            return "budget.day"
+        return "budget.unattended" if self.turn.unattended and now.unattended_left < 0 else None
 
     def _ending(self, result: Outcome | Failure) -> Ending:
         attempts, progress = self._attempts, self._attempts.progress

@@ -31,7 +31,7 @@ from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.runner import Runner
 from mailgate.gateway.work.spares import Spares
 from mailgate.store.database import StoreError
-from mailgate.store.jobs import Executor, Job, JobState, Steering
+from mailgate.store.jobs import Executor, Job, JobState, Origin, Steering
 from mailgate.store.notify import Topic
 from mailgate.store.store import Store
 
@@ -131,7 +131,7 @@ class Scheduler:
             if job.executor is Executor.ACTION or job.id in self.unchecked:
                 return
             own = (job.executor, job.agent) == (Executor.AGENT, turn.agent)
-            if not own or job.steering is Steering.OFFERED:
+            if not own or job.origin is not Origin.PERSON or job.steering is Steering.OFFERED:
                 continue
             situation = self.situation()
             if (
@@ -228,12 +228,13 @@ class Scheduler:
         for job in self._store.jobs.queued(Executor.AGENT):
             if best and job.id > best_place[0]:
                 break
-            if (job.thread_id, job.agent) not in seen and self._can_start(job, situation, ends):
+            line = job.thread_id, job.agent, job.lane
+            if line not in seen and self._can_start(job, situation, ends):
                 behind = self._last_start.get(job.thread_id, 0)
                 place = (max(job.id, behind), behind >= job.id)  # just after that job
                 if best is None or place < best_place:
                     best, best_place = job, place
-            seen.add((job.thread_id, job.agent))
+            seen.add(line)
         return best
 
     def _batch(self, job: Job) -> list[Job]:
@@ -243,7 +244,9 @@ class Scheduler:
         own = [each for each in queued if (each.executor, each.agent) == (job.executor, job.agent)]
         for approving in own:
             if approving.approval_id and store.approvals.get(approving.approval_id).allowed:
-                return [approving, *(each for each in own if each.parent_id == approving.id)]
+                after = (each for each in own if each.parent_id == approving.id)
+                return [approving, *(each for each in after if each.lane == approving.lane)]
+        own = [each for each in own if each.lane == job.lane]
         first = store.messages.get(own[0].message_id)
         if first.intent.command == "/compact":
             return own[:1]

@@ -38,3 +38,9 @@ CREATE TABLE unsigned_notices (name TEXT PRIMARY KEY, value ANY NOT NULL) STRICT
 -- Requests that expired under an earlier release get no notice now.
 UPDATE approvals SET state = 'expired'
 WHERE state = 'open' AND asked_at < CAST(strftime('%s', 'now', '-7 days') AS REAL);
+
+-- Work that a schedule, a trigger or another agent has started.
+ALTER TABLE jobs ADD COLUMN restriction TEXT NOT NULL DEFAULT 'none';
+ALTER TABLE turns ADD COLUMN origin TEXT NOT NULL DEFAULT 'person';
+ALTER TABLE turns ADD COLUMN restriction TEXT NOT NULL DEFAULT 'none';
+ALTER TABLE turns ADD COLUMN unattended INTEGER NOT NULL DEFAULT 0;
