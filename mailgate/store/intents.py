@@ -33,9 +33,10 @@ class NewComment:
 @dataclass(frozen=True)
 class Intent:
     kind: IntentKind = IntentKind.PROMPT
-    # The sender typed something for an agent, beyond a command, a verdict and their signature.
-    has_words: bool = False
-    has_more: bool = False  # any line follows the first, be it only a signature
+    # The sender typed something for an agent. A command, and a signature below one, do not count.
+    has_prompt: bool = False
+    # Any text follows the command or the first line, even if it is only a signature.
+    has_trailing_text: bool = False
     subject_is_request: bool = False  # the mail has no words but its subject
     command: str = ""
     skill: str = ""  # a prompt opens with `/NAME`, which may be a skill or a custom command

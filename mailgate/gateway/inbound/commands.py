@@ -39,7 +39,7 @@ class Call:
 
     def reply(self, text: str, *blocks: Verbatim, to: Message | None = None) -> None:
         intent = self.mail.intent
-        waits = intent.has_words and not COMMANDS.get(intent.command, MISTYPED).runs_words
+        waits = intent.has_prompt and not COMMANDS.get(intent.command, MISTYPED).runs_words
         below = f"\n\n{WORDS_BELOW}" if waits else ""
         self.writer.notice(to or self.mail, text + below, *blocks)
 
@@ -93,7 +93,7 @@ def _stop(call: Call) -> None:
         listed = "\n".join(f"- {line}" for line in dict.fromkeys(lines))
         beside = f"\n\n{WORDS_BESIDE}" if call.mail.intent.argument and not runners else ""
         call.reply(f"Stopped.\n\n{listed}{beside}", to=last_of([*withdrawn, call.mail]))
-    elif not (runners or call.mail.intent.has_words):
+    elif not (runners or call.mail.intent.has_prompt):
         text, others = "Nothing is running or waiting in this thread.", _other_threads(call)
         for job in store.jobs.unfinished_in(thread):
             if job.executor is Executor.ACTION:
@@ -204,7 +204,7 @@ def _log(call: Call) -> None:
     elif not (calls := store.calls.of_turn(turn.id)):
         call.reply(f"There is no record of a tool call in that turn of **{turn.agent}**.")
     else:
-        footer = (WORDS_BELOW,) if call.mail.intent.has_words else ()
+        footer = (WORDS_BELOW,) if call.mail.intent.has_prompt else ()
         call.writer.write(
             call.mail, replace(activity.log_mail(turn, calls), footer=footer), text=""
         )
@@ -239,7 +239,7 @@ def _suggest(call: Call) -> None:
 def _queue_action(call: Call) -> None:
     name = call.mail.intent.command
     if objection := ACTIONS[name].objection(call.scheduler.situation(), call.mail):
-        below = (WORDS_BELOW,) if call.mail.intent.has_words else ()
+        below = (WORDS_BELOW,) if call.mail.intent.has_prompt else ()
         call.writer.write(call.mail, replace(objection, footer=below))
     else:
         jobs.queue(call.store, call.mail, Executor.ACTION, name)

@@ -83,19 +83,19 @@ def _read(message: Message, context: _Context) -> tuple[Message, list[str]]:
 
 
 def _intent(own: Words, message: Message, context: _Context, held: Sequence[str]) -> Intent:
-    has_more = len(words.typed_lines(own.text)) > 1
+    has_trailing_text = len(words.typed_lines(own.text)) > 1
     if found := words.command(own.first, context.vocabulary.commands):
         name, argument = found
         # Words beside `/stop` may be only "now", so they start no turn. The next one is told them.
-        beside = bool(argument) and name == "/stop"
+        prompt_in_line = bool(argument) and name == "/stop"
         return Intent(
             IntentKind.COMMAND,
-            has_words=own.says_more,
-            has_more=beside or has_more,
+            has_prompt=own.says_more,
+            has_trailing_text=prompt_in_line or has_trailing_text,
             command=name,
             argument=argument[:MAX_ARGUMENT],
         )
-    intent = Intent(has_words=bool(own.lines), has_more=has_more)
+    intent = Intent(has_prompt=bool(own.lines), has_trailing_text=has_trailing_text)
     if called := words.skill(own.first):
         name, beside_it = called
         below = own.lines[1:] if own.says_more else []

@@ -29,7 +29,7 @@ def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str =
             raise Temporary("it must be compared with a mail of the same id")
         failed = (checks.UNREADABLE, fault) if fault else None
         # An urgent command is never held back, but words below it are a request like any other.
-        is_exempt = command and command.urgent and not (command.runs_words and intent.has_words)
+        is_exempt = command and command.urgent and not (command.runs_words and intent.has_prompt)
         if not (failed or is_exempt):
             failed = checks.first_failed(mail)
         thread = store.threads.save(mail.thread)
@@ -49,7 +49,7 @@ def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str =
             signed_secrets.accept_unsigned(mail)
         elif command:
             command.run(call)
-            if command.runs_words and intent.has_words:
+            if command.runs_words and intent.has_prompt:
                 dispatch(mail.writer, message)
         else:
             if mail.to.help or mail.to.unknown or not mail.to.agents:

@@ -32,7 +32,7 @@ def is_read_only(session: Session, mails: Sequence[Message]) -> bool:
         mail for mail in mails if mail.intent.kind in (IntentKind.PROMPT, IntentKind.COMMENTS)
     ]
     orders += [
-        mail for mail in mails if mail.intent.kind is IntentKind.COMMAND and mail.intent.has_words
+        mail for mail in mails if mail.intent.kind is IntentKind.COMMAND and mail.intent.has_prompt
     ]
     return all(map(prompt.is_bare_forward, orders)) if orders else session.read_only
 
@@ -153,7 +153,7 @@ class Briefing:
     async def _with_approval(self) -> str:
         """What goes along with an approved call: the mail, if it holds more than its verdict."""
         mail = self.mails[0]
-        if not (mail.intent.has_more or mail.files or mail.forwarded):
+        if not (mail.intent.has_trailing_text or mail.files or mail.forwarded):
             return ""
         return await self._written(Prompt(self.store.spool, self.attachments, [mail]), ())
 

@@ -181,7 +181,7 @@ class Closer:
         ):
             lines.append("The request was declined, as it is by any reply but a plain yes.")
         lines += [problem for mail in mails for problem in mail.problems]
-        if mails[0].intent.command == "/compact" and mails[0].intent.has_words:
+        if mails[0].intent.command == "/compact" and mails[0].intent.has_prompt:
             lines.append(answers.WORDS_BELOW)
         if self.stop_mail and self.stop_mail.intent.argument:
             lines.append(answers.WORDS_BESIDE)

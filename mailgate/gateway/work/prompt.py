@@ -65,7 +65,7 @@ def is_for_agents(message: Message) -> bool:
     """Whether agents are told of a message. They are not told of commands and notices."""
     if message.is_ours:
         return message.kind in (MessageKind.ANSWER, MessageKind.APPROVAL, MessageKind.UNDO)
-    return message.intent.kind is not IntentKind.COMMAND or message.intent.has_more
+    return message.intent.kind is not IntentKind.COMMAND or message.intent.has_trailing_text
 
 
 def fitting(newest_first: Iterable[Message]) -> tuple[list[Message], bool]:
@@ -170,7 +170,7 @@ class Prompt:
 
 def is_bare_forward(mail: Message) -> bool:
     """Whether a mail is a forward without a note, and so no instruction of the sender's."""
-    return bool(mail.forwarded) and not mail.intent.has_words
+    return bool(mail.forwarded) and not mail.intent.has_prompt
 
 
 def _in_reply_to(answer: Message) -> str:

@@ -112,6 +112,6 @@ def _park(writer: Writer, reason: str, waiting: list[Job]) -> None:
     for job in waiting:
         jobs.end(writer.store, job, JobState.PARKED)
     for mail in map(writer.store.messages.get, dict.fromkeys(job.message_id for job in waiting)):
-        is_action = mail.intent.command in ACTIONS and not mail.intent.has_words
+        is_action = mail.intent.command in ACTIONS and not mail.intent.has_prompt
         advice = "Send it again if need be." if is_action else "Reply `/retry` to run it."
         writer.notice(mail, f"Your mail was not run. {reason} {advice}")

@@ -44,3 +44,7 @@ ALTER TABLE jobs ADD COLUMN restriction TEXT NOT NULL DEFAULT 'none';
 ALTER TABLE turns ADD COLUMN origin TEXT NOT NULL DEFAULT 'person';
 ALTER TABLE turns ADD COLUMN restriction TEXT NOT NULL DEFAULT 'none';
 ALTER TABLE turns ADD COLUMN unattended INTEGER NOT NULL DEFAULT 0;
+-- Two fields of an intent have new names. Within a JSON string, these quotes would be escaped.
+UPDATE messages SET intent = replace(
+    replace(intent, '"has_words":', '"has_prompt":'), '"has_more":', '"has_trailing_text":'
+) WHERE instr(intent, '"has_words":');

@@ -38,7 +38,7 @@ async def _copy_files(action: Action) -> Result:
         detail = error.detail if isinstance(error, Failure) else str(error)
         text += "Its files could not be copied. A reply here goes on without them."
         return Result(Content("failure", text, (Verbatim("Details", detail),)))
-    if not (action.mail.intent.has_words or store.jobs.in_states(thread, JobState.QUEUED)):
+    if not (action.mail.intent.has_prompt or store.jobs.in_states(thread, JobState.QUEUED)):
         text += " Reply to this mail to go on."
     return Result(Content("notice", text, footer=tuple(notes)), runs_words=True)
 

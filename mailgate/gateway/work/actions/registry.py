@@ -54,14 +54,14 @@ async def carry_out(store: Store, config: Config, job: Job) -> None:
 
     async def close(result: Result) -> None:
         content = result.content
-        if mail.intent.has_words and not result.runs_words:
+        if mail.intent.has_prompt and not result.runs_words:
             content = replace(content, footer=(*content.footer, WORDS_BELOW))
         draft = await writer.draft(mail, content, **result.fields)
         with store.transaction():
             writer.post(draft)
             jobs.end(store, job, JobState.FAILED if content.kind == "failure" else JobState.DONE)
             result.also()
-            for agent in mail.agents if mail.intent.has_words and result.runs_words else ():
+            for agent in mail.agents if mail.intent.has_prompt and result.runs_words else ():
                 jobs.queue_for(store, config.settings, mail, agent, parent=job.id)
 
     async def fail(error: Exception) -> None:
