@@ -77,6 +77,11 @@ class Job:
         """Jobs share a turn, and wait for each other in the queue, only if this is the same."""
         return self.origin, self.restriction
 
+    @property
+    def was_refused(self) -> bool:
+        """Whether a check refused its mail. It was then parked at once, and never queued."""
+        return self.due_at is None
+
 
 class Jobs:
     def __init__(self, db: Database) -> None:

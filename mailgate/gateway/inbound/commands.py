@@ -166,7 +166,7 @@ def _meant_by_retry(call: Call) -> list[Job]:
 
 def _queue_again(call: Call, again: list[Job]) -> list[Job]:
     store, queued = call.store, []
-    refused = [job for job in again if jobs.was_set_aside(job)]
+    refused = [job for job in again if job.was_refused]
     for job in again:
         if job in refused:
             jobs.discard(store, job)

@@ -58,7 +58,7 @@ class Claim:
     """What one piece of running work keeps from others."""
 
     thread_id: int
-    agent: str = ""  # empty for an action or a clean-up, which has the whole thread
+    agent: str | None = None  # whose turn it is
     directories: tuple[Path, ...] = ()  # that it writes to
     account: Account | None = None
     cost: float | None = None  # so far and not yet stored; None if it does not count
@@ -66,6 +66,11 @@ class Claim:
     activity: str = ""  # in words, for a status
     news: Callable[[], list[str]] = list  # its to-do list and latest step
     objection: Callable[[Job], str] = lambda job: ""  # why a job cannot join it
+
+    @property
+    def is_turn(self) -> bool:
+        """False for an action or a clean-up, which has the whole thread to itself."""
+        return self.agent is not None
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,7 @@ class Situation:
 
     @property
     def has_free_slot(self) -> bool:
-        return sum(1 for claim in self.claims if claim.agent) < self.config.settings.max_turns
+        return sum(1 for claim in self.claims if claim.is_turn) < self.config.settings.max_turns
 
     def is_at_rest(self, thread: int) -> bool:
         """Whether nothing runs or waits in a thread."""
@@ -164,11 +169,12 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
     if budgeted and jobs.is_unattended(store, job) and (spent := situation.spent_unattended):
         yield spent
 
-    own = [claim.agent for claim in situation.claims if claim.thread_id == job.thread_id]
-    for claim in situation.claims:
-        if (claim.thread_id, claim.agent) == (job.thread_id, job.agent):
+    own = [claim for claim in situation.claims if claim.thread_id == job.thread_id]
+    for claim in own:
+        if claim.agent == job.agent:
             yield _behind(job, claim)
-    if "" in own or any(j.thread_id == job.thread_id for j in store.jobs.queued(Executor.ACTION)):
+    awaiting_action = {each.thread_id for each in store.jobs.queued(Executor.ACTION)}
+    if job.thread_id in awaiting_action or not all(claim.is_turn for claim in own):
         yield Blocker(Cause.THREAD, "A command of this thread has to end first.")
     yield from _in_use(directories_of(job, situation), situation)
     if not situation.has_free_slot:

@@ -89,13 +89,9 @@ def set_aside(store: Store, message: Message, agent: str) -> None:
     store.jobs.add(_new(message, Executor.AGENT, agent, JobState.PARKED))
 
 
-def was_set_aside(job: Job) -> bool:
-    return job.due_at is None
-
-
 def discard(store: Store, job: Job) -> None:
     """Remove a job that `set_aside` made, before its mail is dispatched properly."""
-    assert was_set_aside(job)
+    assert job.was_refused
     store.jobs.remove(job)
 
 
