@@ -62,7 +62,8 @@ def version_of(gateway):
 @pytest.mark.parametrize("version", FORMATS)
 def test_a_busy_home_carries_on_even_if_its_migration_is_killed(gateway, version):
     unpack(gateway, f"busy-{version}")
-    for statement in ("DROP TABLE jobs", "foreign_key_check") if version < len(STEPS) else ():
+    midway = "DROP TABLE jobs" if version == 1 else "ALTER TABLE jobs"
+    for statement in (midway, "foreign_key_check") if version < len(STEPS) else ():
         command = [sys.executable, "-c", KILLED_AT, statement, "serve"]
         assert subprocess.run(command, env=gateway.env, cwd=gateway.scratch).returncode == -9
         assert version_of(gateway) == version
