@@ -119,10 +119,14 @@ class Toolchains:
 
     def on_path(self) -> Iterator[Path]:
         """The programs on PATH, with their installations and settings. Some may not exist."""
+        searched = set()
         for directory in self._path:
             yield from self._installation(directory)
             with suppress(OSError), os.scandir(directory) as entries:
-                in_system = within(directory.resolve(), SYSTEM)
+                in_system = within(real := directory.resolve(), SYSTEM)
+                if in_system and real in searched and within(directory, SYSTEM):
+                    continue  # such as /bin, where that is a link to /usr/bin
+                searched.add(real)
                 for entry in entries:
                     if not in_system or (entry.is_symlink() and _leaves_system(entry.path)):
                         yield from self._program(Path(entry.path))
