@@ -223,9 +223,11 @@ def memory():
         gateway.configure(mailbox=provider.settings(turns_per_hour=100_000)).start()
 
         def idle_size(sent):
-            until(lambda: len(provider.files(provider.account, "Sent")) >= sent, timeout=300)
-            time.sleep(3)
-            return psutil.Process(gateway.process.pid).memory_info().rss / 2**20
+            until(lambda: len(provider.submitted) >= sent, timeout=300)
+            process = psutil.Process(gateway.process.pid)
+            while process.cpu_percent(interval=3) > 1:  # it may still be filing copies in Sent
+                pass
+            return process.memory_info().rss / 2**20
 
         sizes = {0: idle_size(0)}
         for sent in range(1, MAILS + 1):
