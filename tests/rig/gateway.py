@@ -68,6 +68,10 @@ def _parent(mail):
     return mail.parent
 
 
+def _names_in(directory):
+    return os.listdir(directory) if os.path.isdir(directory) else []
+
+
 def attached(mail):
     return {part.get_filename(): part.get_payload(decode=True) for part in mail.iter_attachments()}
 
@@ -78,7 +82,7 @@ def until(look, what="the condition", timeout=60):
     while not (found := look()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(pause)
-        pause = min(pause * 1.2, 0.05)
+        pause = min(pause * 1.15, 0.15)
     return found
 
 
@@ -123,6 +127,7 @@ class Gateway:
         self._log = self.scratch / "serve.log"
         self._validity, self._fetched = None, {}
         self._imap = None
+        self._last_look = set(), [], 0  # the inbox's files, its mails, and when
         self.configure()
 
     def __enter__(self):
@@ -278,6 +283,17 @@ class Gateway:
     def inbox(self, user=None):
         if self.provider:
             return self.provider.inbox(user or self.owner)
+        # Tests wait by looking again and again, and asking by IMAP costs both sides much more.
+        files = {
+            name for each in ("new", "cur") for name in _names_in(f"{self.home}/maildir/{each}")
+        }
+        known, mails, at = self._last_look
+        is_recent = self._imap is not None and time.monotonic() - at < 1
+        if not (is_recent and files == known and len(files) == len(mails) > 0):
+            self._last_look = files, (mails := self._fetch_inbox()), time.monotonic()
+        return list(mails)
+
+    def _fetch_inbox(self):
         if self._imap is None:
             self._imap = imaplib.IMAP4("127.0.0.1", self.imap_port, timeout=60)
             self._imap.login(self.owner, PASSWORD)
