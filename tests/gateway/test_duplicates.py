@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from email.utils import formatdate
 
 from tests.rig.gateway import CAT, Gateway, kind, text, until
+from tests.rig.length import remote_if_wide
 from tests.rig.profiles import drop, prepend
 from tests.rig.provider import Provider
 
@@ -38,6 +39,7 @@ def test_other_words_under_a_used_message_id_run_once_in_their_own_thread(either
         assert own in prompt and other not in prompt
 
 
+@remote_if_wide
 def test_a_used_message_id_with_another_subject_file_or_day_is_another_mail(either):
     either.start().send("cat", "Look", Message_ID=USED)
     either.send("cat", "Look", "Another subject", Message_ID=USED)
@@ -77,6 +79,7 @@ def test_a_replay_that_reads_differently_does_not_run_again(remote):
     assert runs(remote) == 2 and remote.log.count("rule=duplicate") == 8
 
 
+@remote_if_wide
 def test_a_duplicate_is_known_when_the_first_is_no_longer_kept(either):
     mail = either.start().send("cat", "quince")
     assert runs(either) == 1

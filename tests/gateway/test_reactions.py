@@ -1,6 +1,7 @@
 """An emoji reaction starts nothing, and answers no request."""
 
 from tests.rig.gateway import kind, text, tool, until
+from tests.rig.length import remote_if_wide
 from tests.rig.parts import program
 
 
@@ -17,6 +18,7 @@ def from_outlook(gateway, mail):
     return gateway.send(mail, f"[like]  Me reacted to your message:\n{history}")
 
 
+@remote_if_wide
 def test_a_reaction_to_an_answer_is_only_logged(either):
     answer = either.start().ask("cat", "Hello")
     before = len(either.inbox())

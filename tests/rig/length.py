@@ -25,3 +25,7 @@ def long(*values, **options):
 def seeds(count):
     """The first seed, and in a long run all of them."""
     return [0, *map(long, range(1, count))]
+
+
+# For a test with the `either` fixture in which the transport plays little part.
+remote_if_wide = pytest.mark.parametrize("either", ["gateway", wide("remote")], indirect=True)

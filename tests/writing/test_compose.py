@@ -26,7 +26,7 @@ from mailgate.mail.model import (
 )
 from mailgate.mail.render.compose import compose, shorten
 from mailgate.mail.render.vcard import vcard
-from tests.rig.length import seeds
+from tests.rig.length import seeds, wide
 from tests.rig.parts import program
 
 REPLY = Reply(
@@ -326,7 +326,7 @@ def test_a_button_is_a_ready_reply():
 
 
 @pytest.mark.parametrize(
-    "unit", ["A line of text.\n\n", "日本語", "[", "*a ", "`a` ", "&", "- x\n"]
+    "unit", ["A line of text.\n\n", "日本語", "[", "*a ", "`a` ", "&", wide("- x\n")]
 )
 def test_a_long_answer_is_cut_and_attached(unit):
     body = unit * (100_000 // len(unit)) + "\n"
