@@ -9,6 +9,8 @@ import pytest
 
 from mailgate.agents.base import Outcome, Request, RequestKind, Usage
 from mailgate.gateway.formatting import receipt
+from mailgate.gateway.inbound import verdicts
+from mailgate.gateway.inbound.words import Vocabulary, Words
 from mailgate.gateway.outbound import answers
 from mailgate.mail.model import Attachment, Content, Rendered, commands
 from mailgate.mail.parse.htmltext import html_to_text
@@ -16,6 +18,7 @@ from mailgate.mail.quotes.history import unheld
 from mailgate.mail.render.compose import compose
 from mailgate.review.anchors import anchor, in_diff, resolve
 from mailgate.review.comments import comments
+from mailgate.store.intents import Verdict
 from mailgate.workspace.changes import Changes
 from tests.rig.parts import program
 from tests.rig.quoting import QUOTE, typed_into
@@ -64,7 +67,11 @@ def page(written):
 def in_plain(written, key):
     lines = []
     for line in written.plain.splitlines():
-        lines += [f"> {piece}" for piece in textwrap.wrap(line, 50) or [""]]
+        lines += [
+            f"> {piece}"
+            for piece in textwrap.wrap(line, 50, break_long_words=False, break_on_hyphens=False)
+            or [""]
+        ]
         if key and re.search(key, line):
             lines, key = [*lines, "Why?"], None
     return "\n".join(lines)
@@ -178,6 +185,18 @@ def test_an_untouched_quote_of_these_forms_is_recognised(changes, client):
     quote = client(written, None)
     assert unheld(quote, [written.plain]) == ""
     assert "x = 701" in unheld(quote.replace("x = 700", "x = 701"), [written.plain])
+
+
+@pytest.mark.parametrize("client", [in_plain, in_html])
+def test_a_yes_below_a_quoted_plan_is_plain_unless_words_were_typed_into_it(client):
+    written = mailed(answers.asking("coder", Request(RequestKind.PLAN, PLAN), "/"))
+
+    def read(quote):
+        return verdicts.read(Words(f"{quote}\n\nyes", Vocabulary({})), "", [written.plain], ())
+
+    quote = client(written, None)
+    assert read(quote) == (Verdict.YES, ())
+    assert "but not yet" in read(quote.replace("Tell finance", "Tell finance but not yet"))[1][0]
 
 
 def test_a_link_that_thunderbirds_plain_editor_has_broken_is_no_edit():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from html import unescape
 
 from mailgate.gateway.inbound import words
 from mailgate.gateway.inbound.words import Words
@@ -58,7 +59,7 @@ def _typed_in_quote(own: Words, history: str, held: Sequence[str]) -> list[str]:
         return []
     banners = (line for mail in own.habits.openings for line in mail.lines[:MAX_BANNER])
     earlier = "\n".join((*held, *(each for text in held for each in renderings(text)), *banners))
-    known = _letters(earlier) + _letters(_without_links(earlier))
+    known = _letters(earlier) + _letters(_without_links(earlier + "\n" + unescape(earlier)))
     lines, index, found = Lines([*quotes, *history.split("\n")][:MAX_QUOTED]), 0, []
     while index < len(lines):
         if marker := lines.marker_at(index):
