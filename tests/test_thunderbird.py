@@ -44,12 +44,7 @@ Should an empty export still have a header row?
 Do last month's files need to be made again?
 
 Nothing else calls this function."""
-FIXED = """**The last page is now written,** also when it is not full.
-
-| Orders | Exported before | Now |
-|--:|--:|--:|
-| 499 | 0 | 499 |
-| 1,203 | 1,000 | 1,203 |"""
+FIXED = "**The last page is now written,** also when it is not full."
 
 
 class Prompter(ModelAPI):

@@ -1,6 +1,6 @@
 """Data classes for a parsed mail and for a reply that is yet to be composed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Literal
 
@@ -152,6 +152,12 @@ class Content:
     footer: tuple[str, ...] = ()  # plain lines
     attachments: tuple[Attachment, ...] = ()
     details: tuple[Block, ...] = ()
+
+    def with_report(self, *blocks: Block) -> "Content":
+        """Add blocks above the links, except that nothing may part a request from its buttons."""
+        if self.kind == "approval":
+            return replace(self, details=(*self.details, *blocks))
+        return replace(self, blocks=(*self.blocks, *blocks))
 
 
 @dataclass(frozen=True)

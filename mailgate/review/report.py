@@ -95,5 +95,7 @@ def outcome(number: int, state: str, name: str, anchor: dict[str, Any], *, done:
     heading = f"[#{number}] {state} in {name}" if name else f"[#{number}] {state}"
     if anchor.get("kind") == "file" or "line" in anchor:
         return f"{heading} {where(anchor)}"
-    # A passage that was changed as asked is expected to be gone.
-    return heading if done else f"{heading} ({_ORPHANS[anchor.get('reason')]})"
+    # A passage that was changed as asked is expected to be gone. One of an answer has no file.
+    if done or not anchor.get("file"):
+        return heading
+    return f"{heading} ({_ORPHANS[anchor.get('reason')]})"

@@ -172,7 +172,9 @@ def test_a_plan_is_rendered_in_a_frame_that_it_cannot_leave(changes):
     assert "ページ　を" in frame.text and "⚠️" in frame.text
     assert not frame.select("a[style]") and f"~~~~markdown\n{PLAN}" in written.plain
     for text in (written.plain, written.html.text):
-        order = [text.rindex(words) for words in (" last", "No", "I looked.", "x = 700")]
+        order = [
+            text.rindex(words) for words in (" last", "No", "I looked.", "files changed", "x = 700")
+        ]
         assert order == sorted(order)
 
 

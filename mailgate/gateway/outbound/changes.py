@@ -39,12 +39,10 @@ def with_changes(content: Content, changes: Changes, name: str) -> Content:
         attached.append(Attachment(f"{name}-files.txt", "text/plain", os.fsencode(changes.listing)))
     if changes.patch:
         attached.append(Attachment(f"{name}.patch", "text/x-diff", changes.patch))
-    # Nothing may stand between a request and its buttons.
-    above, below = ([], lists) if content.kind == "approval" else (lists, [])
+    content = content.with_report(*lists)
     return replace(
         content,
-        blocks=(*content.blocks, *above),
-        details=(*content.details, *below, *diffs),
+        details=(*content.details, *diffs),
         attachments=tuple(attached),
         footer=(*content.footer, *filter(None, [changes.trouble])),
     )

@@ -143,7 +143,7 @@ class Closer:
             content = answers.with_words(self._cut_short(result), redact(ending.said))
         waits = ending.outcome is TurnOutcome.ASKED
         if account := activity.account(store.calls.of_turn(self.turn.id), waits=waits):
-            content = replace(content, blocks=(*content.blocks, Listed("What it did", account)))
+            content = content.with_report(Listed("What it did", account))
         content = answers.with_changes(content, changes, f"turn-{self.turn.id}")
         if reported:
             content, revised = await comments.with_outcomes(store, content, reported)

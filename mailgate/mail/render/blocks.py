@@ -7,7 +7,7 @@ frame that it cannot close, and none of it passes for the gateway's words.
 import re
 
 from mailgate.mail.model import RENDERED_FENCE, Block, Diff, Listed, Rendered, Verbatim
-from mailgate.mail.render.highlight import escaped, with_counts
+from mailgate.mail.render.highlight import RED, escaped, with_counts
 from mailgate.mail.render.page import RULE, Page
 
 _TITLE = "margin:16px 0 6px;font-size:14px;font-weight:600;overflow-wrap:anywhere"
@@ -43,5 +43,6 @@ def add_to(page: Page, block: Block) -> None:
         case Listed():
             page.open(f'<ul style="{_LIST}">', "</ul>\n")
             for line in block.text.splitlines():
-                page.add(f"<li>{with_counts(line)}</li>\n")
+                style = f' style="color:{RED}"' if line.startswith("✗") else ""  # a failure
+                page.add(f"<li{style}>{with_counts(line)}</li>\n")
             page.close()

@@ -39,8 +39,8 @@ _COLOURS = {
     "n": ("#0550ae", "", "#79c0ff", ""),
     "f": ("#6639ba", "", "#d2a8ff", ""),
 }
-_COUNT_COLOURS = ("#2c9a4b", "#e5534b")  # these can be read on white and on black
-PALETTE = frozenset(_COUNT_COLOURS).union(*_COLOURS.values())
+GREEN, RED = "#2c9a4b", "#e5534b"  # these can be read on white and on black
+PALETTE = frozenset((GREEN, RED)).union(*_COLOURS.values())
 _TOKENS = {
     "c": ("Comment", "Generic.Prompt"),
     "k": ("Keyword", "Operator.Word", "Generic.Error"),
@@ -116,7 +116,7 @@ def with_counts(line: str) -> str:
     found = _COUNTS.search(line)
     assert found
     html = escaped(line[: found.start()]).replace("/", "/<wbr>")  # a path wraps at its slashes
-    for count, colour in zip(found.groups(), _COUNT_COLOURS, strict=True):
+    for count, colour in zip(found.groups(), (GREEN, RED), strict=True):
         if count:
             html += f' <span style="color:{colour};white-space:nowrap">{count.strip()}</span>'
     return html
