@@ -11,6 +11,7 @@ from mailgate.agents.base import Decision, Failure, TaskState
 from tests.rig.bench import tool
 from tests.rig.codex import KEY_VARIABLE, configure_codex
 from tests.rig.confined import only_claude, only_codex, write
+from tests.rig.length import wide
 from tests.rig.parts import API_KEY
 
 SERVER = Path(__file__).parents[1] / "rig/mcp_server.py"
@@ -67,7 +68,7 @@ def test_codex_gets_every_agents_file_down_to_its_directory(agent):
     assert not agent.saw("otter")
 
 
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_a_skill_is_listed_runs_by_name_and_has_its_files(agent, access):
     home = agent.user / (".claude" if agent.is_claude else ".codex")
     skill = definition("Release $0, all of: $ARGUMENTS.", name="ship", description="Ships herons")

@@ -36,6 +36,7 @@ def set_clock(victim):
     return set_clock
 
 
+@mailbox_if_wide
 def test_jumps_end_no_turn_and_lose_no_mail(victim, set_clock):
     ledger = victim.start().ledger
     running = ledger.send(takes="held")

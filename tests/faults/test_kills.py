@@ -108,6 +108,7 @@ def load(ledger, chance, opening, over):
         ledger.offer()
 
 
+@mailbox_if_wide
 def test_at_random_moments_under_load(victim):
     ledger, moments, mails, early = victim.ledger, seeded(), seeded(), 0
     for _ in range(KILLS // ROUND):

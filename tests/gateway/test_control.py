@@ -11,6 +11,7 @@ import pytest
 from tests.rig.codex import configure_codex
 from tests.rig.confined import write
 from tests.rig.gateway import PASSWORD, git, kind, repository, text, tool, until
+from tests.rig.length import wide
 from tests.rig.model_api import SUMMARY
 from tests.rig.parts import API_KEY, claude, codex
 
@@ -69,6 +70,8 @@ def coder(request, gateway, api):
 
 
 only_claude = pytest.mark.parametrize("coder", ["claude"], indirect=True)
+# For the gateway's side of steering. tests/agents/test_contract.py steers and stops Codex.
+codex_if_wide = pytest.mark.parametrize("coder", ["claude", wide("codex")], indirect=True)
 
 
 def test_the_account_and_the_log_show_what_ran_whatever_the_model_says(coder, gateway):
@@ -89,6 +92,7 @@ def test_the_account_and_the_log_show_what_ran_whatever_the_model_says(coder, ga
         assert not any(each in shown for each in (PASSWORD, API_KEY, "hunter2", "swordfish"))
 
 
+@codex_if_wide
 def test_a_reply_joins_the_turn_once_and_a_bare_forward_waits(coder, gateway):
     gateway.start()
     mail = coder.busy()
@@ -149,6 +153,7 @@ def test_a_reply_that_meets_a_request_waits_and_then_runs_once(coder, gateway):
     assert coder.context.count("Mind the heron.") == 1
 
 
+@codex_if_wide
 def test_stop_with_words_stops_and_then_runs_them(coder, gateway):
     gateway.start()
     mail = coder.busy()
