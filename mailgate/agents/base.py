@@ -70,6 +70,8 @@ class RequestKind(StrEnum):
     FETCH = "fetch"
     HOST = "host"  # that a sandboxed command has tried to reach
     TOOL = "tool"  # of an MCP server, and not marked read-only
+    AGENT = "agent"  # a question for another agent, whose name is the scope
+    SCHEDULE = "schedule"
     PLAN = "plan"
     QUESTION = "question"
 
@@ -95,6 +97,14 @@ class Decision:
     words: str = ""  # the answer to a question
 
 
+@dataclass(frozen=True)
+class FollowUp:
+    """A prompt that an agent wants to be given some time after its answer."""
+
+    minutes: float
+    prompt: str
+
+
 @dataclass
 class Progress:
     """What is known of a running turn. It stays valid if the turn fails or is cancelled.
@@ -112,6 +122,7 @@ class Progress:
     said: str = ""  # the answer so far, for the mail about a turn that fails or is stopped
     activity: str = ""  # a few words on what the agent is doing
     tasks: tuple[Task, ...] = ()
+    follow_up: FollowUp | None = None
     usage: Usage = Usage()
     gauges: dict[str, Gauge] = field(default_factory=dict)  # by name
     process: "AgentProcess | None" = None  # to steer or interrupt: set from `heard` to the end
@@ -175,6 +186,11 @@ class TurnSpec:
     declined_hosts: frozenset[str] = frozenset()  # for commands, so they are not asked for again
     commands: frozenset[str] = frozenset()  # approved with `always`
     tools: frozenset[str] = frozenset()  # likewise
+    protected: tuple[Path, ...] = ()  # files that run outside the sandbox, and so are read-only
+    # The agents that it may ask, each with why it cannot just now, or an empty string.
+    colleagues: Mapping[str, str] = field(default_factory=dict)
+    no_schedule: str = ""  # why it may schedule nothing, if that is so
+    no_follow_up: str = ""  # likewise
     budget: float | None = None
     untrusted: bool = False  # it works on a robot's mail: no web tools, and `agent.mcp` is empty
 

@@ -76,7 +76,7 @@ class Boundary:
     def read_only(self) -> list[Path]:
         """What must not change within the writable places: deny rules, and the gateway's code."""
         code = _own_code()
-        kept = [*code, *filter(os.path.exists, self.rules.sources)]
+        kept = [*code, *self.spec.protected, *filter(os.path.exists, self.rules.sources)]
         for place, name in product(self.writable, SETTINGS_DIRECTORIES):
             nested = (*place.glob(f"*/{name}"), *place.glob(f"*/*/{name}"))  # of other projects
             kept.append(place / name)

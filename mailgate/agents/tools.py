@@ -7,6 +7,7 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
+from mailgate.agents import delegation
 from mailgate.agents.base import ThreadBranch
 from mailgate.agents.boundary import Boundary
 from mailgate.agents.files import hidden_in
@@ -56,6 +57,24 @@ DEFINITIONS = (
         "Give this thread's whole change a title, for its commit and its pull request.",
         title="One line, in the style of the project's commits",
     ),
+    _define(
+        "ask_agent",
+        "Put a question or a task to another agent, and get its answer. It works in your directory "
+        "and knows this thread. Make this call on its own.",
+        agent="Its name",
+        text="What you ask",
+    ),
+    _define(
+        "schedule",
+        "Have yourself given a prompt later. With `minutes`: once, in this thread, within a day. "
+        "With `cron`: again and again, each time in a new thread, once the sender has approved. "
+        "Make this call on its own.",
+        prompt="What to do then. With `cron` it must make sense without this thread",
+        minutes="From your answer until the follow-up",
+        cron="Five fields, such as 0 9 * * 1-5",
+        timezone="Such as Asia/Tokyo; default that of this machine",
+        name="One or two words, for the subject of its mails",
+    ),
 )
 
 
@@ -64,11 +83,14 @@ class Tools:
 
     def __init__(self, boundary: Boundary) -> None:
         self._boundary = boundary
+        self.delegation = delegation.Delegation(boundary.spec)
         self.files: dict[str, bytes] = {}
         self.notes: list[str] = []
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         """Run a tool and return its result. Raises ToolError."""
+        if tool in delegation.NAMES:
+            return self.delegation.call(tool, arguments)
         given = {name: str(value) for name, value in arguments.items()}
         try:
             return await asyncio.to_thread(self._call, tool, given)

@@ -18,6 +18,7 @@ from mailgate.cli import (
     inspect,
     live,
     review,
+    schedules,
     send,
     serve,
     service,
@@ -67,6 +68,7 @@ _group(
     log=status.log,
     inspect=inspect.inspect,
 )
+app.add_typer(schedules.schedules, name="schedules", rich_help_panel="Running")
 _group("Setting up", init=init.init, doctor=doctor.doctor, profile=serve.profile)
 app.add_typer(agents.agents, name="agents", rich_help_panel="Setting up")
 app.add_typer(agents.projects, name="projects", rich_help_panel="Setting up")

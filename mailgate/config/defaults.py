@@ -27,6 +27,7 @@ _AGENTS: dict[str, dict[str, Any]] = {
         "access": "edit",
         "description": "Changes code and runs tests in a sandbox",
         "timeout": 1800,
+        "may_ask": ["reviewer"],
     },
 }
 

@@ -1,7 +1,7 @@
 """The whole of `config.toml`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -15,11 +15,17 @@ from pydantic import (
 from mailgate.config.base import Command, FilePath, HostPattern, Name, Table, fold
 from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox
+from mailgate.config.schedules import Schedule
 from mailgate.config.secrets import files_named_in
 
 RESERVED = ("me", "help")  # the user's own address, and the gateway's
 
 Access = Literal["read", "edit", "full"]
+
+
+def is_within(access: str, most: str) -> bool:
+    levels = get_args(Access)
+    return levels.index(access) <= levels.index(most)
 
 
 class Project(Table):
@@ -35,6 +41,7 @@ class Agent(Table):
     backend: Annotated[str, BeforeValidator(fold)] = "claude"  # `agents.registry` checks it
     model: str | None = None
     effort: Annotated[str, BeforeValidator(fold)] | None = None
+    may_ask: tuple[Name, ...] = ()  # the agents that it may put questions to
     mcp: tuple[str, ...] = ()  # the owner's MCP servers that it may use
     access: Annotated[Access, BeforeValidator(fold)] = "read"
     workdir: FilePath | None = None
@@ -71,9 +78,10 @@ class Settings(Table):
     mailbox: Mailbox | None = None
     projects: dict[Name, Project] = Field(default={})
     agents: dict[Name, Agent] = Field(default={})
+    schedules: dict[Name, Schedule] = Field(default={})
     groups: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] = Field(default={})
 
-    @field_validator("projects", "agents", "groups", mode="before")
+    @field_validator("projects", "agents", "groups", "schedules", mode="before")
     @classmethod
     def _unique(cls, table: Any) -> Any:
         seen: dict[str, str] = {}
@@ -94,6 +102,16 @@ class Settings(Table):
                 raise ValueError(f"groups.{group}: an agent has this name; rename one")
             if unknown := [name for name in members if name not in self.agents]:
                 raise ValueError(f"groups.{group}: there is no agent {unknown[0]}; take it out")
+        for name, agent in self.agents.items():
+            if unknown := [each for each in agent.may_ask if each not in self.agents]:
+                raise ValueError(
+                    f"agents.{name}.may_ask: there is no agent {unknown[0]}; take it out"
+                )
+        for name, schedule in self.schedules.items():
+            wanted, _, project = schedule.agent.partition(".")
+            if wanted not in self.agents or (project and project not in self.projects):
+                known = f"use one of {', '.join(self.agents)}, alone or with a dot and a project"
+                raise ValueError(f"schedules.{name}.agent: there is no {schedule.agent}; {known}")
         return self
 
     def secret_variables(self) -> frozenset[str]:

@@ -24,6 +24,8 @@ from mailgate.gateway.work.live import LiveWorker
 from mailgate.gateway.work.recovery import recover
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.scheduler import Scheduler
+from mailgate.gateway.work.timer import Timer
+from mailgate.gateway.work.unmailed import wind_up
 from mailgate.gateway.worker import keep_working
 from mailgate.store.notify import Topic
 from mailgate.store.store import Store
@@ -75,12 +77,15 @@ class Gateway:
             backlog = Backlog(
                 store, config_file, Admission(self._transports, scheduler), sent_folders
             )
+            timer = Timer(store, config_file)
             deciding = _start(
                 *((each.woken, each.work) for each in sent_folders.values()),
                 (on(Topic.ARRIVALS), backlog.work),
                 (on(Topic.JOBS), scheduler.work),
                 (on(Topic.LIVE), LiveWorker(store, config_file).work),
                 (on(), partial(report_expired, store, config_file)),
+                (on(Topic.JOBS), partial(wind_up, store, config_file)),
+                (on(Topic.SCHEDULES), timer.work),
                 (on(), Retention(store, scheduler).work),
             )
             sending = _start(*((on(Topic.OUTBOX), each.work) for each in self._deliveries.values()))
@@ -90,6 +95,7 @@ class Gateway:
 
             log.info("shutting down")
             await _cancel(deciding)
+            await timer.stop()
             await backlog.stop()
             with suppress(TimeoutError):
                 async with asyncio.timeout(GRACE_SECONDS + FLUSH_SECONDS):

@@ -13,6 +13,7 @@ LIFETIME = 7 * 24 * 3600
 
 class ApprovalState(StrEnum):
     OPEN = auto()
+    CONSULTING = auto()  # it is a question for another agent, and no mail can answer it
     APPROVED = auto()  # or, of a question, answered
     ALWAYS = auto()
     DENIED = auto()
@@ -60,8 +61,8 @@ class Approvals:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def add(self, approval: Approval) -> None:
-        self._db.insert("approvals", **columns_of(approval))
+    def add(self, approval: Approval) -> Approval:
+        return replace(approval, id=self._db.insert("approvals", **columns_of(approval)))
 
     def close(self, approval: Approval, state: ApprovalState, answer: str = "") -> None:
         self._db.update("approvals", approval.id, state=state, answer=answer)
@@ -84,6 +85,20 @@ class Approvals:
     def newly_expired(self) -> list[Approval]:
         """Those that have expired, until `close` has stored that."""
         return self._where("state = 'open' AND asked_at <= ?", time.time() - LIFETIME)
+
+    def consulting(self) -> list[Approval]:
+        source = "approvals INDEXED BY approvals_consulting WHERE state = 'consulting'"
+        return self._db.all(Approval, source)
+
+    def consulting_in(self, thread: int) -> dict[str, Approval]:
+        """By the agent that waits."""
+        return {each.agent: each for each in self.consulting() if each.thread_id == thread}
+
+    def with_lead(self, lead: int) -> list[Approval]:
+        """The requests of the turns that have this lead."""
+        condition = """thread_id = (SELECT thread_id FROM turns WHERE id = ?1)
+                       AND turn_id IN (SELECT id FROM turns WHERE lead = ?1)"""
+        return self._where(condition, lead)
 
     def standing_in(self, thread: int) -> list[Approval]:
         """Those that `always` has approved."""

@@ -42,6 +42,7 @@ class Intent:
     skill: str = ""  # a prompt opens with `/NAME`, which may be a skill or a custom command
     argument: str = ""  # of either
     stands_alone: bool = False  # nothing follows the skill's name on its line
+    chain: tuple[str, ...] = ()  # the agents that are to run one after another
     verdict: Verdict | None = None  # also of a prompt whose only word is one, such as "yes"
     answer: str = ""  # to a question: the chosen options, one a line, or the sender's own words
     unclear: tuple[str, ...] = ()  # the lines that keep a yes from approving
@@ -52,6 +53,7 @@ class Intent:
         fields = json.loads(text)
         fields["kind"] = IntentKind(fields.get("kind", IntentKind.PROMPT))
         fields["verdict"] = Verdict(fields["verdict"]) if fields.get("verdict") else None
+        fields["chain"] = tuple(fields.get("chain", ()))
         fields["unclear"] = tuple(fields.get("unclear", ()))
         fields["comments"] = tuple(NewComment(**each) for each in fields.get("comments", ()))
         return cls(**fields)

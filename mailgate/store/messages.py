@@ -29,6 +29,8 @@ class MessageKind(StrEnum):
     FAILURE = auto()
     NOTICE = auto()
     MERGE = auto()  # the notice that a `/merge` has landed
+    QUESTION = auto()  # of one agent to another. It is not sent, and neither is the next.
+    ADVICE = auto()  # the answer to that
     UNDO = auto()  # the notice that reports an `/undo`, which agents are told
 
 
@@ -39,7 +41,7 @@ class Message:
     kind: MessageKind
     at: float
     author: str  # a person's address, or the agent that we speak as
-    header_id: str  # its Message-ID
+    header_id: str  # its Message-ID; empty if it was never a mail
     subject: str
     readers: tuple[str, ...]  # allowed people, the sender first
     agents: tuple[str, ...] = ()
@@ -174,6 +176,18 @@ class Messages:
 
     def last(self, thread: int) -> Message | None:
         return self._db.one(Message, "messages WHERE thread_id = ? ORDER BY id DESC", thread)
+
+    def as_mail(self, message: Message) -> Message:
+        """What a reply to a message follows: for one that was never a mail, the one behind it."""
+        return next((m for m in self.ancestors(message) if m.header_id or not m.parent_id), message)
+
+    def agents_addressed(self, thread: int) -> list[str]:
+        """The agents that people have written to in a thread."""
+        sql = """SELECT DISTINCT agent FROM jobs
+                 WHERE thread_id = ?1 AND origin = 'person' AND executor = 'agent' UNION
+                 SELECT value FROM json_each((SELECT agents FROM messages
+                     WHERE thread_id = ?1 AND kind = 'mail' ORDER BY id DESC))"""
+        return self._db.column(sql, thread)
 
     def last_with_document(self, up_to: Message) -> Message | None:
         source = "messages WHERE thread_id = ? AND id <= ? AND document != '' ORDER BY id DESC"

@@ -19,6 +19,7 @@ class Topic(Enum):
     ARRIVALS = auto()  # mail waits to be judged
     JOBS = auto()  # a job may be able to start
     LIVE = auto()  # a live session or a review has news
+    SCHEDULES = auto()  # one has changed
     OUTBOX = auto()  # mail waits to leave
     SENT = auto()  # mail has left
 

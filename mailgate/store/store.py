@@ -15,6 +15,7 @@ from mailgate.store.messages import Messages
 from mailgate.store.notify import Notifier
 from mailgate.store.outbox import Outbox
 from mailgate.store.reviews import Reviews
+from mailgate.store.schedules import Schedules
 from mailgate.store.senders import Senders
 from mailgate.store.sessions import Sessions
 from mailgate.store.spool import Spool
@@ -48,6 +49,7 @@ class Store:
         self.holds = Holds(db)
         self.outbox = Outbox(db)
         self.live_sessions = LiveSessions(db)
+        self.schedules = Schedules(db)
         self.reviews = Reviews(db)
         self.stamp = Stamp(db, home / "stamp")
 

@@ -17,6 +17,8 @@ class TurnOutcome(StrEnum):
     RUNNING = auto()
     ANSWERED = auto()
     ASKED = auto()  # it ended with a request
+    CONSULTED = auto()  # it ended with a question to another agent
+    ADVISED = auto()  # it answered such a question, or failed to
     HELD = auto()  # a usage limit or a refused login put its jobs back in the queue
     STOPPED = auto()
     FAILED = auto()
@@ -37,6 +39,9 @@ class Turn:
     origin: Origin = Origin.PERSON  # this and the next are its jobs'
     restriction: Restriction = Restriction.NONE
     unattended: bool = False  # it counts against the budget for unattended work
+    lead: int = 0  # the first of the turns that requests and questions link it to
+    question_id: int | None = None  # the request of another agent that it works on
+    mailed_with: int | None = None  # if it had no mail of its own, the turn whose mail told of it
 
     @property
     def untrusted(self) -> bool:
@@ -66,6 +71,8 @@ class Turns:
             outcome=TurnOutcome.RUNNING,
             **columns,
         )
+        if not columns.get("lead"):
+            self._db.update("turns", number, lead=number)
         return self.get(number)
 
     def set_workdir(self, turn: int, workdir: str) -> None:
@@ -93,6 +100,22 @@ class Turns:
 
     def of_thread(self, thread: int) -> list[Turn]:
         return self._db.all(Turn, "turns WHERE thread_id = ? ORDER BY id", thread)
+
+    def with_lead(self, turn: Turn) -> list[Turn]:
+        return self._db.all(Turn, "turns WHERE lead = ? ORDER BY id", turn.lead)
+
+    def in_mail_of(self, turn: int) -> list[Turn]:
+        """A turn, after those that its mail has reported on too."""
+        return [t for t in self.with_lead(self.get(turn)) if turn in (t.id, t.mailed_with)]
+
+    def unmailed(self, lead: int | None = None) -> list[Turn]:
+        source = """turns INDEXED BY turns_unmailed
+                    WHERE outcome IN ('consulted', 'advised') AND mailed_with IS NULL
+                    AND (?1 IS NULL OR lead = ?1) ORDER BY id"""
+        return self._db.all(Turn, source, lead)
+
+    def note_mailed(self, turn: int, with_turn: int) -> None:
+        self._db.update("turns", turn, mailed_with=with_turn)
 
     def running(self) -> list[Turn]:
         return self._db.all(Turn, "turns WHERE ended_at IS NULL ORDER BY id")

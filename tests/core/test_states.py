@@ -14,7 +14,7 @@ from mailgate.gateway.api.client import Declined
 from mailgate.gateway.work import items
 from mailgate.gateway.work.blockers import blockers
 from mailgate.gateway.work.scheduler import QUIET_SECONDS, RECHECK_SECONDS
-from mailgate.store.jobs import Executor, JobState
+from mailgate.store.jobs import Executor, JobState, Origin
 from mailgate.store.live_sessions import LiveRevision
 from tests.core.world import DAY
 from tests.rig.gateway import kind, text
@@ -36,8 +36,9 @@ class Life:
         return self.chance.choice([each for each in inbox if kind(each) in kinds] or inbox)
 
     def task(self):
-        order = self.chance.choice(("answer", "answer", "ask", "ask", "fail", "hang"))
-        return f"task {len(self.world.mails)} {order}"
+        orders = ("answer", "answer", "ask", "ask", "fail", "hang", "consult", "consult", "daily")
+        self.world.when_asked = self.chance.choice(orders)
+        return f"task {len(self.world.mails)} {self.chance.choice(orders)}"
 
     def age(self):
         return 4 * DAY if self.chance.random() < 0.08 else 0
@@ -50,7 +51,8 @@ class Life:
 
     def new_mail(self):
         to = self.chance.choice(("one", "two", "one two", "desk"))
-        self.world.submit(to, self.task(), age=self.age())
+        chain = self.chance.choice(("", "", "", "@one then @two\n"))
+        self.world.submit(to, chain + self.task(), age=self.age())
 
     def reply(self):
         self.world.submit(self.ours(), self.task(), age=self.age())
@@ -80,6 +82,7 @@ class Life:
         agents["two"] = {
             "backend": "fake",
             "model": "two",
+            "may_ask": ["one"],
             "access": chance.choice(("read", "edit")),
         }
         if chance.random() < 0.2:
@@ -162,7 +165,18 @@ class Life:
         for job in unfinished:
             if job.state is JobState.QUEUED and job.executor is not Executor.LIVE:
                 assert list(blockers(job, situation)), f"{job} waits for nothing"
-                assert job.told, f"the sender was not told why {job} waits"
+                assert job.told or job.origin is not Origin.PERSON, (
+                    f"the sender was not told why {job} waits"
+                )
+        for turn in store.turns.unmailed():
+            thread = turn.thread_id
+            assert store.jobs.unfinished_in(thread) or store.approvals.open_in(thread), turn
+        runs = Counter(
+            store.threads.subject(job.thread_id)
+            for job in unfinished
+            if job.origin is Origin.SCHEDULE
+        )
+        assert all(count == 1 for count in runs.values()), "a schedule's runs overlap"
         at_work = {store.messages.get(job.message_id).header_id for job in unfinished}
         for mail in (each for each in world.mails if not world.replies(each)):
             if mail["Message-ID"] in at_work or text(mail).strip() == "/retry":
@@ -186,7 +200,7 @@ class Life:
 def test_whatever_happens_mail_is_answered_once_and_no_thread_dies(world, seed):
     life, agents = Life(world, seed), world.settings["agents"]
     agents["one"]["backend"] = "steerable"
-    world.configure()
+    world.configure(schedules={"nightly": {"cron": "0 3 * * *", "agent": "one", "prompt": "Look."}})
     live.listen(world.client, "desk", {"kind": "other", "target": "", "cwd": "/"})
     world.start().ask("one two", "/status")
     for _ in range(STEPS):

@@ -21,7 +21,9 @@ import tomli_w
 from mailgate.agents import registry
 from mailgate.agents.base import AgentProcess, Backend, Capabilities, Failure, Request, Unavailable
 from mailgate.agents.base import Usage as Cost
+from mailgate.agents.delegation import Delegation
 from mailgate.agents.events import Activity, Finished, Mark, Steered, Text
+from mailgate.agents.reading import ToolError
 from mailgate.config.home import Home
 from mailgate.gateway.api.client import Client
 from mailgate.gateway.daemon import Gateway
@@ -92,7 +94,7 @@ class Post:
 
 
 class Program(AgentProcess):
-    """Does what its new mail says, as in `task 7 ask`: answer, ask, fail or hang."""
+    """Does what its new mail says, as in `task 7 ask`: answer, ask, fail, hang and so on."""
 
     def __init__(self, world, spec):
         self._world, self._spec, self._offers = world, spec, []
@@ -116,10 +118,15 @@ class Program(AgentProcess):
         yield Mark.HEARD
         yield Mark.ACTED
         yield Cost(cost=0.25)
-        if spec.decision and spec.decision.allowed:
+        if spec.decision and spec.decision.allowed and spec.decision.request.kind == "command":
             world.approved[spec.decision.request.shown] += 1
         world.runs.update((int(number), model) for number, _ in self._tasks)
         orders = {order for _, order in self._tasks}
+        if "asks you this" in spec.prompt:
+            orders = {world.when_asked}
+        elif spec.decision and spec.decision.request.kind == "agent":
+            world.advice.append(spec.decision.words)
+            orders = {"consult"} if world.insists else set()
         if "hang" in orders:
             yield Activity(f"waiting for release {world.releases}")
             await world.gate.wait()
@@ -137,6 +144,18 @@ class Program(AgentProcess):
         if "fail" in orders:
             raise Failure("It broke.")
         yield Text(world.answer)
+        tools = Delegation(spec)
+        try:
+            if "later" in orders:
+                tools.call("schedule", {"minutes": 20, "prompt": f"task {self._tasks[0][0]} later"})
+            if "daily" in orders:
+                given = {"cron": "0 9 * * *", "prompt": "What is new?", "name": "Morning news"}
+                yield Finished(tools.request_for("schedule", given))
+            if "consult" in orders:
+                given = {"agent": world.asks[model], "text": f"Question {len(world.prompts)}"}
+                yield Finished(tools.request_for("ask_agent", given))
+        except ToolError as error:
+            yield Text(f" {error}")
         shown = f"deploy {len(world.prompts)}"
         yield Finished(Request("command", shown, shown, "", (), {}) if "ask" in orders else None)
 
@@ -147,6 +166,8 @@ class World:
         self.now = time.time()
         self.limits = {}  # by model: until when, or None for a lapsed login
         self.runs, self.approved, self.prompts = Counter(), Counter(), []
+        self.asks, self.advice = {"one": "two", "two": "one"}, []
+        self.when_asked, self.insists = "answer", False
         self.answer, self.gate, self.mails = "Done.", asyncio.Event(), []
         agents = {name: {"backend": "fake", "model": name} for name in ("one", "two")}
         self.settings = {"local": {}, "agents": agents}

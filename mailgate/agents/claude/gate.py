@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from mailgate.agents import requests
+from mailgate.agents import delegation, requests
 from mailgate.agents.base import Request, RequestKind, TurnSpec
 from mailgate.agents.claude.rules import Rules
+from mailgate.agents.reading import ToolError
 
-GATED = "^(Bash|WebFetch|AskUserQuestion|ExitPlanMode|Agent|mcp__(?!mail__).*)$"
+_OURS = "|".join(f"mcp__mail__{name}" for name in delegation.NAMES)
+GATED = f"^(Bash|WebFetch|AskUserQuestion|ExitPlanMode|Agent|mcp__(?!mail__).*|{_OURS})$"
 
 _ASK_RULE = "The owner's settings require asking for this call, which mail cannot do."
 _HARMLESS = ("WebSearch", "Skill")  # a skill is only text, since its copy has no hooks
@@ -26,7 +28,10 @@ _NOT_IN_SUBAGENT = (
 class Gate:
     """Answers the PreToolUse hook and the permission requests of one turn."""
 
-    def __init__(self, spec: TurnSpec, rules: Rules, *, sandboxed: bool) -> None:
+    def __init__(
+        self, spec: TurnSpec, rules: Rules, handing_on: delegation.Delegation, *, sandboxed: bool
+    ) -> None:
+        self._delegation = handing_on
         self._spec, self._asks = spec, rules.asks
         self._sandboxed = sandboxed
         self._approval = spec.decision if spec.decision and spec.decision.allowed else None
@@ -51,7 +56,8 @@ class Gate:
         """Whether `note_servers` has to come before the answer to a control request."""
         if request.get("callback_id") != "gate" or self._spec.agent.access == "full":
             return False
-        return bool(request["input"]["tool_name"].startswith("mcp__"))
+        tool: str = request["input"]["tool_name"]
+        return tool.startswith("mcp__") and not tool.startswith("mcp__mail__")
 
     def note_servers(self, servers: list[dict[str, Any]]) -> None:
         """Take in the reply to `mcp_status`. Two tools may share a name, as it is simplified."""
@@ -70,7 +76,9 @@ class Gate:
         self.mode = str(hook.get("permission_mode"))
         if self.dropping_old_call:
             verdict["permissionDecision"] = "defer"
-        elif self._spec.agent.access == "full" and not self._asks(tool, given):
+        elif self._spec.agent.access == "full" and not (
+            self._asks(tool, given) or tool.startswith("mcp__mail__")
+        ):
             self.ran_a_tool = True
             return {}  # the owner's own rules decide
         elif tool == "Bash" and self.mode == "plan":  # the sandbox would let it write
@@ -124,6 +132,12 @@ class Gate:
             return {"behavior": "allow", "updatedInput": self._allowed.get(call, given)}
         return {"behavior": "deny", "message": "Your access level does not allow this."}
 
+    def _delegated(self, tool: str, given: dict[str, Any]) -> Request | None:
+        try:
+            return self._delegation.request_for(tool, given)
+        except ToolError:  # the call goes ahead, and has this as its result
+            return None
+
     def _request(self, tool: str, given: dict[str, Any]) -> Request | None:
         """What the sender must be asked before this call, or None if it may simply run."""
         spec, call = self._spec, {"tool": tool, "input": given}
@@ -139,6 +153,8 @@ class Gate:
             if host in spec.hosts or (_listed(host, spec.network) and not self._asks(tool, given)):
                 return None
             return Request(RequestKind.FETCH, url, host, str(given.get("prompt", "")), call=call)
+        if tool.startswith("mcp__mail__"):
+            return self._delegated(tool.removeprefix("mcp__mail__"), given)
         if tool.startswith("mcp__"):
             harmless = tool in self._read_only and not self._asks(tool, given)
             return None if harmless or tool in spec.tools else requests.for_tool(tool, given)

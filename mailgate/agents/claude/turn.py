@@ -31,7 +31,7 @@ class ClaudeProcess(AgentProcess):
     def __init__(self, spec: TurnSpec, child: Child, plan: Launch) -> None:
         self._spec, self._child, self._plan = spec, child, plan
         self._sandboxed = spec.agent.access == "edit" and not sandbox_problem()
-        self._gate = Gate(spec, plan.rules, sandboxed=self._sandboxed)
+        self._gate = Gate(spec, plan.rules, self._tools.delegation, sandboxed=self._sandboxed)
         self._callbacks = Callbacks(spec, plan.guidance, self._gate)
         self._api = errors.ApiState()
         self._prompt, self._prompt_id = "", str(uuid.uuid4())

@@ -14,7 +14,7 @@ from hashlib import sha256
 from importlib.metadata import version
 from typing import Any
 
-from mailgate.agents import failures, probe
+from mailgate.agents import delegation, failures, probe
 from mailgate.agents.answer import CUT_OFF, compacted
 from mailgate.agents.base import (
     AgentProcess,
@@ -371,6 +371,11 @@ class _CodexProcess(AgentProcess):
                 return await self.outside.call(arguments)
             self.denied.append(tool)
             raise ToolError("Your access level does not allow this.")
+        if tool in delegation.NAMES and (
+            asked := self.tools.delegation.request_for(tool, arguments)
+        ):
+            self.outside.request = self.outside.request or asked
+            raise ToolError("Your turn ends here. The answer comes in the next message.")
         return await self.tools.call(tool, arguments)
 
 

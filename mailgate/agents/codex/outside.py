@@ -10,7 +10,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-from mailgate.agents import requests
+from mailgate.agents import delegation, requests
 from mailgate.agents.base import Request, RequestKind, TurnSpec
 from mailgate.agents.codex.access import Access
 from mailgate.agents.process import spawn
@@ -47,6 +47,8 @@ class Outside:
         """The prompt, preceded by the sender's approval if there is one."""
         if self._approved is None:
             return prompt
+        if self._approved.call.get("tool") in delegation.NAMES and self._spec.decision:
+            return f"The result of your call:\n{self._spec.decision.words}\n\n{prompt}"
         how = f"command. Call {NAME} with exactly the same text"
         if self._approved.kind is RequestKind.TOOL:
             how = "call. Make it again with exactly the same arguments"

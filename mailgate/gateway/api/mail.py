@@ -44,11 +44,11 @@ def submit(
     mail["Subject"] = one_line(subject or text.strip().partition("\n")[0], 70)
     mail["Date"] = formatdate(localtime=True)
     mail["Message-ID"] = make_msgid(domain="shell.mailgate.invalid")
-    if last:
-        mail["In-Reply-To"] = last.header_id
+    if last and (parent := store.messages.as_mail(last).header_id):
+        mail["In-Reply-To"] = parent
     mail.set_content(text)
     raw = mail.as_bytes()
-    kept, chosen = store.spool.keep_now(raw), None if last else thread
+    kept, chosen = store.spool.keep_now(raw), None if mail["In-Reply-To"] else thread
     store.stamp.renew()  # so that a restored home does not take this for mail from its backup
     return store.arrivals.add(
         transport, kept, len(raw), time.time(), from_shell=True, thread=chosen
@@ -78,7 +78,8 @@ async def follow(client: Client, number: int, show: Callable[[str, bool], None])
             for job in store.jobs.unfinished_in(mail.thread_id)
         )
         for reply in store.messages.since(mail.thread_id, mail.id):
-            if reply.is_ours and reply.kind is not MessageKind.WORKING and reply.id not in shown:
+            is_sent = reply.is_ours and reply.header_id and reply.kind is not MessageKind.WORKING
+            if is_sent and reply.id not in shown:
                 shown.add(reply.id)
                 show(whole(reply, store.spool).body, reply.kind is MessageKind.FAILURE)
         return bool(shown) and (not busy or mail.intent.command == "/status")

@@ -113,6 +113,8 @@ class Admission:
     async def _place(self, mail: Proven, vocabulary: Vocabulary) -> None:
         thread = threads.thread_of(mail)
         message, hosts = await with_intent(mail, await threads.message_of(mail, thread), vocabulary)
+        if message.intent.chain:
+            message = threads.with_chain_resolved(mail, message)
         if message.intent.skill:
             message = await with_slip_noted(message, thread, mail.config, list(COMMANDS))
         if message.intent.command:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from mailgate.gateway.addresses import MAX_AGENTS
 from mailgate.gateway.inbound import (
     bounces,
     duplicates,
@@ -185,6 +186,10 @@ def _unreadable(mail: Placed) -> str | None:
 def _addressing(mail: Placed) -> str | None:
     if objection := mail.book.objection(replace(mail.to, unknown=())):
         return objection
+    if chain := mail.message.intent.chain:
+        too_long = f"A chain has {MAX_AGENTS} steps at most." if len(chain) > MAX_AGENTS else None
+        if objection := mail.book.objection(mail.to) or too_long:
+            return objection
     if other := [name for name in mail.to.projects if name != mail.thread.project]:
         return (
             f"This thread keeps its project, {mail.thread.project}. Start another for {other[0]}."

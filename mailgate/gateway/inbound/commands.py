@@ -10,7 +10,7 @@ from functools import partial
 
 from mailgate.agents.registry import backend
 from mailgate.gateway import status
-from mailgate.gateway.inbound import forks
+from mailgate.gateway.inbound import forks, schedules
 from mailgate.gateway.inbound.dispatch import dispatch
 from mailgate.gateway.outbound import activity
 from mailgate.gateway.outbound.answers import WORDS_BELOW, WORDS_BESIDE
@@ -20,9 +20,10 @@ from mailgate.gateway.work.actions.registry import ACTIONS
 from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.scheduler import Scheduler
+from mailgate.gateway.work.schedules import cancel_follow_ups
 from mailgate.mail.model import Content, Verbatim, commands
 from mailgate.store.approvals import ApprovalState
-from mailgate.store.jobs import Executor, Job, JobState
+from mailgate.store.jobs import Executor, Job, JobState, Origin
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
 
@@ -82,9 +83,10 @@ def _stop(call: Call) -> None:
     for job in store.jobs.unfinished_in(thread):
         if line := _what_stopping_does(store, job):
             jobs.end(store, job, JobState.STOPPED)
-            withdrawn.append(store.messages.get(job.message_id))
+            withdrawn.append(store.messages.as_mail(store.messages.get(job.message_id)))
             lines.append(line)
     lines += [f"The request from {request.agent} is withdrawn." for request in requests]
+    lines += [f"{agent} will not look again." for agent in cancel_follow_ups(store, thread)]
     # Each turn that is cut off answers for itself, once its processes are gone.
     runners = call.scheduler.runners_in(thread)
     for runner in runners:
@@ -141,6 +143,7 @@ def _meant_by_retry(call: Call) -> list[Job]:
     parent = store.messages.parent_of(mail)
     failed = store.jobs.in_states(mail.thread_id, *jobs.RETRIABLE)
     failed = [job for job in failed if job.executor is not Executor.ACTION]  # those are sent anew
+    failed = [job for job in failed if job.origin is not Origin.AGENT]  # its asker asks again
     if parent and parent.turn_id:
         meant = [job for job in failed if job.turn_id == parent.turn_id]
     else:
@@ -201,7 +204,13 @@ def _log(call: Call) -> None:
     )
     if turn is None:
         call.reply("No agent has had a turn in this thread.")
-    elif not (calls := store.calls.of_turn(turn.id)):
+    elif not (
+        calls := [
+            call
+            for each in store.turns.in_mail_of(turn.id)
+            for call in store.calls.of_turn(each.id)
+        ]
+    ):
         call.reply(f"There is no record of a tool call in that turn of **{turn.agent}**.")
     else:
         footer = (WORDS_BELOW,) if call.mail.intent.has_prompt else ()
@@ -223,6 +232,15 @@ def _compact(call: Call) -> None:
             jobs.queue(store, mail, Executor.AGENT, name)
     if refusals or not mail.agents:
         call.reply(" ".join(refusals) or "Send this to an agent.")
+
+
+def _schedules(call: Call) -> None:
+    """The list is for its owner alone, whoever else is in the thread."""
+    content = schedules.carry_out(call.store, call.writer.config, call.mail)
+    footer = (WORDS_BELOW,) if call.mail.intent.has_prompt else ()
+    call.writer.write(
+        replace(call.mail, readers=(call.mail.author,)), replace(content, footer=footer)
+    )
 
 
 def _fork(call: Call) -> None:
@@ -259,6 +277,7 @@ COMMANDS = {
     "/retry": Command(_retry, "runs a failed mail again."),
     **{name: Command(_queue_action, each.help, each.argument) for name, each in ACTIONS.items()},
     "/fork": Command(_fork, ACTIONS["/fork"].help),
+    "/schedules": Command(_schedules, "lists your schedules.", schedules.ARGUMENT),
     "/compact": Command(
         _compact, "shortens the agent's context. Words beside it say what to keep.", ".*"
     ),

@@ -6,9 +6,10 @@ An answer counts only in reply to the request itself, from the person who caused
 import time
 from dataclasses import replace
 
+from mailgate.agents.base import RequestKind
 from mailgate.gateway.outbound import answers
 from mailgate.gateway.outbound.reply import Writer
-from mailgate.gateway.work import approvals, comments, jobs
+from mailgate.gateway.work import approvals, comments, jobs, schedules
 from mailgate.mail.model import Verbatim
 from mailgate.store.approvals import Approval, ApprovalState
 from mailgate.store.intents import IntentKind, Verdict
@@ -57,7 +58,12 @@ def dispatch(writer: Writer, mail: Message) -> list[Job]:
             return [_answer(writer, asked, mail, _STATES[intent.verdict])]
 
     queued = []
-    for agent in mail.agents:
+    if live := [name for name in intent.chain if name not in writer.config.settings.agents]:
+        writer.notice(
+            mail, f"Nothing ran: {live[0]} is a live session, which cannot be in a chain."
+        )
+        return []
+    for agent in intent.chain[:1] or mail.agents:
         if request := open_requests.get(agent):
             store.approvals.close(request, ApprovalState.SUPERSEDED)
         closed = request.id if request else None
@@ -76,7 +82,10 @@ def _why_void(asked: Approval, mail: Message) -> str | None:
 def _answer(writer: Writer, asked: Approval, mail: Message, state: ApprovalState) -> Job:
     """Close a request. The job that goes on from it takes over its turn's open comments."""
     store = writer.store
-    store.approvals.close(asked, state, mail.intent.answer)
+    answer = mail.intent.answer
+    if asked.kind == RequestKind.SCHEDULE and state is not ApprovalState.DENIED:
+        answer = schedules.set_up(store, writer.config.settings, asked)
+    store.approvals.close(asked, state, answer)
     job = jobs.queue_for(store, writer.config.settings, mail, asked.agent, approval=asked.id)
     for comment in comments.open_in(store, store.jobs.of_turn(asked.turn_id or 0)):
         store.comments.move(comment, job)

@@ -96,6 +96,7 @@ def _intent(own: Words, message: Message, context: _Context, held: Sequence[str]
             argument=argument[:MAX_ARGUMENT],
         )
     intent = Intent(has_prompt=bool(own.lines), has_trailing_text=has_trailing_text)
+    intent = replace(intent, chain=tuple(words.chain(own.first)))
     if called := words.skill(own.first):
         name, beside_it = called
         below = own.lines[1:] if own.says_more else []

@@ -119,6 +119,13 @@ def _directory(mail: Proven, thread: Thread) -> Path:
     return ThreadPaths(mail.config.home, thread.token).attachments / str(mail.queued.id)
 
 
+def with_chain_resolved(mail: Proven, message: Message) -> Message:
+    """A chain's aliases as agents. An agent may come more than once."""
+    steps = [mail.book.resolve([alias]).agents for alias in message.intent.chain]
+    chain = tuple(agent for step in steps for agent in step)
+    return replace(message, intent=replace(message.intent, chain=chain))
+
+
 def _references(head: Head) -> tuple[str, ...]:
     """Of a long list, the first and the last ones, as RFC 5537 §3.4.4 trims it."""
     ids = head.references or tuple(filter(None, [head.in_reply_to]))

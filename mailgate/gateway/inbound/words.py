@@ -26,7 +26,8 @@ _YES = (
 _NO = r"n|no|nope|deny|denied|declined?|reject(ed)?|nein|non|não|нет|いいえ|不|아니요"
 _COURTESY = r"and|please|pls|thanks|thank you|thx|bitte|danke|merci|gracias|por favor|ありがとう"
 _NAME = r"[@＠]([A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)?)(?!['’])[:,、：]?\s*"
-_PICK = re.compile(f"(?:{_NAME})+")
+_THEN = r"(?:(?:and\s+)?then|->|→),?\s*(?=[@＠])"
+_PICK = re.compile(f"(?:{_NAME}(?:{_THEN})?)+", re.IGNORECASE)
 _BARE_GREETING = re.compile(r"(hi|hello|hey)[,!.]?", re.I)
 _AROUND = " \t.,!;:。、\"'“”「」*_`()👍🙂😊🙏👌✅\ufe0f"  # a word, without changing its meaning
 _HOST = re.compile(
@@ -143,6 +144,12 @@ def picks(line: str) -> list[str]:
     """The aliases in an opening `@NAME`, or several."""
     found = _PICK.match(line)
     return re.findall(_NAME, found[0].lower()) if found else []
+
+
+def chain(line: str) -> list[str]:
+    """The aliases in an opening `@NAME then @NAME`, in their order."""
+    found = _PICK.match(line)
+    return picks(line) if found and re.search(rf"[\s,]{_THEN}", found[0].lower()) else []
 
 
 def command(line: str, commands: Mapping[str, str]) -> tuple[str, str] | None:

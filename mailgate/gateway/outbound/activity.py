@@ -1,5 +1,6 @@
 """What an agent did and is doing, in words. It is made from events, never by the model."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from textwrap import indent
@@ -46,9 +47,22 @@ def account(calls: Sequence[ToolCall], *, waits: bool) -> str:
         *commands(CallState.SUCCEEDED, "✓ Ran", MOST_COMMANDS),
         *_named("Changed", (each.subject for each in succeeded(CallKind.CHANGE))),
         *_named("Read", (each.subject for each in succeeded(CallKind.READ))),
-        *_named("Used", (each.tool for each in succeeded(CallKind.OTHER) if "__" in each.tool)),
+        *_named(
+            "Used",
+            (
+                each.tool
+                for each in succeeded(CallKind.OTHER)
+                if re.match("mcp__(?!mail__)", each.tool)
+            ),
+        ),
     ]
     return "\n".join(lines)
+
+
+def exchange(calls: Iterable[ToolCall]) -> str:
+    """The start of each question and answer between agents."""
+    remarks = (each for each in calls if each.tool and not each.kind)
+    return "\n".join(f"{each.tool} {one_line(each.subject, 240)}" for each in remarks)
 
 
 def _named(label: str, names: Iterable[str]) -> Iterator[str]:

@@ -19,6 +19,7 @@ _ASKS = {
     RequestKind.FETCH: ("asks to fetch {}, which can carry data to its host.", "Address"),
     RequestKind.HOST: ("asks to let sandboxed commands reach {}.", "Host"),
     RequestKind.TOOL: ("asks to call {}, which is not marked read-only.", "Call"),
+    RequestKind.SCHEDULE: ("asks to set up a schedule: {}", "Schedule"),
     RequestKind.PLAN: ("asks you to approve this plan: {}", "Plan"),
     RequestKind.QUESTION: ("has a question: {}", "Question"),
 }

@@ -129,6 +129,9 @@ def working(
     """Send a sign of life in place of the last. Where none can be taken back, a mail gets one."""
     store = writer.store
     traits = writer.config.traits.get(store.threads.get(mail.thread_id).transport)
+    mail = next(each for each in store.messages.ancestors(mail) if not each.is_ours)
+    if not mail.header_id:  # of a schedule, for which nobody waits
+        return
     if traits and (traits.withdraws or not store.messages.last_working(mail.id)):
         with store.transaction():
             last = store.messages.last_working(mail.id, agent)
@@ -138,7 +141,7 @@ def working(
 
 def withdraw_working(store: Store, mails: Iterable[Message], agent: str, turn: int | None) -> None:
     """Take back an agent's signs of life for these mails, behind the mail that replaces them."""
-    for mail in mails:
+    for mail in map(store.messages.as_mail, mails):
         if (sign := store.messages.last_working(mail.id, agent)) and sign.turn_id in (None, turn):
             _withdraw(store, sign)
 

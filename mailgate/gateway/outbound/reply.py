@@ -35,7 +35,10 @@ def first_mail(thread: Thread, subject: str, reader: str, *agents: str) -> Messa
 def last_of(mails: Sequence[Message]) -> Message:
     """The mail to answer for several: the last, with the others' ids and readers."""
     *others, last = mails
-    refs = (*last.refs, *(mail.header_id for mail in others))
+    refs = (
+        *last.refs,
+        *(mail.header_id for mail in others if mail.header_id not in ("", last.header_id)),
+    )
     readers = (reader for mail in (last, *others) for reader in mail.readers)
     return replace(last, refs=tuple(dict.fromkeys(refs)), readers=tuple(dict.fromkeys(readers)))
 
@@ -95,7 +98,10 @@ class Writer:
     def _address(
         self, parent: Message, content: Content, agent: str | None, fields: dict[str, Any]
     ) -> tuple[Message, str, _Copies]:
-        thread = self.store.threads.get(parent.thread_id)
+        thread, parent = (
+            self.store.threads.get(parent.thread_id),
+            self.store.messages.as_mail(parent),
+        )
         addressing = self.config.addressing.get(thread.transport)
         token = secrets.token_hex(10)  # short enough to go into an address
         domain = addressing.account.partition("@")[2] if addressing else "mailgate.invalid"

@@ -4,7 +4,7 @@ A request keeps the directory and the access with which it was shown. Its answer
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mailgate.agents.base import Request, RequestKind
@@ -68,6 +68,8 @@ def pending(store: Store, thread: int) -> list[Approval]:
 
 def lapse(store: Store, approval: Approval, turn: Turn, access: str) -> str:
     """Why an approval does not hold for this turn, in words; empty if it does."""
+    if approval.kind in (RequestKind.AGENT, RequestKind.SCHEDULE):  # only the result is left
+        return ""
     if approval.directory != turn.workdir:
         return f"the directory has changed from {approval.directory} to {turn.workdir}"
     if approval.turn_id and (last := store.turns.before(turn)):
@@ -91,10 +93,8 @@ class Granted:
     declined: frozenset[str]  # such hosts that it is not to ask for again
 
 
-def granted(store: Store, turn: Turn, closed: Approval | None) -> Granted:
-    """`closed` is the request that the turn goes on from.
-
-    A plain yes to a host holds until the agent has answered: one install may need several hosts,
+def granted(store: Store, turn: Turn) -> Granted:
+    """A plain yes to a host holds until the agent has answered: one install may need several hosts,
     each of which is found only once the last is open. What the thread has allowed for good
     does not hold for work on a robot's mail.
     """
@@ -103,7 +103,7 @@ def granted(store: Store, turn: Turn, closed: Approval | None) -> Granted:
     if turn.untrusted:
         standing, named = [], frozenset()
     here = [each for each in standing if each.directory == turn.workdir]
-    in_a_row = list(_requests_in_a_row(store, closed))
+    in_a_row = store.approvals.with_lead(turn.lead)
 
     def scopes(approvals: Iterable[Approval], kind: RequestKind) -> frozenset[str]:
         return frozenset(each.scope for each in approvals if each.kind == kind)
@@ -118,12 +118,3 @@ def granted(store: Store, turn: Turn, closed: Approval | None) -> Granted:
         hosts((*standing, *(each for each in in_a_row if each.allowed))),
         hosts(each for each in in_a_row if each.state is ApprovalState.DENIED),
     )
-
-
-def _requests_in_a_row(store: Store, last: Approval | None) -> Iterator[Approval]:
-    """A request and those before it, back to the agent's last answer."""
-    while last:
-        yield last
-        closed = (job.approval_id for job in store.jobs.of_turn(last.turn_id or 0))
-        earlier = next((each for each in closed if each and each < last.id), None)
-        last = store.approvals.get(earlier) if earlier else None

@@ -13,7 +13,7 @@ from mailgate.gateway.formatting import clock, midnight, money
 from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config
-from mailgate.gateway.work import holds, jobs
+from mailgate.gateway.work import holds, jobs, questions
 from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.holds import Account
 from mailgate.store.holds import Hold
@@ -161,6 +161,8 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
     if request := store.approvals.open_in(job.thread_id).get(job.agent):
         text = f"{job.agent} has a request open. Answer that first, or reply `/stop`."
         yield Blocker(Cause.REQUEST, text, request_key(request.message_id), request.expires_at)
+    if question := store.approvals.consulting_in(job.thread_id).get(job.agent):
+        yield Blocker(Cause.THREAD, f"{job.agent} is waiting for an answer from {question.scope}.")
     if situation.holds:
         yield from _of_account(job, situation)
     budgeted = agent is not None and backend(agent.backend).capabilities.budgeted
@@ -224,9 +226,11 @@ def directories_of(job: Job, situation: Situation) -> tuple[Path, ...]:
     store, config = situation.store, situation.config
     if job.executor is Executor.AGENT:
         agent = config.settings.agents.get(job.agent)
-        if agent is None or not agent.writes:
+        if not (agent and questions.as_asked(agent, questions.source_of(store, job)[1]).writes):
             return ()
-        return (Workspace.of(store, config, job.thread_id, job.agent).place,)
+        return (
+            Workspace.of(store, config, job.thread_id, questions.whose_directory(store, job)).place,
+        )
     project = Workspace.of(store, config, job.thread_id).project
     worked_in = {Path(turn.workdir) for turn in store.turns.of_thread(job.thread_id)}
     return (*worked_in, project.path) if project else tuple(worked_in)

@@ -10,7 +10,7 @@ from mailgate.agents.base import Decision, Failure, Progress, RequestKind, TurnS
 from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
 from mailgate.gateway.offload import MAX_IN_THREAD, offload
-from mailgate.gateway.work import approvals, comments, prompt, transcript
+from mailgate.gateway.work import approvals, comments, prompt, questions, schedules, transcript
 from mailgate.gateway.work.attempts import Context
 from mailgate.gateway.work.branches import Branch
 from mailgate.gateway.work.directories import Workspace
@@ -101,7 +101,7 @@ class Briefing:
         in_git = await asyncio.to_thread(branch.instructions, agent)
         if decision and decision.allowed and decision.request.kind is RequestKind.HOST:
             text = prompt.hosts_opened(decision.request.shown) + text
-        granted = approvals.granted(store, turn, self.approval)
+        granted = approvals.granted(store, turn)
         spec = TurnSpec(
             agent=agent,
             prompt=text,
@@ -128,10 +128,20 @@ class Briefing:
             declined_hosts=granted.declined,
             commands=granted.commands,
             tools=granted.tools,
+            protected=schedules.protected_files(workspace.config.settings),
+            colleagues=questions.colleagues(store, workspace.config.settings, turn, agent),
+            no_schedule=self._no_schedule(),
+            no_follow_up=schedules.no_follow_up(store, turn.thread_id),
             budget=self.budget,
             untrusted=turn.untrusted,
         )
         return spec, told
+
+    def _no_schedule(self) -> str:
+        """Later work would have the agent's whole level, which such a turn has not."""
+        if self.turn.untrusted or self.turn.question_id or self.session.read_only:
+            return "Only a turn on the sender's own words can schedule work. Suggest it instead."
+        return ""
 
     async def steering(self, job: Job) -> str:
         """The text of a mail that arrives during the turn."""
@@ -153,6 +163,8 @@ class Briefing:
     async def _with_approval(self) -> str:
         """What goes along with an approved call: the mail, if it holds more than its verdict."""
         mail = self.mails[0]
+        if self.approval and self.approval.kind == RequestKind.AGENT:
+            return ""  # its mail is the one that the agent was already working on
         if not (mail.intent.has_trailing_text or mail.files or mail.forwarded):
             return ""
         return await self._written(Prompt(self.store.spool, self.attachments, [mail]), ())
@@ -210,6 +222,8 @@ class Briefing:
     def _is_in_session(self, message: Message) -> bool:
         """Whether the session wrote a message, or got it during a turn or as a verdict."""
         name = self.turn.agent
+        if message.kind is MessageKind.ADVICE and (asked := self.store.messages.parent_of(message)):
+            return name in (message.author, asked.author)
         if message.is_ours:
             return message.author == name and message.kind is not MessageKind.UNDO
         jobs = self.store.jobs.of_message(message.id)

@@ -4,27 +4,40 @@ A running turn ends here, and so does one that the last run of the gateway left 
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import structlog
 
-from mailgate.agents.base import Failure, Outcome, RequestKind, Unavailable, Usage
+from mailgate.agents.base import Failure, FollowUp, Outcome, RequestKind, Unavailable, Usage
 from mailgate.agents.git import GitError
-from mailgate.gateway.formatting import money, receipt
+from mailgate.gateway.formatting import clock, money, receipt
 from mailgate.gateway.outbound import activity, answers, notices
 from mailgate.gateway.outbound.reply import Draft, Writer, last_of
-from mailgate.gateway.work import approvals, comments, holds, jobs, offers, snapshots
+from mailgate.gateway.work import (
+    approvals,
+    chains,
+    comments,
+    holds,
+    jobs,
+    offers,
+    questions,
+    schedules,
+    snapshots,
+    unmailed,
+)
 from mailgate.gateway.work.attempts import Stopped
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.holds import Account
+from mailgate.gateway.work.prompt import NOTHING
 from mailgate.mail.model import Content, Listed, commands
-from mailgate.store.approvals import ApprovalState
+from mailgate.store.approvals import Approval, ApprovalState
 from mailgate.store.comments import Comment
-from mailgate.store.jobs import Job, JobState
+from mailgate.store.jobs import Job, JobState, Origin
 from mailgate.store.messages import Message
+from mailgate.store.schedules import StoredSchedule
 from mailgate.store.sessions import Session
 from mailgate.store.turns import Turn, TurnOutcome
 from mailgate.workspace.changes import Changes
@@ -51,11 +64,14 @@ class Ending:
     worked: bool = True  # the turn may have had effects
     said: str = ""  # by an agent that then failed
     notes: tuple[str, ...] = ()
+    follow_up: FollowUp | None = None
 
     @property
     def outcome(self) -> TurnOutcome:
         if isinstance(self.result, Outcome):
-            return TurnOutcome.ASKED if self.result.request else TurnOutcome.ANSWERED
+            if (request := self.result.request) is None:
+                return TurnOutcome.ANSWERED
+            return TurnOutcome.CONSULTED if request.kind == RequestKind.AGENT else TurnOutcome.ASKED
         if isinstance(self.result, Unavailable):
             return TurnOutcome.HELD
         return TurnOutcome.STOPPED if isinstance(self.result, Stopped) else TurnOutcome.FAILED
@@ -86,17 +102,90 @@ class Closer:
 
     async def close(self, ending: Ending, changes: Changes) -> None:
         """Raises StoreError, and can then be called again."""
-        store, turn, result = self.writer.store, self.turn, ending.result
-        mails = [store.messages.get(job.message_id) for job in self.batch]
-        parent = last_of([*mails, *filter(None, [self.stop_mail])])
+        store, result = self.writer.store, ending.result
+        question = questions.question_of(store, self.turn)
+        ends_advice = ending.outcome in (TurnOutcome.ANSWERED, TurnOutcome.FAILED)
+        if isinstance(result, Outcome) and ending.outcome is TurnOutcome.CONSULTED:
+            await self._close_with_question(ending, result, changes)
+        elif question and ends_advice and questions.is_awaited(store, question):
+            await self._close_with_advice(ending, question, changes)
+        else:
+            await self._close_with_mail(ending, changes)
+        cost = ending.usage.cost
+        log.info("turn ended", outcome=ending.outcome.value, cost=cost and money(cost))
+
+    @property
+    def _mails(self) -> list[Message]:
+        return [self.writer.store.messages.get(job.message_id) for job in self.batch]
+
+    def _end_turn(self, ending: Ending, outcome: TurnOutcome) -> None:
+        store, turn = self.writer.store, self.turn
+        store.sessions.save(ending.session)
+        store.turns.end(turn.id, outcome, ending.usage.cost, ending.session)
+        if self.account and outcome is not TurnOutcome.HELD:
+            holds.lift(store, self.account, turn.started_at)
+        if ending.follow_up:
+            schedules.add_follow_up(store, turn, self.batch[-1].owner, ending.follow_up)
+
+    async def _close_with_question(self, ending: Ending, result: Outcome, changes: Changes) -> None:
+        assert result.request
+        store, config, turn = self.writer.store, self.writer.config, self.turn
+        await unmailed.keep(store, config, turn, replace(result, notes=_notes(ending, changes)))
+        request = replace(result.request, shown=config.redact(result.request.shown))
+        access = "read" if ending.session.read_only else ending.access
+        with store.transaction():
+            self._end_turn(ending, TurnOutcome.CONSULTED)
+            questions.ask(store, turn, request, access, self.batch, self._mails[-1])
+            notices.withdraw_working(store, self._mails, turn.agent, turn.id)
+
+    async def _close_with_advice(
+        self, ending: Ending, question: Approval, changes: Changes
+    ) -> None:
+        store, config, result = self.writer.store, self.writer.config, ending.result
+        if isinstance(result, Outcome):
+            text, files = result.text, result.files
+        else:
+            text, files = f"It could not answer. {result.cause}\n\n{ending.said}", ()
+        text += f"\n\nIt changed:\n{changes.text}" if changes.text else ""
+        await unmailed.keep(
+            store, config, self.turn, Outcome("", files=files, notes=_notes(ending, changes))
+        )
+        with store.transaction():
+            self._end_turn(ending, TurnOutcome.ADVISED)
+            questions.answer(store, self.turn, question, config.redact(text.strip()))
+            for job in self.batch:
+                jobs.end(store, job, JobState.DONE)
+            notices.withdraw_working(store, self._mails, self.turn.agent, self.turn.id)
+
+    async def _close_with_mail(self, ending: Ending, changes: Changes) -> None:
+        store, config, turn, result = (
+            self.writer.store,
+            self.writer.config,
+            self.turn,
+            ending.result,
+        )
+        earlier = await unmailed.before(store, config, turn)
+        if earlier.turns and (
+            together := await snapshots.across(config.home, [*earlier.turns, turn])
+        ):
+            changes = replace(together, trouble=together.trouble or changes.trouble)
+        # The mails that turns without a mail of their own have taken are answered by this one too.
+        taken = (job for each in earlier.turns for job in store.jobs.of_turn(each.id))
+        others = [mail for job in taken if not (mail := store.messages.get(job.message_id)).is_ours]
+        mails = self._mails
+        answered = (*others, *map(store.messages.as_mail, mails), *filter(None, [self.stop_mail]))
+        parent = last_of(answered)
+        steps = [] if self.stop_mail else list(chains.next_steps(store, turn, self.batch))
         draft = None
         reported: list[Comment] = []
-        if ending.outcome is not TurnOutcome.HELD or changes.text or ending.said:
-            draft, reported = await self._draft(ending, changes, mails, parent)
+        if changes.text or earlier.files or not self._is_silent(ending):
+            ending = replace(ending, notes=(*ending.notes, *self._what_follows(ending, steps)))
+            draft, reported = await self._draft(ending, changes, mails, parent, earlier)
         with store.transaction():
-            store.sessions.save(ending.session)
-            store.turns.end(turn.id, ending.outcome, ending.usage.cost, ending.session)
+            self._end_turn(ending, ending.outcome)
             message = draft and self.writer.post(draft)
+            if draft or ending.outcome is not TurnOutcome.HELD:
+                unmailed.note_mailed(store, config, earlier, turn)
             for comment in reported:
                 store.comments.report(comment, comment.state, comment.note)
                 store.comments.mark_mailed(comment)
@@ -105,9 +194,37 @@ class Closer:
                 approvals.open_request(
                     store, turn, result.request, ending.access, message, parent.author
                 )
+            for step in steps if ending.outcome is TurnOutcome.ANSWERED else ():
+                chains.take(store, step)
+            if ending.outcome in (TurnOutcome.ANSWERED, TurnOutcome.FAILED):
+                schedules.note_run(store, self._schedule, failed=isinstance(result, Failure))
             notices.withdraw_working(store, mails, turn.agent, turn.id)
-        cost = ending.usage.cost
-        log.info("turn ended", outcome=ending.outcome.value, cost=cost and money(cost))
+
+    @property
+    def _schedule(self) -> StoredSchedule | None:
+        is_scheduled = self.turn.origin is Origin.SCHEDULE
+        return schedules.of_run(self.writer.store, self.turn.thread_id) if is_scheduled else None
+
+    def _is_silent(self, ending: Ending) -> bool:
+        """Whether there is nothing to tell, if no file has changed."""
+        result = ending.result
+        if isinstance(result, Failure):
+            return ending.outcome is TurnOutcome.HELD and not ending.said
+        last_line = result.text.strip().rpartition("\n")[2].strip(" .*_`").upper()
+        is_scheduled = self.turn.origin is Origin.SCHEDULE
+        return is_scheduled and last_line in ("", NOTHING) and not (result.request or result.files)
+
+    def _what_follows(self, ending: Ending, steps: Sequence[chains.Step]) -> Iterator[str]:
+        for step in steps:
+            if ending.outcome is TurnOutcome.FAILED:
+                yield f"{step.agent} was to run next, and will not unless a /retry succeeds."
+            else:
+                yield f"Next: {step.agent}."
+        if later := ending.follow_up:
+            when = clock(schedules.follow_up_time(later))
+            yield f"It looks again at {when}, unless you reply /stop."
+        if ending.outcome is TurnOutcome.FAILED:
+            yield from schedules.pause_notice(self._schedule)
 
     def _end_jobs(self, ending: Ending) -> None:
         store, began = self.writer.store, self.turn.started_at
@@ -116,13 +233,16 @@ class Closer:
             for job in self.batch:
                 jobs.put_back(store, job, approval_used=ending.worked)
             return
-        if self.account:
-            holds.lift(store, self.account, began)
         for job in self.batch:
             jobs.end(store, job, _JOB_STATES[ending.outcome])
 
     async def _draft(
-        self, ending: Ending, changes: Changes, mails: Sequence[Message], parent: Message
+        self,
+        ending: Ending,
+        changes: Changes,
+        mails: Sequence[Message],
+        parent: Message,
+        earlier: unmailed.Unmailed,
     ) -> tuple[Draft, list[Comment]]:
         """The turn's mail, and the comments that it reports on."""
         store, redact = self.writer.store, self.writer.config.redact
@@ -130,7 +250,7 @@ class Closer:
         for_agents, document = "", changes.patch.decode(errors="replace")
         reported: list[Comment] = []
         if isinstance(result, Outcome):
-            result = replace(result, text=redact(result.text))
+            result = replace(result, text=redact(f"{earlier.said}\n\n{result.text}".strip()))
             for_agents = answers.transcript(result)
             if changes.text:
                 for_agents += f"\n\nIt changed:\n{changes.text}"
@@ -140,9 +260,16 @@ class Closer:
             content = answers.answer(agent, result, self.turn.workdir)
             document = document or comments.diff_in(result.text)
         else:
-            content = answers.with_words(self._cut_short(result), redact(ending.said))
+            content = answers.with_words(
+                self._cut_short(result), redact(f"{earlier.said}\n\n{ending.said}")
+            )
         waits = ending.outcome is TurnOutcome.ASKED
-        if account := activity.account(store.calls.of_turn(self.turn.id), waits=waits):
+        content = earlier.added_to(content)
+        if earlier.cost:
+            usage = replace(ending.usage, cost=earlier.cost + (ending.usage.cost or 0))
+            ending = replace(ending, usage=usage)
+        calls = [*earlier.calls, *store.calls.of_turn(self.turn.id)]
+        if account := activity.account(calls, waits=waits):
             content = content.with_report(Listed("What it did", account))
         content = answers.with_changes(content, changes, f"turn-{self.turn.id}")
         if reported:
@@ -192,3 +319,9 @@ class Closer:
             if any(job.agent == turn.agent for job in queued):
                 lines.append("Your later mail waits until this is answered.")
         return tuple(lines)
+
+
+def _notes(ending: Ending, changes: Changes) -> tuple[str, ...]:
+    """For the footer of a later mail."""
+    own = ending.result.notes if isinstance(ending.result, Outcome) else ()
+    return (*own, *ending.notes, *filter(None, [changes.trouble]))

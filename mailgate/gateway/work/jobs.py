@@ -5,8 +5,10 @@
        ├────────┴────→ stopped ─┼→ queued, by `/retry`
        └─────────────→ parked ──┘
 
-A running job also goes back to the queue when a usage limit ends its turn, and when a live session
-is to be handed it again. Call these functions within a transaction.
+A running job also goes back to the queue when a usage limit ends its turn, when its agent asks
+another, and when a live session is to be handed it again.
+
+Call these functions within a transaction.
 """
 
 import time
@@ -126,6 +128,11 @@ def put_back(store: Store, job: Job, *, approval_used: bool = False) -> None:
     """Queue a job that has had no real try. Its owner is not told the same blocker again."""
     approval = None if approval_used else job.approval_id
     _move(store, job, JobState.QUEUED, due_at=time.time(), approval_id=approval, told=job.told)
+
+
+def await_answer(store: Store, job: Job, question: int) -> None:
+    """Queue a job whose agent has asked another. It goes on when that request is closed."""
+    _move(store, job, JobState.QUEUED, due_at=time.time(), approval_id=question)
 
 
 def retry(store: Store, job: Job, executor: Executor) -> None:

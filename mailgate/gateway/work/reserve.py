@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from mailgate.agents.base import Outcome, Request, RequestKind, Usage
+from mailgate.agents.base import FollowUp, Outcome, Request, RequestKind, Usage
 from mailgate.gateway.work.ending import Ending
 from mailgate.store.sessions import Session
 
@@ -82,5 +82,6 @@ def _loaded(fields: dict[str, Any]) -> Ending:
         result["request"] = Request(**request | {"kind": RequestKind(request["kind"])})
     result["files"] = tuple((name, b64decode(data)) for name, data in result["files"])
     fields["result"], fields["usage"] = Outcome(**result), Usage(**fields["usage"])
+    fields["follow_up"] = FollowUp(**later) if (later := fields.get("follow_up")) else None
     fields["session"] = Session(**fields["session"])
     return Ending(**fields)

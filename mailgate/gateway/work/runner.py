@@ -27,7 +27,7 @@ from mailgate.gateway.outbound import activity
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.redaction import Redactor
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import jobs, progress_mail, snapshots, steering
+from mailgate.gateway.work import jobs, progress_mail, questions, snapshots, steering
 from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, CutShort, Stopped, cut_off
 from mailgate.gateway.work.blockers import Claim, Situation
 from mailgate.gateway.work.briefing import Briefing, is_read_only
@@ -73,8 +73,12 @@ class Runner:
         self._batch, self._reserve, self._preparing = batch, reserve, preparing
         self._situation_now, self._spares, self.settings = situation_now, spares, config.settings
         self._mails = [store.messages.get(job.message_id) for job in batch]
-        self._agent = agent = agent_in(store, config.settings, first.thread_id, first.agent)
-        self.workspace = Workspace.of(store, config, first.thread_id, first.agent)
+        source, question = questions.source_of(store, first)
+        agent = agent_in(store, config.settings, first.thread_id, first.agent)
+        self._agent = agent = agent and questions.as_asked(agent, question)
+        self.workspace = Workspace.of(
+            store, config, first.thread_id, questions.whose_directory(store, first)
+        )
         self._account = Account.of(agent, self.workspace) if agent else None
         self._session = store.sessions.save(self._next_session(first))
         budgeted = agent is not None and backend(agent.backend).capabilities.budgeted
@@ -82,6 +86,8 @@ class Runner:
             self._session,
             spares.process_tag((first.thread_id, first.agent)),
             origin=first.origin,
+            lead=source.lead if source else 0,
+            question_id=question.id if question else None,
             restriction=first.restriction,
             unattended=budgeted and jobs.is_unattended(store, first),
         )
@@ -177,7 +183,9 @@ class Runner:
         """Why a queued job needs a turn of its own."""
         if self._agent is None:
             return ""
-        if {job.lane, self._batch[0].lane} != {(Origin.PERSON, Restriction.NONE)}:
+        if {job.lane, self._batch[0].lane} != {
+            (Origin.PERSON, Restriction.NONE)
+        } or self.turn.question_id:
             return "Your mail never shares a turn with work that you did not ask for yourself."
         mail, read_only = self._store.messages.get(job.message_id), self._session.read_only
         return steering.objection(job, mail, self._mails[0], self._agent, read_only=read_only)
@@ -222,8 +230,8 @@ class Runner:
         result = self._result.result()
         if not (last and isinstance(result, Outcome)) or result.request or last.agent != agent:
             return None
-        if self.turn.origin is not Origin.PERSON or self.turn.untrusted:  # no reply is due soon
-            return None
+        if self.turn.origin is not Origin.PERSON or self.turn.untrusted or self.turn.question_id:
+            return None  # no reply is due soon
         # At `full`, starting the program runs the owner's hooks.
         if last.agent.access == "full" or not backend(last.agent.backend).prestart:
             return None
@@ -299,7 +307,10 @@ class Runner:
     def _budget(self) -> float | None:
         now = self._situation_now()
         unattended = now.unattended_left if self.turn.unattended else None
-        limits = (self._config.settings.budget.turn, now.budget_left, unattended)
+        # All the turns behind one answer share its budget.
+        spent = sum(each.cost or 0 for each in self._store.turns.unmailed(self.turn.lead))
+        for_mail = self._config.settings.budget.turn
+        limits = (for_mail and for_mail - spent, now.budget_left, unattended)
         return min((max(each, LEAST_BUDGET) for each in limits if each is not None), default=None)
 
     async def _attempt(self, briefing: Briefing, context: Context) -> Outcome:
@@ -363,6 +374,7 @@ class Runner:
             seconds=time.monotonic() - self._began,
             worked=progress.worked,
             said=progress.said,
+            follow_up=progress.follow_up if isinstance(result, Outcome) else None,
             notes=(*self._notes, *rebuilt, *activity.warnings(progress.gauges.values())),
         )
 

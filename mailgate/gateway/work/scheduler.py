@@ -16,7 +16,7 @@ import structlog
 from mailgate.config.settings import Settings
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import holds, jobs
+from mailgate.gateway.work import holds, jobs, questions
 from mailgate.gateway.work.actions.registry import carry_out
 from mailgate.gateway.work.blockers import (
     LASTING,
@@ -244,18 +244,17 @@ class Scheduler:
         own = [each for each in queued if (each.executor, each.agent) == (job.executor, job.agent)]
         for approving in own:
             if approving.approval_id and store.approvals.get(approving.approval_id).allowed:
-                after = (each for each in own if each.parent_id == approving.id)
+                after = (each for each in own if _goes_with(each, approving))
                 return [approving, *(each for each in after if each.lane == approving.lane)]
         own = [each for each in own if each.lane == job.lane]
         first = store.messages.get(own[0].message_id)
-        if first.intent.command == "/compact":
-            return own[:1]
 
         def belongs(other: Job) -> bool:
             mail = store.messages.get(other.message_id)
-            return mail.readers == first.readers and mail.intent.command != "/compact"
+            alone = mail.intent.command == "/compact" or questions.source_of(store, other)[1]
+            return mail.readers == first.readers and not alone
 
-        return list(takewhile(belongs, own))
+        return list(takewhile(belongs, own)) or own[:1]
 
     async def _run(self, runner: Runner) -> None:
         thread = runner.turn.thread_id
@@ -296,3 +295,9 @@ class Scheduler:
             if job.state is JobState.QUEUED and (blocker := next(blockers(job, situation), None)):
                 tell(Writer(self._store, situation.config), job, blocker)
             await asyncio.sleep(0)
+
+
+def _goes_with(job: Job, approving: Job) -> bool:
+    """Whether it is that job's `/retry`, or has waited with it for another agent's answer."""
+    same = job.approval_id == approving.approval_id and job.id != approving.id
+    return same or job.parent_id == approving.id

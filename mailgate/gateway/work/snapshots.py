@@ -1,7 +1,9 @@
 """The snapshots around a writing turn, taken off the event loop."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -62,6 +64,22 @@ async def after_turn(home: Home, turn: Turn, last_alive: float | None) -> Change
 
     try:
         return await asyncio.to_thread(compare) if home.snapshots.exists() else Changes()
+    except (StoreError, OSError) as error:
+        return Changes(trouble=f"Changes could not be listed, but /undo takes them back. {error}")
+
+
+async def across(home: Home, turns: Sequence[Turn]) -> Changes | None:
+    """What several turns in one directory have changed together; None if none could write."""
+
+    def compare() -> Changes | None:
+        with archive.opened(home.snapshots) as kept:
+            found = list(filter(None, (revisions.find(kept, turn.process_tag) for turn in turns)))
+            if not found:
+                return None
+            return changes_of(replace(found[0], after=revisions.end(kept, found[-1]).after))
+
+    try:
+        return await asyncio.to_thread(compare) if home.snapshots.exists() else None
     except (StoreError, OSError) as error:
         return Changes(trouble=f"Changes could not be listed, but /undo takes them back. {error}")
 

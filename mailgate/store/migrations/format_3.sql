@@ -48,3 +48,29 @@ ALTER TABLE turns ADD COLUMN unattended INTEGER NOT NULL DEFAULT 0;
 UPDATE messages SET intent = replace(
     replace(intent, '"has_words":', '"has_prompt":'), '"has_more":', '"has_trailing_text":'
 ) WHERE instr(intent, '"has_words":');
+
+-- Agents ask each other, and work starts by the clock.
+ALTER TABLE turns ADD COLUMN lead INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE turns ADD COLUMN question_id INTEGER REFERENCES approvals;
+ALTER TABLE turns ADD COLUMN mailed_with INTEGER REFERENCES turns;
+UPDATE turns SET lead = id;
+CREATE INDEX turns_by_lead ON turns (lead);
+CREATE INDEX turns_unmailed ON turns (id)
+WHERE outcome IN ('consulted', 'advised') AND mailed_with IS NULL;
+CREATE INDEX approvals_consulting ON approvals (id) WHERE state = 'consulting';
+
+CREATE TABLE schedules (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    source TEXT NOT NULL,
+    definition TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    transport TEXT NOT NULL,
+    due_at REAL NOT NULL,
+    access TEXT NOT NULL,
+    workdir TEXT,
+    thread_id INTEGER REFERENCES threads,
+    paused INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    run_now INTEGER NOT NULL
+) STRICT;

@@ -51,7 +51,8 @@ async def run(action: Action) -> Result:
     merged = store.messages.merged_since(origin)
     # A turn whose mail has a patch has changed files, so later turns alone are not enough.
     patched = origin.document and origin.document not in origin.text
-    needed = store.turns.get(origin.turn_id).process_tag if origin.turn_id and patched else None
+    turns = store.turns.in_mail_of(origin.turn_id) if origin.turn_id and patched else []
+    needed = turns[0].process_tag if turns else None
     name = f"undo-{mail.arrival_id}"
     undo = Undo(workspace, cause_of(store, mail), starts, needed, name, action.abandoned)
     force = mail.intent.argument.lower() == "force"
@@ -84,6 +85,7 @@ def _starts(store: Store, answered: Message) -> tuple[list[set[str]], Message]:
         if message.intent.command in ("/undo", "/discard", "/branch"):
             starts.append({cause_of(store, message)})
         elif first := message.turn_id or min(taken_by, default=None):
+            first = store.turns.in_mail_of(first)[0].id
             turns = store.turns.of_thread(answered.thread_id)
             return [*starts, {turn.process_tag for turn in turns if turn.id >= first}], message
     return starts, answered
