@@ -173,10 +173,13 @@ def _put_agent(
 
 @agents.command("remove")
 def _remove_agent(name: Named) -> None:
-    """Remove an agent, also from its groups. Its threads stay."""
+    """Remove an agent, also from groups and from `may_ask`. Its threads stay."""
     said = [f"Removed the agent {fold(name)}."]
     with _tables("agents") as data:
         del data["agents"][_existing(data, "agents", name)]
+        for other in data["agents"].values():
+            if fold(name) in map(fold, other.get("may_ask", ())):
+                other["may_ask"] = [one for one in other["may_ask"] if fold(one) != fold(name)]
         for group, members in list(data["groups"].items()):
             if isinstance(members, list):
                 data["groups"][group] = [one for one in members if fold(one) != fold(name)]

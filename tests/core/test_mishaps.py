@@ -85,8 +85,8 @@ def test_a_stop_acts_only_once_it_is_stored(world, monkeypatch):
         patch.setattr(Arrivals, "decide", full)
         stop = world.send(answer, "/stop\nIt is the wrong file.")
         assert world.store.turns.running()
-    (notice,) = world.wait(3).replies(stop)
-    assert "has been stopped" in text(notice) and "start no turn" in text(notice)
+    notice, answer = world.wait(3).replies(stop)
+    assert "has been stopped" in text(notice) and kind(answer) == "answer"
 
 
 def broken(*_):

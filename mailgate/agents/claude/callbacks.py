@@ -14,9 +14,9 @@ _FILE_TOOLS = "Read|Edit|Write|NotebookEdit"
 
 
 class Callbacks:
-    def __init__(self, spec: TurnSpec, guidance: Guidance, gate: Gate) -> None:
+    def __init__(self, spec: TurnSpec, guidance: Guidance, gate: Gate, tools: Tools) -> None:
         self._spec, self._guidance, self._gate = spec, guidance, gate
-        self.tools = Tools(guidance.boundary)
+        self.tools = tools
         self._known: dict[str, list[str]] = defaultdict(list)  # nested instructions, by subagent
 
     def hooks(self) -> Json:

@@ -21,6 +21,7 @@ from mailgate.agents.claude.launch import (
 )
 from mailgate.agents.events import Activity, Event, Finished, Mark, Steered, Text
 from mailgate.agents.process import GRACE_SECONDS, Child, Json
+from mailgate.agents.tools import Tools
 
 # How Claude Code asks the model to continue a response that met the output limit.
 _CONTINUE = "Output token limit hit. Resume"
@@ -31,8 +32,9 @@ class ClaudeProcess(AgentProcess):
     def __init__(self, spec: TurnSpec, child: Child, plan: Launch) -> None:
         self._spec, self._child, self._plan = spec, child, plan
         self._sandboxed = spec.agent.access == "edit" and not sandbox_problem()
-        self._gate = Gate(spec, plan.rules, self._tools.delegation, sandboxed=self._sandboxed)
-        self._callbacks = Callbacks(spec, plan.guidance, self._gate)
+        tools = Tools(plan.guidance.boundary)
+        self._gate = Gate(spec, plan.rules, tools.delegation, sandboxed=self._sandboxed)
+        self._callbacks = Callbacks(spec, plan.guidance, self._gate, tools)
         self._api = errors.ApiState()
         self._prompt, self._prompt_id = "", str(uuid.uuid4())
         self._earlier_turn_open = False  # it has a deferred call, and its result precedes ours

@@ -17,8 +17,9 @@ from mailgate.gateway.work import jobs, spares, steering
 from mailgate.gateway.work.actions.registry import ACTIONS
 from mailgate.gateway.work.attempts import cut_off
 from mailgate.gateway.work.blockers import LASTING, Situation, blockers
+from mailgate.gateway.work.closer import Closer
 from mailgate.gateway.work.directories import Workspace
-from mailgate.gateway.work.ending import Closer, Ending
+from mailgate.gateway.work.ending import Ending
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.runner import TICK
 from mailgate.gateway.worker import until_stored

@@ -31,8 +31,9 @@ from mailgate.gateway.work import jobs, progress_mail, questions, snapshots, ste
 from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, CutShort, Stopped, cut_off
 from mailgate.gateway.work.blockers import Claim, Situation
 from mailgate.gateway.work.briefing import Briefing, is_read_only
+from mailgate.gateway.work.closer import Closer
 from mailgate.gateway.work.directories import Workspace, agent_in
-from mailgate.gateway.work.ending import Closer, Ending
+from mailgate.gateway.work.ending import Ending
 from mailgate.gateway.work.holds import Account
 from mailgate.gateway.work.recorder import Recorder
 from mailgate.gateway.work.reserve import Reserve
@@ -41,7 +42,7 @@ from mailgate.gateway.worker import until_stored
 from mailgate.mail.sanitize import one_line
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
-from mailgate.store.jobs import Job, JobState, Origin, Restriction, Steering
+from mailgate.store.jobs import Job, Origin, Restriction
 from mailgate.store.messages import Message
 from mailgate.store.notify import Topic
 from mailgate.store.sessions import Session
@@ -108,8 +109,7 @@ class Runner:
         self._recorder = Recorder(store, self.turn.id, self._redact)
         self._spare: Spare | None = None
         self._last_spec: TurnSpec | None = None
-        self._offered: dict[str, Job] = {}  # by their keys
-        self._offers: asyncio.Queue[Job] = asyncio.Queue()
+        self._offers = steering.Offers(store, self.turn, agent, lambda: self._attempts.progress)
 
     def _next_session(self, job: Job) -> Session:
         """The agent's session in this thread. It starts anew if the back end has changed."""
@@ -194,28 +194,15 @@ class Runner:
         """Have the agent given a job's mail. False if it cannot take any at this moment."""
         if self._attempts.progress.process is None or self.is_ending:
             return False
-        jobs.note_steering(self._store, job, Steering.OFFERED)
-        self._offered[steering.key_of(self.turn, job)] = job
-        self._offers.put_nowait(job)
+        self._offers.add(job)
         return True
-
-    async def _pass_on_offers(self, briefing: Briefing) -> None:
-        while job := await self._offers.get():
-            try:
-                text = await briefing.steering(job)
-                if process := self._attempts.progress.process:
-                    await process.steer(steering.key_of(self.turn, job), text)
-            except (OSError, StoreError) as error:  # it gets a turn of its own, as do later ones
-                log.warning("a mail could not join its turn", cause=str(error))
-                return
 
     def _observe(self, event: Event) -> None:
         self._recorder.record(event, Path(self.turn.workdir))
         if event is Mark.HEARD:  # from now on it can be steered
             self._store.notifier.notify(Topic.JOBS)
         elif isinstance(event, Steered):
-            with suppress(StoreError), self._store.transaction():  # else at the turn's end
-                jobs.join(self._store, self._offered[event.key], self.turn.id)
+            self._offers.note_read(event.key)
 
     def _news(self) -> list[str]:
         progress = self._attempts.progress
@@ -294,7 +281,7 @@ class Runner:
             store.approvals.close(briefing.approval, ApprovalState.LAPSED)
             self._notes.append(f"The request lapsed, so nothing was approved: {briefing.lapse}.")
         previous = store.turns.before(self.turn)
-        passing_on = asyncio.create_task(self._pass_on_offers(briefing))
+        passing_on = asyncio.create_task(self._offers.pass_on(briefing.steering))
         try:
             return await self._attempts.run(
                 partial(self._attempt, briefing),
@@ -378,17 +365,6 @@ class Runner:
             notes=(*self._notes, *rebuilt, *activity.warnings(progress.gauges.values())),
         )
 
-    async def _whole_batch(self, ending: Ending) -> Sequence[Job]:
-        """The turn's jobs, with those that joined it on the way."""
-        if not self._offered:
-            return self._batch
-        store, turn, progress = self._store, self.turn, self._attempts.progress
-        read = progress.steered
-        if not isinstance(ending.result, Outcome):
-            read = await steering.in_transcript(store, turn, self._agent, progress.session)
-        steering.settle(store, turn, read)
-        return [job for job in store.jobs.of_turn(turn.id) if job.state is JobState.RUNNING]
-
     async def _close(self, ending: Ending) -> None:
         """Store the turn's end, however long the disk is full."""
         tag, reserved = self.turn.process_tag, False
@@ -398,7 +374,9 @@ class Runner:
             # With today's addresses: a secret may have been replaced while the turn ran.
             writer = Writer(self._store, self._config_file.current())
             try:
-                batch = await self._whole_batch(ending)
+                batch = await self._offers.joined(
+                    self._batch, cut_off=isinstance(ending.result, Failure)
+                )
                 closer = Closer(
                     writer, self.workspace, self.turn, batch, self._account, self._stop_mail
                 )

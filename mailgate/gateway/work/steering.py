@@ -7,16 +7,23 @@ hold gets a turn of its own.
 
 import asyncio
 import uuid
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 
+import structlog
+
+from mailgate.agents.base import Progress
 from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
 from mailgate.gateway.work import jobs
 from mailgate.gateway.work.prompt import is_bare_forward
+from mailgate.store.database import StoreError
 from mailgate.store.jobs import Executor, Job, JobState, Steering
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
 from mailgate.store.turns import Turn
+
+log = structlog.get_logger()
 
 
 def objection(job: Job, mail: Message, first: Message, agent: Agent, *, read_only: bool) -> str:
@@ -34,6 +41,48 @@ def objection(job: Job, mail: Message, first: Message, agent: Agent, *, read_onl
     if mail.intent.skill or job.turn_id or job.approval_id or mail.intent.command == "/retry":
         return "It gets a turn of its own."
     return ""
+
+
+class Offers:
+    """The mail that one running turn is offered. `progress` gives that of its current attempt."""
+
+    def __init__(
+        self, store: Store, turn: Turn, agent: Agent | None, progress: Callable[[], Progress]
+    ) -> None:
+        self._store, self._turn, self._agent, self._progress = store, turn, agent, progress
+        self._jobs: dict[str, Job] = {}  # by their keys
+        self._unsent: asyncio.Queue[Job] = asyncio.Queue()
+
+    def add(self, job: Job) -> None:
+        jobs.note_steering(self._store, job, Steering.OFFERED)
+        self._jobs[key_of(self._turn, job)] = job
+        self._unsent.put_nowait(job)
+
+    async def pass_on(self, text_of: Callable[[Job], Awaitable[str]]) -> None:
+        """Give them to the program in their order, until cancelled."""
+        while job := await self._unsent.get():
+            try:
+                text = await text_of(job)
+                if process := self._progress().process:
+                    await process.steer(key_of(self._turn, job), text)
+            except (OSError, StoreError) as error:  # it gets a turn of its own, as do later ones
+                log.warning("a mail could not join its turn", cause=str(error))
+                return
+
+    def note_read(self, key: str) -> None:
+        with suppress(StoreError), self._store.transaction():  # else at the turn's end
+            jobs.join(self._store, self._jobs[key], self._turn.id)
+
+    async def joined(self, batch: Sequence[Job], *, cut_off: bool) -> Sequence[Job]:
+        """The jobs of a turn that has ended: its batch, and those that joined it on the way."""
+        if not self._jobs:
+            return batch
+        store, turn, progress = self._store, self._turn, self._progress()
+        read = progress.steered
+        if cut_off:
+            read = await in_transcript(store, turn, self._agent, progress.session)
+        settle(store, turn, read)
+        return [job for job in store.jobs.of_turn(turn.id) if job.state is JobState.RUNNING]
 
 
 def key_of(turn: Turn, job: Job) -> str:
