@@ -5,8 +5,9 @@ import pytest
 from mailgate.gateway.inbound import checks
 from mailgate.gateway.inbound.stages import Placed, Proven
 from mailgate.gateway.outbound import reply
-from mailgate.gateway.work import ending, scheduler
+from mailgate.gateway.work import scheduler
 from mailgate.gateway.work.actions import undo
+from mailgate.gateway.work.closer import Closer
 from mailgate.store.arrivals import Arrivals
 from mailgate.store.database import StoreError
 from tests.rig.gateway import kind, text
@@ -63,12 +64,12 @@ def test_words_that_declined_a_request_outlive_a_turn_that_never_heard_them(worl
 
 
 def test_a_stop_while_the_turn_is_closing_still_withdraws_its_request(world, monkeypatch):
-    async def slowly(closer, *arguments, close=ending.Closer.close):
+    async def slowly(closer, *arguments, close=Closer.close):
         await world.gate.wait()
         await close(closer, *arguments)
 
     answer = world.start().ask("one", "Hello")
-    monkeypatch.setattr(ending.Closer, "close", slowly)
+    monkeypatch.setattr(Closer, "close", slowly)
     world.send(answer, "task 1 ask")
     stops = [world.send(answer, "/stop"), world.send(answer, "/stop")]
     first, second = (text(world.release().replies(stop)[0]) for stop in stops)
