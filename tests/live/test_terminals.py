@@ -30,10 +30,10 @@ class Follower(ModelAPI):
     def record(self, request):
         super().record(copy.deepcopy(request))
         messages = request.body.get("messages") or request.body.get("input")
-        if request.tools and (script := self.script(request, json.dumps(messages[-1]))):
+        if request.tools and (script := self.next_step(request, json.dumps(messages[-1]))):
             messages.append({"role": "user", "content": script})
 
-    def script(self, request, latest):
+    def next_step(self, request, latest):
         def shell(command):
             if "exec_command" in request.tools:
                 return tool("exec_command", cmd=command)
