@@ -153,6 +153,20 @@ def test_a_reply_that_meets_a_request_waits_and_then_runs_once(coder, gateway):
     assert coder.context.count("Mind the heron.") == 1
 
 
+@only_claude  # it resumes the call before it reports that it has started
+def test_a_reply_during_an_approved_command_comes_with_its_result(coder, gateway, api):
+    waiting = "touch began; until [ -e go ]; do sleep 0.05; done; echo $((6 * 7)) egrets"
+    request = gateway.start().ask("coder", coder.outside(waiting))
+    gateway.send(request, "yes")
+    until((coder.project / "began").exists)
+    reply = coder.offered(request, "Mind the heron.")
+    coder.release()
+    assert "This covers 2 mails" in text(gateway.replies(reply)[0])
+    assert len(api.requests) == 2 and "42 egrets" in coder.context
+    gateway.ask(request, "Go on.")
+    assert coder.context.count("Mind the heron.") == 1
+
+
 @codex_if_wide
 def test_stop_with_words_stops_and_then_runs_them(coder, gateway):
     gateway.start()

@@ -26,6 +26,9 @@ class Callbacks:
         if self._spec.agent.access != "full":
             hooks["PostToolUse"] = [{"matcher": _FILE_TOOLS, "hookCallbackIds": ["nested"]}]
             hooks["PostToolBatch"] = [{"hookCallbackIds": ["hosts"]}]
+        if self._spec.decision and self._spec.decision.allowed:  # for the call that is resumed
+            for event in ("PostToolUse", "PostToolUseFailure"):
+                hooks.setdefault(event, []).append({"matcher": GATED, "hookCallbackIds": ["after"]})
         return hooks
 
     async def answer(self, request: Json) -> Json:

@@ -32,6 +32,12 @@ def transcripts(agent: Agent, session: str) -> list[Path]:
     return sorted(config_directory(agent).glob(f"projects/*/{session}.jsonl"))
 
 
+def tagged(key: str, text: str) -> str:
+    """A steering message for a hook to add, with the key by which `has_read` finds it."""
+    return f"{text}\n\n(mail {key})"
+
+
 def has_read(agent: Agent, session: str, key: str) -> bool:
     """A steering message is an attachment to a tool's result, or else a message of its own."""
-    return holds_any(transcripts(agent, session), f'"source_uuid":"{key}"', f'"uuid":"{key}"')
+    forms = (f'"source_uuid":"{key}"', f'"uuid":"{key}"', f"(mail {key})")
+    return holds_any(transcripts(agent, session), *forms)

@@ -10,7 +10,7 @@ from typing import Any
 
 from mailgate.agents.answer import CUT_OFF, compacted
 from mailgate.agents.base import AgentProcess, Failure, RequestKind, TurnSpec
-from mailgate.agents.claude import errors, meter
+from mailgate.agents.claude import errors, meter, sessions
 from mailgate.agents.claude.callbacks import Callbacks
 from mailgate.agents.claude.calls import Calls
 from mailgate.agents.claude.gate import Gate
@@ -25,6 +25,7 @@ from mailgate.agents.tools import Tools
 
 # How Claude Code asks the model to continue a response that met the output limit.
 _CONTINUE = "Output token limit hit. Resume"
+_MAX_HOOK_CONTEXT = 8000  # characters; of over 10,000 the model is shown only the start
 _LARGE_CONTEXT = 50_000  # tokens; below it no context is nearly full, so its size is not asked for
 
 
@@ -43,6 +44,7 @@ class ClaudeProcess(AgentProcess):
         self._gives_receipts = False  # it reports when it reads a message; old versions do not
         self._steers: set[str] = set()  # keys of unanswered steering messages
         self._unsent: dict[str, str] = {}  # steering messages that have to wait, by key
+        self._in_context: list[str] = []  # keys of those that come with the next tool result
         self._result: Json | None = None
         self._compaction: Json | None = None
         self._calls = Calls(spec.progress.bookmarks)
@@ -69,6 +71,15 @@ class ClaudeProcess(AgentProcess):
         while self._unsent and self._gives_receipts and not (self._interrupted or self._result):
             self._steers.add(key := next(iter(self._unsent)))
             self._write_message(key, self._unsent.pop(key))
+
+    def _steers_as_context(self, event: str) -> Json:
+        """Claude Code adds no queued message to a resumed call's result, so a hook has to."""
+        text = "\n\n".join(sessions.tagged(key, text) for key, text in self._unsent.items())
+        if len(text) > _MAX_HOOK_CONTEXT:  # they follow as messages instead
+            return {}
+        self._in_context += self._unsent
+        self._unsent.clear()
+        return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
 
     async def interrupt(self) -> None:
         self._interrupted, self._earlier_turn_open = True, False
@@ -163,7 +174,9 @@ class ClaudeProcess(AgentProcess):
                 self._control("get_session_cost")
 
     async def _respond(self, message: Json) -> None:
-        answer = await self._callbacks.answer(message["request"])
+        answer = await self._callbacks.answer(request := message["request"])
+        if request.get("callback_id") == "after" and self._resuming_call and self._unsent:
+            answer = self._steers_as_context(request["input"]["hook_event_name"])
         if self._gate.is_asking:  # a queued message would displace the request at once
             for key in self._steers:
                 self._control("cancel_async_message", message_uuid=key)
@@ -175,6 +188,8 @@ class ClaudeProcess(AgentProcess):
             case {"type": "control_request", "request": request}:
                 if self._gate.ran_a_tool:
                     yield Mark.ACTED
+                    if self._resuming_call:  # `init` follows only once the call has ended
+                        yield Mark.HEARD
                 # A call that was deferred comes from an earlier turn's response.
                 if request.get("callback_id") == "gate" and not self._gate.dropping_old_call:
                     hook = request["input"]
@@ -217,6 +232,8 @@ class ClaudeProcess(AgentProcess):
                 for block in blocks:
                     if block.get("type") == "tool_result":
                         yield from self._calls.ended(block, message.get("tool_use_result"))
+                        while self._in_context:
+                            yield Steered(self._in_context.pop(0))
             case {"type": "result"}:
                 answered = message.get("user_message_uuids") or ()
                 if self._earlier_turn_open and self._prompt_id not in answered:
