@@ -305,7 +305,8 @@ class Backend:
     objection: Callable[[Agent], str | None] = lambda agent: None
     login_variables: tuple[str, ...] = ()  # patterns for the variables that can hold its login
     path_variables: tuple[str, ...] = ()  # variables that move its files; a service keeps them
-    resume_option: str | None = None  # `PROGRAM OPTION SESSION` opens a session in a terminal
+    # The program's arguments that open a session, by its id, in a terminal. Blocks.
+    resume_arguments: Callable[[Agent | None, str], list[str]] | None = None
     # Starts the program for a turn that may follow, and leaves it waiting.
     prestart: "Callable[[TurnSpec], Awaitable[Spare]] | None" = None
     # Whether a session, by its id, holds the steering message with this key. Blocks.

@@ -66,7 +66,7 @@ def clean_up(name: str, workdir: Path) -> None:
 
 def terminal_command(name: str, agent: Agent | None, session: str) -> list[str] | None:
     """The command that opens one of this back end's sessions in a terminal, if it has one."""
-    if name not in BACKENDS or not (option := backend(name).resume_option):
+    if name not in BACKENDS or not (arguments := backend(name).resume_arguments):
         return None
     program = agent.command if agent and agent.command else (name,)
-    return [*program, option, session]
+    return [*program, *arguments(agent, session)]

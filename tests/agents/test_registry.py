@@ -65,8 +65,10 @@ def test_placeholders_are_cleaned_up_also_for_an_unknown_back_end(name, tmp_path
     assert not (tmp_path / ".codex").exists()
 
 
-def test_terminal_commands():
+def test_terminal_commands(monkeypatch, tmp_path):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
     agent = Agent(backend="codex", command=["/opt/codex", "-p", "work"])
-    assert registry.terminal_command("codex", agent, "s") == [*agent.command, "resume", "s"]
+    command = registry.terminal_command("codex", agent, "s")
+    assert command[:4] == [*agent.command, "resume"] and command[-1] == "s"
     assert registry.terminal_command("claude", None, "s") == ["claude", "--resume", "s"]
     assert not any(registry.terminal_command(name, None, "s") for name in ("acp", "command", ""))

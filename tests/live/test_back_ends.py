@@ -7,7 +7,9 @@ import pytest
 
 from tests.rig.acp import acp_command, acp_env
 from tests.rig.codex import configure_codex
-from tests.rig.gateway import kind, text, tool
+from tests.rig.gateway import MAILGATE, kind, text, tool, until
+from tests.rig.length import wide
+from tests.rig.terminal import Terminal
 
 
 @pytest.fixture
@@ -65,3 +67,26 @@ def test_an_acp_agent_resumes_and_its_history_is_not_mailed_again(gateway, api):
     assert text(second).startswith("Pears\n") and "Apples" not in text(second)
     (request,) = [r for r in api.requests if r.tools and "Pears" in json.dumps(r.user_texts)]
     assert [each.text for each in request.entries if each.kind == "assistant"] == ["Apples"]
+
+
+@pytest.mark.parametrize(
+    "own", [{}, wide({"default_permissions": ":read-only"}), wide({"sandbox_mode": "read-only"})]
+)
+def test_resume_opens_a_confined_codex_session_and_fork_takes_it_back(gateway, work, api, own):
+    trusted = {str(work): {"trust_level": "trusted"}}
+    gateway.env |= configure_codex(gateway.env, api.url, model="scripted", projects=trusted, **own)
+    agent = {"backend": "codex", "access": "edit", "workdir": str(work)}
+    answer = gateway.configure(agents={"gpt": agent}).start().ask("gpt", "!!say By mail.")
+    with Terminal([*MAILGATE, "resume"], gateway.env, work) as terminal:
+        until(lambda: "Bymail." in terminal.shown or terminal.process.poll() is not None)
+        assert terminal.process.poll() is None
+        terminal.type("Typed quince")
+        terminal.expect("echo: Typed quince")
+        (rollout,) = gateway.user.glob(".codex/sessions/*/*/*/*.jsonl")
+        entries = map(json.loads, rollout.read_text().splitlines())
+        typed = [each["payload"] for each in entries if each["type"] == "turn_context"][-1]
+        assert typed["sandbox_policy"]["type"] == ("read-only" if own else "workspace-write")
+        assert typed["approval_policy"] == "on-request"
+        mail = gateway.send(answer, "!!recall")
+        gateway.send(gateway.replies(mail)[0], "/fork")
+        assert "Typed quince" in text(gateway.replies(mail, 2)[1])

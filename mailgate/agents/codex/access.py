@@ -148,7 +148,7 @@ class Access:
         shell = ["bash", "-c", f"exec 2>&1\n{script}"]
         if not self._denied():
             return shell
-        profile = f"permissions.{self.profile}={_inline(self._all_but_denied())}"
+        profile = f"permissions.{self.profile}={inline(self._all_but_denied())}"
         options = ["-c", profile, "-P", self.profile, "-C", str(self._spec.workdir)]
         return [*(self._spec.agent.command or ["codex"]), "sandbox", *options, "--", *shell]
 
@@ -319,8 +319,8 @@ def _installation(pid: int) -> list[Path]:
     return files
 
 
-def _inline(value: Any) -> str:
+def inline(value: Any) -> str:
     """A table of texts and booleans as one line of TOML."""
     if not isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
-    return "{" + ",".join(f"{_inline(key)}={_inline(each)}" for key, each in value.items()) + "}"
+    return "{" + ",".join(f"{inline(key)}={inline(each)}" for key, each in value.items()) + "}"

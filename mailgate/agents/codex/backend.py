@@ -30,7 +30,7 @@ from mailgate.agents.base import (
     Usage,
 )
 from mailgate.agents.claude import placeholders
-from mailgate.agents.codex import errors, items, outside, setup
+from mailgate.agents.codex import errors, items, outside, setup, terminal
 from mailgate.agents.codex.access import Access, login_environment
 from mailgate.agents.events import Activity, Commentary, Event, Finished, Mark, Steered, Text
 from mailgate.agents.files import holds_any, private_temp
@@ -398,7 +398,7 @@ BACKEND = Backend(
     skill_names=setup.skill_names,
     login_variables=("OPENAI_*", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"),
     path_variables=("CODEX_HOME",),
-    resume_option="resume",
+    resume_arguments=terminal.resume_arguments,
     clean_up=placeholders.clear,
     check_program=check_program,
 )
