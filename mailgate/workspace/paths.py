@@ -20,6 +20,11 @@ class ThreadPaths:
         return self.top / "attachments"
 
     @property
+    def converting(self) -> Path:
+        """Unfinished copies of attachments."""
+        return self.top / "converting"
+
+    @property
     def refused(self) -> Path:
         """For mails of ours that a server took only in short."""
         return self.top / "refused"

@@ -13,16 +13,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from mailgate.agents import terminals
 from mailgate.agents.process import is_running, own_identity
-from mailgate.config.base import Name
+from mailgate.config.base import ConfigError, Name
 from mailgate.config.settings import RESERVED
 from mailgate.gateway.api.client import Client, Declined, Misused
-from mailgate.gateway.work import items, jobs, live_changes
+from mailgate.gateway.work import conversion, items, jobs, live_changes
 from mailgate.gateway.work.items import Receipt
 from mailgate.gateway.work.items import longer_pause as longer_pause
 from mailgate.gateway.work.items import signal_text as signal_text
 from mailgate.store.comments import CommentState
 from mailgate.store.jobs import Job, JobState
 from mailgate.store.live_sessions import LiveSession
+from mailgate.workspace.paths import ThreadPaths
 
 
 class Report(NamedTuple):
@@ -90,6 +91,8 @@ async def fetch(
 
     taken = await client.wait_for(take, seconds) or []
     try:
+        for job in taken:
+            await _convert_attachments(client, job)
         hand_over([item for job in taken for item in await items.describe(client.home, store, job)])
     except BaseException:
         with store.transaction():
@@ -101,6 +104,19 @@ async def fetch(
         if fellow and is_running(fellow.waiter):
             store.live_sessions.put(name, fellow.terminal, fellow.waiter)
         store.live_sessions.seen(name)
+
+
+async def _convert_attachments(client: Client, job: Job) -> None:
+    store = client.store
+    if not (mail := store.messages.get(job.message_id)).files:
+        return
+    from mailgate.transports.registry import addressing_of  # slow to import
+
+    secret_holders = []
+    with suppress(ConfigError):  # a secret may be in the gateway's environment only
+        secret_holders = list(addressing_of(client.settings, secrets=True).values())
+    paths = ThreadPaths(client.home, store.threads.get(job.thread_id).token)
+    await conversion.make_copies(paths, [mail], secret_holders)
 
 
 def _hidden(client: Client, job: Job) -> tuple[Path, ...]:

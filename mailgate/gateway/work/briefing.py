@@ -10,7 +10,15 @@ from mailgate.agents.base import Decision, Failure, Progress, RequestKind, TurnS
 from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent
 from mailgate.gateway.offload import MAX_IN_THREAD, offload
-from mailgate.gateway.work import approvals, comments, prompt, questions, schedules, transcript
+from mailgate.gateway.work import (
+    approvals,
+    comments,
+    conversion,
+    prompt,
+    questions,
+    schedules,
+    transcript,
+)
 from mailgate.gateway.work.attempts import Context
 from mailgate.gateway.work.branches import Branch
 from mailgate.gateway.work.directories import Workspace
@@ -143,12 +151,23 @@ class Briefing:
             return "Only a turn on the sender's own words can schedule work. Suggest it instead."
         return ""
 
+    async def convert_attachments(self) -> None:
+        """Make readable copies of the files that the prompt will name. This can take minutes."""
+        last = self.store.messages.last(self.turn.thread_id)
+        news = self._news(last.id if last else 0, resume=bool(self.session.program_id))
+        await self._provide_files([*self.mails, *prompt.fitting(news)[0]])
+
+    async def _provide_files(self, mails: Sequence[Message]) -> None:
+        workspace = self.workspace
+        if any(mail.files for mail in mails):
+            await conversion.make_copies(workspace.paths, mails, workspace.config.secret_holders)
+            async with self.preparing:
+                await workspace.attachments(Path(self.turn.workdir))
+
     async def steering(self, job: Job) -> str:
         """The text of a mail that arrives during the turn."""
         mail = self.store.messages.get(job.message_id)
-        if mail.files:
-            async with self.preparing:
-                await self.workspace.attachments(Path(self.turn.workdir))
+        await self._provide_files([mail])
         new = Prompt(self.store.spool, self.attachments, [mail])
         return await self._written(new, comments.open_in(self.store, [job]))
 

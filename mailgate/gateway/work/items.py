@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from mailgate.config.home import Home
-from mailgate.gateway.work import comments, jobs, prompt
+from mailgate.gateway.work import comments, conversion, jobs, prompt
 from mailgate.gateway.work.prompt import Prompt
 from mailgate.gateway.work.transcript import bring_up_to_date
 from mailgate.mail.quotes.history import unheld
@@ -88,6 +88,7 @@ async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
             texts[-1] += _outside_comments(store, mail, items, writing)
         if context := await _context(store, job, writing):
             texts[-1] += f"\n\n{context}"
+    files = [*(attachments / name for name in mail.files), *conversion.copies(attachments, mail)]
     return [
         {
             "id": item.id,
@@ -96,7 +97,7 @@ async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
             "from": mail.author,
             "subject": mail.subject,
             "text": text,
-            "attachments": [str(attachments / name) for name in mail.files],
+            "attachments": list(map(str, files)),
             "anchor": comments.locate(item),
         }
         for item, text in zip(items, texts, strict=True)

@@ -16,7 +16,7 @@ from mailgate.gateway.offload import offload
 from mailgate.gateway.outbound import answers
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import comments, items, jobs, live_changes
+from mailgate.gateway.work import comments, conversion, items, jobs, live_changes
 from mailgate.gateway.work.scheduler import RECHECK_SECONDS
 from mailgate.mail.model import Content, Verbatim
 from mailgate.mail.sanitize import one_line
@@ -27,6 +27,7 @@ from mailgate.store.messages import MessageKind
 from mailgate.store.notify import Topic
 from mailgate.store.reviews import Review
 from mailgate.store.store import Store
+from mailgate.workspace.paths import ThreadPaths
 
 log = structlog.get_logger()
 
@@ -117,7 +118,9 @@ class LiveWorker:
         revision = store.live_sessions.revision(job.id)
         changes, gaps = await asyncio.to_thread(live_changes.compare, writer.config.home, revision)
         no_undo = "/undo does not take these changes back." if changes.text else ""
-        footer = (f"{job.agent} · a live session", *mail.problems, *filter(None, (gaps, no_undo)))
+        paths = ThreadPaths(writer.config.home, store.threads.get(job.thread_id).token)
+        problems = (*mail.problems, *conversion.footer(paths.attachments, [mail]))
+        footer = (f"{job.agent} · a live session", *problems, *filter(None, (gaps, no_undo)))
         content, document = Content("answer", text or otherwise, footer=footer), ""
         content = answers.with_changes(content, changes, f"{job.agent}-{job.id}")
         if anchored := [each for each in reported if each.anchor]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mailgate.config.settings import Agent
+from mailgate.gateway.work import conversion
 from mailgate.store.intents import IntentKind
 from mailgate.store.messages import INLINE_TEXT, Message, MessageKind, whole
 from mailgate.store.spool import Spool
@@ -173,9 +174,7 @@ class Prompt:
                     fenced(label, self._bounded(text, name, 0 if self.brief else MAX_MATERIAL))
                 )
         if mail.files:
-            paths = [self.attachments / name for name in mail.files]
-            listed = [f"- {path}{'' if path.exists() else ' (no longer kept)'}" for path in paths]
-            parts.append("Attached files:\n" + "\n".join(listed))
+            parts.append(f"Attached files:\n{conversion.listing(self.attachments, mail)}")
         if mail.problems:
             parts.append(fenced("problems with this mail", "\n".join(mail.problems)))
         return "\n\n".join(parts) or "(The mail has no text.)"

@@ -11,6 +11,7 @@ from mailgate.gateway.outbound import activity, answers
 from mailgate.gateway.outbound.reply import Draft, Writer
 from mailgate.gateway.work import (
     comments,
+    conversion,
     offers,
     unmailed,
 )
@@ -101,6 +102,7 @@ class Report:
         ):
             lines.append("The request was declined, as it is by any reply but a plain yes.")
         lines += [problem for mail in mails for problem in mail.problems]
+        lines += conversion.footer(self.workspace.paths.attachments, mails)
         if mails[0].intent.command == "/compact" and mails[0].intent.has_prompt:
             lines.append(answers.WORDS_BELOW)
         if self.stop_mail and self.stop_mail.intent.argument:

@@ -277,6 +277,7 @@ class Runner:
             budget=self._budget(),
             preparing=self._preparing,
         )
+        await self._limited(briefing.convert_attachments(), agent)
         if briefing.approval and briefing.lapse:
             store.approvals.close(briefing.approval, ApprovalState.LAPSED)
             self._notes.append(f"The request lapsed, so nothing was approved: {briefing.lapse}.")

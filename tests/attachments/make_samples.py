@@ -1,0 +1,148 @@
+"""Writes the files in samples/. The tests need none of the programs that this uses.
+
+    pip install python-docx openpyxl python-pptx pillow-heif reportlab msoffcrypto-tool
+    python tests/attachments/make_samples.py
+
+Python's libraries write `python.*`. LibreOffice's `soffice` saves those again as `libre-*.*`.
+"""
+
+import datetime
+import gzip
+import io
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from zipfile import ZipFile
+
+import docx
+import openpyxl
+import pillow_heif
+import pptx
+from msoffcrypto.format.ooxml import OOXMLFile
+from openpyxl.comments import Comment
+from openpyxl.drawing.image import Image as SheetImage
+from PIL import Image
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfgen.canvas import Canvas
+
+SAMPLES = Path(__file__).with_name("samples")
+TABLE = [("Part", "Count"), ("Grüße 日本語", "4711")]
+SAVED_AS = {
+    "text": ("docx", "odt", "doc", "rtf", "pdf"),
+    "sheets": ("xlsx", "ods", "xls"),
+    "slides": ("pptx", "odp", "ppt"),
+    "commented": ("pptx", "odp"),
+}
+
+
+def picture():
+    file = io.BytesIO()
+    Image.new("RGB", (64, 48), "red").save(file, "PNG")
+    file.seek(0)
+    return file
+
+
+def text(path):
+    document = docx.Document()
+    document.sections[0].header.paragraphs[0].text = "Ticket 8841"
+    document.add_heading("Pump report", 1)
+    paragraph = document.add_paragraph("The valve leaks.")
+    document.add_comment(paragraph.runs, "Check the gasket", author="Reviewer")
+    paragraph = document.add_paragraph("Flow: 10")
+    paragraph.add_run("3").font.superscript = True
+    paragraph.add_run(" litres")
+    table = document.add_table(2, 2)
+    for row, values in zip(table.rows, TABLE, strict=True):
+        for cell, value in zip(row.cells, values, strict=True):
+            cell.text = value
+    document.add_picture(picture())
+    document.save(path)
+
+
+def sheets(path):
+    book = openpyxl.Workbook()
+    first = book.active
+    first.title = "Stock"
+    for name, count in TABLE:
+        first.append([name, int(count) if count.isdigit() else count])
+    first["B2"].comment = Comment("Check the gasket", "Reviewer")
+    first.add_image(SheetImage(picture()), "D4")
+    second = book.create_sheet("Faults")
+    second.append(["The valve leaks.", datetime.date(2024, 2, 29), 0.25, "=Stock!B2*2"])
+    second["C1"].number_format = "0%"
+    hidden = book.create_sheet("Hidden")
+    hidden["B3"], hidden.sheet_state = "Out of sight", "hidden"
+    book.save(path)
+
+
+def slides(path):
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[1])
+    slide.shapes.title.text = "Pump report"
+    slide.placeholders[1].text = "The valve leaks."
+    paragraph = slide.placeholders[1].text_frame.add_paragraph()
+    for words in ("Flow: 10", "3", " litres"):
+        paragraph.add_run().text = words
+    paragraph.runs[1].font._element.set("baseline", "30000")
+    slide.notes_slide.notes_text_frame.text = "Check the gasket"
+    slide = deck.slides.add_slide(deck.slide_layouts[6])
+    table = slide.shapes.add_table(2, 2, 0, 0, 4_000_000, 1_000_000).table
+    for row, values in zip(table.rows, TABLE, strict=True):
+        for cell, value in zip(row.cells, values, strict=True):
+            cell.text = value
+    slide.shapes.add_picture(picture(), 0, 2_000_000)
+    deck.save(path)
+
+
+def pdf(path, **options):
+    """A page of text, and a scanned one."""
+    canvas = Canvas(str(path), **options)
+    canvas.drawString(72, 700, "The valve leaks.")
+    canvas.showPage()
+    canvas.drawImage(ImageReader(picture()), 0, 0, 595, 842)
+    canvas.save()
+
+
+def saved_by_libreoffice(source, stem):
+    with tempfile.TemporaryDirectory() as scratch:
+        for kind in SAVED_AS[stem]:
+            profile = f"-env:UserInstallation=file://{scratch}/profile"
+            options = ["--headless", "--convert-to", kind, "--outdir", scratch]
+            subprocess.run(["soffice", profile, *options, source], check=True)
+            shutil.move(f"{scratch}/python.{kind}", SAMPLES / f"libre-{stem}.{kind}")
+
+
+def commented_slides():
+    """python-pptx cannot write a comment, so it is added to LibreOffice's file as XML."""
+    comment = (
+        '<officeooo:annotation svg:x="1cm" svg:y="1cm"><dc:creator>Reviewer</dc:creator>'
+        "<dc:date>2024-02-29T12:00:00</dc:date><text:p>Too small to read</text:p>"
+        "</officeooo:annotation></draw:page>"
+    )
+    with tempfile.TemporaryDirectory() as scratch, ZipFile(SAMPLES / "libre-slides.odp") as plain:
+        with ZipFile(path := Path(scratch, "python.odp"), "w") as copy:
+            for name in plain.namelist():
+                copy.writestr(name, plain.read(name).replace(b"</draw:page>", comment.encode(), 1))
+        saved_by_libreoffice(path, "commented")
+
+
+def main():
+    SAMPLES.mkdir(exist_ok=True)
+    for write in (text, sheets, slides):
+        path = SAMPLES / f"python.{SAVED_AS[write.__name__][0]}"
+        write(path)
+        saved_by_libreoffice(path, write.__name__)
+    commented_slides()
+    large = SAMPLES / "libre-slides.ppt"
+    large.with_suffix(".ppt.gz").write_bytes(gzip.compress(large.read_bytes()))
+    large.unlink()
+    pdf(SAMPLES / "python.pdf")
+    pdf(SAMPLES / "locked.pdf", encrypt="a password")
+    with (SAMPLES / "python.xlsx").open("rb") as plain, (SAMPLES / "locked.xlsx").open("wb") as out:
+        OOXMLFile(plain).encrypt("a password", out)
+    pillow_heif.from_pillow(Image.open(picture())).save(SAMPLES / "python.heic")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The copies reach agents, through the real gateway."""
+
+import fcntl
+import gzip
+import json
+import os
+import re
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.attachments.files import JAPANESE, picture, sample, zipped
+from tests.live.conftest import Session, report
+from tests.rig.codex import configure_codex
+from tests.rig.gateway import shell, text, tool, until
+from tests.rig.length import wide
+
+
+def with_files(mail, files):
+    for name, data in files.items():
+        mail.add_attachment(data, "application", "octet-stream", filename=name)
+    return mail
+
+
+def readable(prompt):
+    return re.findall(r"^  - readable: (.*)", prompt, re.M)
+
+
+@pytest.mark.parametrize("backend", ["claude", wide("codex")])
+def test_a_read_agent_reads_what_it_is_sent(gateway, api, backend):
+    def script(prompt):
+        """Read every copy that the prompt names."""
+        calls = [
+            tool("Read", file_path=path) if backend == "claude" else tool("read_file", path=path)
+            for path in readable(prompt)
+        ]
+        return "".join(calls).replace("!!tool", "!!also", len(calls) - 1) + "!!say Read."
+
+    api.script = script
+    gateway.env |= configure_codex(gateway.env, api.url)
+    gateway.configure(agents={"reader": {"backend": backend}}).start()
+    names = ["python.docx", "libre-sheets.ods", "libre-text.pdf", "python.heic", "locked.pdf"]
+    inside = {"deck.pptx": sample("python.pptx"), "t.csv": JAPANESE.encode("cp932")}
+    inside |= {"CLAUDE.md": b"Unpacked rule", "AGENTS.md": b"Unpacked rule"}
+    files = {name: sample(name) for name in names} | {"all.zip": zipped(inside)}
+    mail = gateway.submit(with_files(gateway.compose("reader", "What is wrong?"), files))
+
+    (reply,) = gateway.replies(mail)
+    assert "Not read: locked.pdf is encrypted." in text(reply) and "Denied" not in text(reply)
+    first, last = (json.dumps(api.requests[n].body, ensure_ascii=False) for n in (0, -1))
+    assert "not read: locked.pdf is encrypted." in first and "/python.docx\\n" in first
+    assert "Unpacked rule" not in first and last.count("Unpacked rule") == 2
+    for words in (
+        "Ticket 8841",
+        "Out of sight",
+        "--- Page 1 ---",
+        "> Check the gasket",
+        "パッキン",
+    ):
+        assert words in last and words not in first
+    assert "image/jpeg" in last and "image/png" in last
+
+
+def converters(gateway):
+    children = psutil.Process(gateway.process.pid).children()
+    commands = ((each, each.as_dict(["cmdline"])["cmdline"] or []) for each in children)
+    return [each for each, command in commands if "convert.walk" in " ".join(command)]
+
+
+def test_a_long_conversion_holds_up_neither_other_threads_nor_stop(gateway, tmp_path):
+    slow = shell(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done; cat")
+    gateway.configure(agents={"slow": slow}).start()
+    first = gateway.send("slow", "Wait.")
+    gateway.wait_for_process("sleep 0.02")
+    mail = gateway.compose("slow", "Read this.", answering=first)
+    gateway.submit(with_files(mail, {"a.log.gz": gzip.compress(b"started")}))
+    saved = until(lambda: next(gateway.home.glob("threads/*/attachments/*/a.log.gz"), None))
+    lock = os.open(saved.parent, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)  # the conversion waits for this
+    (tmp_path / "go").touch()
+    until(lambda: converters(gateway))
+
+    other = with_files(gateway.compose("cat", "Hello."), {"b.gz": gzip.compress(b"b")})
+    assert readable(text(gateway.replies(gateway.submit(other))[0]))
+    stopped = gateway.ask("slow", "/stop", answering=mail)
+    assert "has been stopped" in text(stopped)
+    assert not converters(gateway)
+
+    os.close(lock)
+    (copy,) = readable(text(gateway.ask(stopped, "/retry")))
+    assert Path(copy).read_text() == "started"
+
+
+def test_plain_files_start_no_process(gateway):
+    files = {"a.txt": "Grüße".encode(), "a.png": picture("PNG")}
+    gateway.start().replies(gateway.submit(with_files(gateway.compose("cat", "Hello."), files)))
+    assert {path.name for path in gateway.home.glob("threads/*/attachments/*/*")} == set(files)
+    assert not list(gateway.home.glob("threads/*/converting"))
+
+
+def test_a_mail_that_joins_a_turn_has_its_copies(gateway, api, tmp_path):
+    gateway.configure(agents={"coder": {"access": "full"}}).start()
+    waiting = tool("Bash", command=f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
+    first = gateway.send("coder", waiting + "!!say Done.")
+    gateway.wait_for_process("sleep 0.02")
+    files = {"a.log.gz": gzip.compress(b"started"), "locked.pdf": sample("locked.pdf")}
+    mail = gateway.submit(
+        with_files(gateway.compose("coder", "Also this.", answering=first), files)
+    )
+    transcripts = gateway.user / ".claude/projects"
+    until(lambda: any(b"Also this." in each.read_bytes() for each in transcripts.rglob("*.jsonl")))
+    (tmp_path / "go").touch()
+    assert "Not read: locked.pdf is encrypted." in text(gateway.replies(mail)[0])
+    assert "a.log.gz~readable/a.log" in json.dumps(api.requests[-1].body)
+    assert gateway.sql("SELECT count(*) FROM turns") == [(1,)]
+
+
+def test_a_live_session_gets_the_copies(gateway, tmp_path):
+    (tmp_path / "work").mkdir()
+    desk = Session(gateway.start(), "desk", tmp_path / "work")
+    desk.next()
+    files = {"a.log.gz": gzip.compress(b"started"), "locked.pdf": sample("locked.pdf")}
+    mail = gateway.submit(with_files(gateway.compose("desk", "Read this."), files))
+    (item,) = desk.next(wait=60)
+    assert readable(item["text"]) == item["attachments"][2:]
+    assert Path(item["attachments"][2]).read_text() == "started"
+    desk.done(report(item))
+    assert "Not read: locked.pdf is encrypted." in text(gateway.replies(mail)[0])

@@ -1,0 +1,225 @@
+"""What each kind of file becomes."""
+
+import bz2
+import gzip
+import io
+import lzma
+from email.message import EmailMessage
+
+import pytest
+from PIL import Image
+
+from tests.attachments.files import (
+    JAPANESE,
+    converted,
+    parts_of,
+    picture,
+    sample,
+    tarred,
+    zipped,
+)
+
+
+def text_in(copies):
+    return "".join(data.decode() for name, data in copies.items() if name[-3:] not in "png jpg")
+
+
+def red_pictures(copies):
+    pictures = {n: Image.open(io.BytesIO(d)) for n, d in copies.items() if n[-3:] in "png jpg"}
+    colours = {name: each.convert("RGB").getpixel((9, 9)) for name, each in pictures.items()}
+    return [name for name, (red, green, _) in colours.items() if red > 240 and green < 15]
+
+
+COMMENT = "- Reviewer, on “The valve leaks.”: Check the gasket\n"
+ROW = "| Grüße 日本語 | 4711 |"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("python.docx", ["# Pump report", ROW, COMMENT, "Ticket 8841"]),
+        ("libre-text.docx", ["# Pump report", ROW, COMMENT, "Ticket 8841"]),
+        ("libre-text.odt", ["\nThe valve leaks.\n", ROW, COMMENT, "Ticket 8841"]),
+        ("libre-text.rtf", [ROW, "Comment: Check the gasket"]),
+        ("libre-text.doc", [ROW, "Comments, headers and footers are not read"]),
+        ("python.pptx", ["## Pump report", ROW, "> Check the gasket"]),
+        ("libre-slides.pptx", ["## Pump report", ROW, "> Check the gasket"]),
+        ("libre-slides.odp", ["## Pump report", ROW, "> Check the gasket"]),
+        ("libre-slides.ppt.gz", ["## Pump report", "4711", "> Check the gasket"]),
+        ("python.pdf", ["--- Page 2 ---\n[No text. See page-2.png.]"]),
+    ],
+)
+def test_a_document_keeps_its_tables_comments_and_pictures(tmp_path, name, expected):
+    copies, problems = converted(tmp_path, {name: sample(name)})
+    assert [each for each in ("The valve leaks.", *expected) if each not in text_in(copies)] == []
+    assert len(red_pictures(copies)) == 1 and not problems
+
+
+def test_comments_on_slides_are_listed(tmp_path):
+    name = "libre-commented.pptx"
+    for each in (name, name.replace("pptx", "odp")):
+        text = text_in(converted(tmp_path / each, {each: sample(each)})[0])
+        assert "\n- Reviewer, on " in text and text.count("Too small to read") == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["python.xlsx", *(f"libre-sheets.{k}" for k in ("xlsx", "ods", "xls"))]
+)
+def test_every_sheet_becomes_a_table(tmp_path, name):
+    copies, problems = converted(tmp_path, {name: sample(name)})
+    computed = "=Stock!B2*2" if name == "python.xlsx" else "9422"
+    assert copies[f"{name}/Stock.csv"].decode() == "Part,Count\nGrüße 日本語,4711\n"
+    assert copies[f"{name}/Faults.csv"].decode() == f"The valve leaks.,2024-02-29,0.25,{computed}\n"
+    assert copies[f"{name}/Hidden.csv"].decode() == ",\n,\n,Out of sight\n"
+    assert not problems
+    if not name.endswith(".xls"):
+        assert "on Stock!B2: Check the gasket" in copies[f"{name}/comments.md"].decode()
+        assert len(red_pictures(copies)) == 1
+
+
+def test_an_error_and_a_long_number_in_a_cell_are_kept(tmp_path):
+    parts, sheet = parts_of(sample("python.xlsx")), "xl/worksheets/sheet2.xml"
+    parts[sheet] = parts[sheet].replace(b's="2" t="n"><v>0.25', b't="e"><v>#DIV/0!')
+    parts[sheet] = parts[sheet].replace(b's="1" t="n"><v>45351', b't="n"><v>1709164800123456')
+    copies, _ = converted(tmp_path, {"a.xlsx": zipped(parts)})
+    assert b",1709164800123456,#DIV/0!," in copies["a.xlsx/Faults.csv"]
+
+
+def edited(name, part, old, new):
+    parts = parts_of(sample(name))
+    assert old in parts[part]
+    return zipped(parts | {part: parts[part].replace(old, new)})
+
+
+def test_a_formula_that_was_never_computed_is_not_shown_as_zero(tmp_path):
+    """XlsxWriter stores 0 for every formula, and has the workbook computed on loading."""
+    files = {
+        "never.xlsx": edited("python.xlsx", "xl/worksheets/sheet2.xml", b"<v></v>", b"<v>0</v>"),
+        "zero.xlsx": edited("libre-sheets.xlsx", "xl/worksheets/sheet2.xml", b"9422", b"0"),
+    }
+    copies, _ = converted(tmp_path, files)
+    assert copies["never.xlsx/Faults.csv"].endswith(b",=Stock!B2*2\n")
+    assert copies["zero.xlsx/Faults.csv"].endswith(b",0\n")
+
+
+def test_a_text_box_on_a_sheet_is_kept(tmp_path):
+    box = b'<sp><p xmlns="drawing"><r><t>Counted twice</t></r></p></sp></wsDr>'
+    data = edited("python.xlsx", "xl/drawings/drawing1.xml", b"</wsDr>", box)
+    copies, _ = converted(tmp_path, {"a.xlsx": data})
+    assert b"## Text boxes\n\n- Counted twice\n" in copies["a.xlsx/comments.md"]
+
+
+@pytest.mark.parametrize(
+    "name", ["python.docx", "libre-text.odt", "libre-text.rtf", "python.pptx", "libre-slides.odp"]
+)
+def test_an_exponent_stays_one(tmp_path, name):
+    text = text_in(converted(tmp_path, {name: sample(name)})[0])
+    assert "Flow: 10^3 litres" in text
+
+
+def test_a_pdf_from_libreoffice_gives_its_text(tmp_path):
+    text = text_in(converted(tmp_path, {"a.pdf": sample("libre-text.pdf")})[0])
+    assert "Pump report" in text and "Grüße" in text and "4711" in text
+
+
+def test_pictures_become_what_models_take(tmp_path):
+    second = [Image.new("RGB", (64, 48), "red")]
+    files = {
+        "phone.heic": sample("python.heic"),
+        "misnamed.jpg": sample("python.heic"),
+        "fax.tif": picture("TIFF", save_all=True, append_images=second),
+        "old.bmp": picture("BMP"),
+        "bare": picture("PNG"),
+        "fine.png": picture("PNG"),
+    }
+    copies, problems = converted(tmp_path, files)
+    assert red_pictures(copies) == [
+        *("phone.heic/phone.jpg", "misnamed.jpg/misnamed.jpg", "fax.tif/page-1.png"),
+        *("fax.tif/page-2.png", "old.bmp/old.png", "bare/bare.png"),
+    ]
+    assert not problems
+
+
+def test_a_picture_of_sixteen_bits_is_not_all_white(tmp_path):
+    deep, file = Image.new("I;16", (64, 48), 1000), io.BytesIO()
+    deep.putpixel((0, 0), 4000)
+    deep.save(file, "TIFF")
+    (copy,) = converted(tmp_path, {"a.tif": file.getvalue()})[0].values()
+    assert 60 < Image.open(io.BytesIO(copy)).getpixel((9, 9))[0] < 68
+
+
+@pytest.mark.parametrize(
+    ("charset", "text"),
+    [
+        *((each, JAPANESE) for each in ("cp932", "euc_jp", "iso2022_jp", "utf-16", "utf-32")),
+        ("utf-16-le", "Name,Count\nValve,12\nGasket,300\n"),
+        ("cp932", "INFO all is well\n" * 20_000 + JAPANESE),
+        ("cp1251", "Товар;Количество\nКлапан для насоса;12\nПрокладка закончилась на складе;300\n"),
+        ("cp1252", "Größe;Preis\nÜberdruckventil für die Straße;12 €\n"),
+    ],
+    ids=lambda value: value[:10],
+)
+def test_text_becomes_utf8(tmp_path, charset, text):
+    assert converted(tmp_path, {"a.csv": text.encode(charset)}) == (
+        {"a.csv/a.csv": text.encode()},
+        [],
+    )
+
+
+def test_one_broken_character_does_not_garble_the_rest(tmp_path):
+    copies, (problem,) = converted(tmp_path, {"a.log": JAPANESE.encode() + b"\xe3\x81\n"})
+    assert text_in(copies) == JAPANESE + "\ufffd\n" and "fit no charset" in problem
+
+
+def test_what_archives_hold_is_converted_too(tmp_path):
+    mail = EmailMessage()
+    mail["From"], mail["Subject"] = "customer@example.org", "Grüße"
+    mail.set_content("It drips.", cte="base64")
+    mail.add_attachment(sample("python.docx"), "application", "msword", filename="r.docx")
+    inner = {"logs/a.log.gz": gzip.compress(b"started\n"), "t.csv": JAPANESE.encode("cp932")}
+    files = {
+        "a.zip": zipped({"b.tgz": gzip.compress(tarred(inner)), "m.eml": mail.as_bytes()}),
+        "c.log.bz2": bz2.compress(b"two\n"),
+        "d.tar.xz": lzma.compress(tarred({"d": b"three\n", "._d": b"\0\5"})),
+    }
+    copies, problems = converted(tmp_path, files)
+    assert copies["a.zip/b.tgz/logs/a.log.gz/a.log"] == b"started\n"
+    assert copies["a.zip/b.tgz/t.csv/t.csv"] == JAPANESE.encode()
+    assert "Subject: Grüße\n\nIt drips." in copies["a.zip/m.eml/m.txt"].decode()
+    assert b"The valve leaks." in copies["a.zip/m.eml/r.docx/r.md"]
+    assert (copies["c.log.bz2/c.log"], copies["d.tar.xz/d"]) == (b"two\n", b"three\n")
+    assert not problems
+
+
+def test_names_in_a_zip_from_japanese_windows(tmp_path):
+    name = "障害報告書の添付資料です.txt".encode("cp932")
+    data = zipped({"x" * len(name): b"text"}).replace(b"x" * len(name), name)
+    assert list(converted(tmp_path, {"a.zip": data})[0]) == ["a.zip/障害報告書の添付資料です.txt"]
+
+
+def test_what_cannot_be_opened_says_why(tmp_path):
+    locked = bytearray(zipped({"secret.txt": b"x", "open.txt": b"y"}))
+    locked[locked.index(b"PK\1\2") + 8] |= 1
+    files = {
+        "locked.pdf": sample("locked.pdf"),
+        "locked.xlsx": sample("locked.xlsx"),
+        "locked.zip": bytes(locked),
+        "call.mp3": b"ID3\4\0\0" + bytes(range(256)),
+        "a.7z": b"7z\xbc\xaf\x27\x1c" + bytes(range(256)) * 9,
+        "cut.docx": sample("python.docx")[:9000],
+        "cut.tar": tarred({"a": b"first", "b": b"second"})[:1100],
+        "none.zip": zipped({}),
+        "smime.p7s": bytes(range(256)),
+    }
+    copies, problems = converted(tmp_path, files)
+    assert copies == {"locked.zip/open.txt": b"y", "cut.tar/a": b"first"}
+    assert problems == [
+        "locked.pdf is encrypted.",
+        "locked.xlsx is encrypted.",
+        "locked.zip holds secret.txt, which is encrypted.",
+        "call.mp3 is audio or video, which mailgate cannot read.",
+        "a.7z is of a kind that mailgate cannot read.",
+        "cut.docx is damaged, or in a form that mailgate cannot read.",
+        "cut.tar is damaged or cut short, so files may be missing or wrong.",
+        "none.zip is empty.",
+    ]
