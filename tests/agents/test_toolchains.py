@@ -189,6 +189,8 @@ def test_node_starts_children_and_listens_but_reaches_no_service_of_the_machine(
     """
     write(agent.project / "t.js", script)
     curl = f"curl -s --max-time 5 {agent.bench.api.url}"
-    said = agent.shell(f"node --test t.js; {curl}; {curl} --noproxy ''")
+    said = agent.shell(f"node --test t.js; {curl} --noproxy '*'")
     assert "# sync child" in said and "async child" in said and "served" in said
-    assert "not_found_error" not in said  # what the scripted model's server would answer
+    by_proxy = agent.bench.run(agent.sh(f"{curl} --noproxy ''"), "!!sleep 30")
+    assert "127.0.0.1" in by_proxy.request.shown  # the owner is asked first
+    assert not agent.saw("not_found_error")  # what the scripted model's server would answer
