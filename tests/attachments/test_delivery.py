@@ -69,10 +69,10 @@ def converters(gateway):
 
 
 def test_a_long_conversion_holds_up_neither_other_threads_nor_stop(gateway, tmp_path):
-    slow = shell(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done; cat")
+    slow = shell(f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.02; done; cat")
     gateway.configure(agents={"slow": slow}).start()
     first = gateway.send("slow", "Wait.")
-    gateway.wait_for_process("sleep 0.02")
+    until((tmp_path / "begun").exists)
     mail = gateway.compose("slow", "Read this.", answering=first)
     gateway.submit(with_files(mail, {"a.log.gz": gzip.compress(b"started")}))
     saved = until(lambda: next(gateway.home.glob("threads/*/attachments/*/a.log.gz"), None))
@@ -101,9 +101,11 @@ def test_plain_files_start_no_process(gateway):
 
 def test_a_mail_that_joins_a_turn_has_its_copies(gateway, api, tmp_path):
     gateway.configure(agents={"coder": {"access": "full"}}).start()
-    waiting = tool("Bash", command=f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
+    waiting = tool(
+        "Bash", command=f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.02; done"
+    )
     first = gateway.send("coder", waiting + "!!say Done.")
-    gateway.wait_for_process("sleep 0.02")
+    until((tmp_path / "begun").exists)
     files = {"a.log.gz": gzip.compress(b"started"), "locked.pdf": sample("locked.pdf")}
     mail = gateway.submit(
         with_files(gateway.compose("coder", "Also this.", answering=first), files)
