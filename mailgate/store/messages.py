@@ -193,6 +193,13 @@ class Messages:
         source = "messages WHERE thread_id = ? AND id <= ? AND document != '' ORDER BY id DESC"
         return self._db.one(Message, source, up_to.thread_id, up_to.id)
 
+    def is_live_answer(self, message: Message | None) -> bool:
+        """Whether a live session wrote it. No turn stands behind such an answer."""
+        if message is None or message.kind is not MessageKind.ANSWER or message.turn_id:
+            return False
+        sql = "SELECT 1 FROM jobs WHERE message_id = ? AND agent = ? AND executor = 'live'"
+        return bool(self._db.value(sql, message.parent_id, message.author))
+
     def answered_since(self, message: Message) -> bool:
         """Whether a message's author has answered in the thread again."""
         sql = """SELECT 1 FROM messages

@@ -205,3 +205,11 @@ def test_pr_asks_before_it_publishes_what_no_diff_has_shown(world, app, forge):
     assert "id_rsa" in text(refused) and BRANCH not in forge.git("branch")
     assert "Opened" in text(world.ask(refused, "/pr anyway"))
     assert "Updated" in text(world.ask(world.ask(refused, "$ echo > d"), "/pr"))
+
+
+def test_the_pull_request_of_a_fork_is_not_called_a_fork(world, forge):
+    answer = world.ask("coder.trees", "$ echo fixed > a.txt", subject="Fix the export")
+    world.ask(world.ask(answer, "/fork"), "/pr")
+    (request,) = forge.pulls
+    assert request["title"] == "Fix the export"
+    assert request["head"]["ref"] == "mailgate/fix-the-export-2"

@@ -9,7 +9,7 @@ from mailgate.gateway.work import live_changes
 from mailgate.workspace import archive, revisions
 from tests.live.conftest import Session, report
 from tests.live.test_review import rewrapped
-from tests.rig.gateway import attached, git, repository, text
+from tests.rig.gateway import TYPIST, attached, git, repository, text
 
 
 def patch_of(answer):
@@ -118,3 +118,18 @@ def test_the_snapshot_for_unanswered_mail_expires(tmp_path):
     with archive.opened(home.snapshots, alone=True) as kept:
         revisions.sweep(kept, time.time() + 1)
         assert kept.revisions() == []
+
+
+def test_a_command_on_a_live_answer_does_not_reach_an_agents_earlier_turn(gateway, desk, work):
+    gateway.configure(agents={"sh": TYPIST | {"workdir": str(work)}})
+    first = gateway.start().ask("sh", "$ echo agent > a.txt")
+    mail = gateway.send("desk", "Write b", answering=first)
+    (item,) = desk.next(30)
+    (work / "b.txt").write_text("live\n")
+    desk.done(report(item))
+    (answer,) = gateway.replies(mail)
+    for command in ("/undo", "/fork", "/log"):
+        refusal = gateway.ask(answer, command)
+        assert "a live session" in text(refusal), command
+        gateway.ask(refusal, "/undo")
+        assert (work / "a.txt").exists() and (work / "b.txt").exists()

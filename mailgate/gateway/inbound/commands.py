@@ -202,7 +202,9 @@ def _log(call: Call) -> None:
     turn = (
         store.turns.get(parent.turn_id) if parent and parent.turn_id else next(iter(latest), None)
     )
-    if turn is None:
+    if store.messages.is_live_answer(parent):
+        call.reply("That answer is from a live session, whose tool calls only its terminal shows.")
+    elif turn is None:
         call.reply("No agent has had a turn in this thread.")
     elif not (
         calls := [

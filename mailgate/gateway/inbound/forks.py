@@ -10,7 +10,7 @@ from dataclasses import replace
 from mailgate.agents.registry import BACKENDS, backend
 from mailgate.gateway.work import holds, jobs
 from mailgate.gateway.work.blockers import Situation
-from mailgate.gateway.work.directories import Workspace, subject_of
+from mailgate.gateway.work.directories import FORK_PREFIX, Workspace, subject_of
 from mailgate.store.jobs import Executor, JobState
 from mailgate.store.messages import Message, MessageKind
 from mailgate.store.sessions import Session
@@ -22,6 +22,8 @@ from mailgate.store.turns import Turn
 def branch_off(situation: Situation, mail: Message) -> str | None:
     """Returns why not, if it cannot be done."""
     store, old = situation.store, situation.store.threads.get(mail.thread_id)
+    if store.messages.is_live_answer(store.messages.parent_of(mail)):
+        return "That answer is from a live session, which can be forked only in its terminal."
     if (answer := _answer_meant(store, mail)) is None or answer.turn_id is None:
         return "There is nothing to fork yet. Reply `/fork` to an agent's answer."
     turn = store.turns.get(answer.turn_id)
@@ -35,7 +37,7 @@ def branch_off(situation: Situation, mail: Message) -> str | None:
     store.threads.note_fork(thread, answer.id, takes_back=takes_back)
     store.threads.add_hosts(thread, store.threads.hosts(old.id))
     store.sessions.save(_session(store, thread, turn, takes_back=takes_back))
-    subject = f"Fork: {subject_of(store, situation.config, old.id).removeprefix('Fork: ')}"
+    subject = FORK_PREFIX + subject_of(store, situation.config, old.id)
     if takes_back:
         _bring_waiting_mail(store, mail, thread, subject)
     jobs.queue(store, store.messages.move(mail, thread, subject), Executor.ACTION, "/fork")

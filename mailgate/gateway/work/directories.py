@@ -27,6 +27,8 @@ from mailgate.workspace.remote import Login, Remote
 from mailgate.workspace.target import check_out
 from mailgate.workspace.worktree import Worktree
 
+FORK_PREFIX = "Fork: "  # of the subject
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -172,7 +174,9 @@ class Workspace:
 
 def subject_of(store: Store, config: Config, thread_id: int) -> str:
     """A thread's subject, fit for a branch's name or a commit."""
-    return without_prefixes(config.redact(store.threads.subject(thread_id)))
+    return without_prefixes(config.redact(store.threads.subject(thread_id))).removeprefix(
+        FORK_PREFIX
+    )
 
 
 def agent_in(store: Store, settings: Settings, thread: int, name: str) -> Agent | None:

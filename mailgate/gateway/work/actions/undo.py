@@ -43,6 +43,9 @@ async def run(action: Action) -> Result:
     if (answered := store.messages.parent_of(mail)) is None:
         text = "There is nothing to undo here. Reply `/undo` to the answer that shows a change."
         return Result(Content("notice", text))
+    if store.messages.is_live_answer(answered):
+        text = f"Nothing was undone: **{answered.author}** is a live session, whose changes may "
+        return Result(Content("notice", text + "be mixed with yours. Ask it to take them back."))
     if answered.at < min(mail.at, time.time()) - days * 86400:
         text = f"Nothing was undone: snapshots are kept for {days} days (`keep_days`)."
         return Result(Content("failure", text))
@@ -84,6 +87,8 @@ def _starts(store: Store, answered: Message) -> tuple[list[set[str]], Message]:
         taken_by = [job.turn_id for job in store.jobs.of_message(message.id) if job.turn_id]
         if message.intent.command in ("/undo", "/discard", "/branch"):
             starts.append({cause_of(store, message)})
+        elif store.messages.is_live_answer(message):  # the turns above it are not meant
+            break
         elif first := message.turn_id or min(taken_by, default=None):
             first = store.turns.in_mail_of(first)[0].id
             turns = store.turns.of_thread(answered.thread_id)
