@@ -157,9 +157,11 @@ def test_a_reply_that_meets_a_request_waits_and_then_runs_once(coder, gateway):
 def test_a_reply_during_an_approved_command_comes_with_its_result(coder, gateway, api):
     waiting = "touch began; until [ -e go ]; do sleep 0.05; done; echo $((6 * 7)) egrets"
     request = gateway.start().ask("coder", coder.outside(waiting))
-    gateway.send(request, "yes")
+    yes = gateway.send(request, "yes")
     until((coder.project / "began").exists)
     reply = coder.offered(request, "Mind the heron.")
+    assert "egrets (left for approval)" in text(gateway.ask(request, "/log"))
+    assert "egrets (still running)" in text(gateway.ask("coder", "/log", answering=yes))
     coder.release()
     assert "This covers 2 mails" in text(gateway.replies(reply)[0])
     assert len(api.requests) == 2 and "42 egrets" in coder.context

@@ -99,7 +99,7 @@ def test_a_forwarded_bug_report_becomes_a_pull_request(gateway, api, app, tmp_pa
         (plan,) = gateway.start().replies(gateway.submit(mail))
         assert api.requests[0].mentions(report)
         assert kind(plan) == "approval" and "<li" in plan.get_body(("html",)).get_content()
-        assert "Run the test, and see it fail." in text(plan)
+        assert "Run the test, and see it fail." in text(plan) and "Changed" not in text(plan)
 
         host = gateway.ask(plan, "yes")
         assert kind(host) == "approval" and "`localhost`" in text(host).splitlines()[0]
@@ -110,6 +110,7 @@ def test_a_forwarded_bug_report_becomes_a_pull_request(gateway, api, app, tmp_pa
 
         passing = gateway.ask(failing, "Go on.")
         assert f"✓ Ran: {RUN_TESTS}" in text(passing) and "✗" not in text(passing)
+        assert "mcp__" not in text(passing)
 
         comment = html_only(gateway, passing, "", {r"map\(quote": "Say why."})
         (outcome,) = gateway.replies(gateway.submit(comment))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 from mailgate.agents.base import Task, TaskState
 from mailgate.agents.events import CallEnded, CallKind, CallStarted, Event, Tasks
@@ -19,8 +20,9 @@ _STATES = {"in_progress": TaskState.BEGUN, "completed": TaskState.DONE}
 class Calls:
     """`bookmarks` keeps the to-do list, since Claude Code reports only the changes to it."""
 
-    def __init__(self, bookmarks: dict[str, str]) -> None:
+    def __init__(self, bookmarks: dict[str, str], plans: Path) -> None:
         self._bookmarks = bookmarks
+        self._plans = plans  # where it drafts a plan, which is no change to the owner's files
         self._tasks: dict[str, list[str]] = json.loads(bookmarks.get("tasks", "{}"))
         self._calls: dict[str, tuple[str, Json]] = {}  # each one's tool and input, by its id
         self.denied: list[str] = []  # tools that the level removes; a result's denials omit them
@@ -30,7 +32,10 @@ class Calls:
             self._calls[call] = tool, given
             named = (given[key] for key in _SUBJECTS if key in given and "__" not in tool)
             subject = str(next(named, json.dumps(given, ensure_ascii=False)))
-            yield CallStarted(call, _KINDS.get(tool, CallKind.OTHER), tool, subject)
+            kind = _KINDS.get(tool, CallKind.OTHER)
+            if kind is CallKind.CHANGE and Path(subject).parent == self._plans:
+                kind = CallKind.OTHER
+            yield CallStarted(call, kind, tool, subject)
 
     def ended(self, block: Json, details: object) -> Iterator[Event]:
         """`block` is a `tool_result`, and `details` the `tool_use_result` beside it."""

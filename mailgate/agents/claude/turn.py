@@ -47,7 +47,7 @@ class ClaudeProcess(AgentProcess):
         self._in_context: list[str] = []  # keys of those that come with the next tool result
         self._result: Json | None = None
         self._compaction: Json | None = None
-        self._calls = Calls(spec.progress.bookmarks)
+        self._calls = Calls(spec.progress.bookmarks, plan.guidance.config / "plans")
         self._meter = meter.Meter(spec.progress.totals)
         self._sizing = False  # it has been asked for the size of its context
         self._awaiting_servers: list[Json] = []  # hooks that need to know what is read-only

@@ -121,7 +121,7 @@ def tool_calls(client: Client, thread: int) -> Iterator[tuple[str, str]]:
         raise Declined(f"thread {thread} has had no turn. Each answer's footer has its number.")
     for turn in turns:
         heading = f"{datetime.fromtimestamp(turn.started_at):%Y-%m-%d %H:%M:%S}  {turn.agent}"
-        yield f"{heading}: {turn.outcome}", activity.log(client.store.calls.of_turn(turn.id))
+        yield f"{heading}: {turn.outcome}", activity.log(turn, client.store.calls.of_turn(turn.id))
 
 
 def recheck(client: Client, number: int) -> None:

@@ -12,7 +12,7 @@ from mailgate.mail.model import Attachment, Content, Verbatim
 from mailgate.mail.sanitize import clipped, one_line
 from mailgate.store.calls import CallState, ToolCall
 from mailgate.store.messages import Message
-from mailgate.store.turns import Turn
+from mailgate.store.turns import Turn, TurnOutcome
 
 MOST_FILES = 6  # named in the account, of those read and of those changed
 MOST_COMMANDS = 6  # of those that succeeded; all that failed are named, up to MOST_FAILED
@@ -22,7 +22,6 @@ MAX_INLINE_LOG = 15_000  # characters
 NEARLY_SPENT = 0.8
 
 _TASK_MARKS = {TaskState.OPEN: "[ ]", TaskState.BEGUN: "[>]", TaskState.DONE: "[x]"}
-_ENDINGS = {CallState.STARTED: " (did not finish)", CallState.FAILED: " (FAILED)"}
 
 
 def account(calls: Sequence[ToolCall], *, waits: bool) -> str:
@@ -71,25 +70,28 @@ def _named(label: str, names: Iterable[str]) -> Iterator[str]:
         yield f"{label}: {', '.join(distinct[:MOST_FILES])}{more}"
 
 
-def log(calls: Iterable[ToolCall]) -> str:
+def log(turn: Turn, calls: Iterable[ToolCall]) -> str:
     """Each call with its output. That is indented, so that it cannot pose as another call."""
     entries = []
+    unended = "left for approval" if turn.outcome is TurnOutcome.ASKED else "did not finish"
+    unended = "still running" if turn.is_running else unended
+    endings = {CallState.STARTED: f" ({unended})", CallState.FAILED: " (FAILED)"}
     for call in calls:
         subject = indent(call.subject, "    ").lstrip()
         name = "$" if call.kind == CallKind.COMMAND else call.tool or "Remark:"
-        heading = f"{name} {subject}{_ENDINGS.get(call.state, '')}"
+        heading = f"{name} {subject}{endings.get(call.state, '')}"
         entries.append(f"{heading}\n{indent(call.output, '  | ', lambda _: True)}".rstrip())
     return "\n\n".join(entries)
 
 
 def log_mail(turn: Turn, calls: Sequence[ToolCall]) -> Content:
     """The reply to `/log`. A long log is shown with less of each output, and attached whole."""
-    shown, files = log(calls), []
+    shown, files = log(turn, calls), []
     text = f"The tool calls of **{turn.agent}** {'so far' if turn.is_running else 'in that turn'}."
     if len(shown) > MAX_INLINE_LOG:
         files.append(Attachment(f"turn-{turn.id}-log.txt", "text/plain", shown.encode()))
         ends = (replace(each, output=_last_lines(each.output)) for each in calls)
-        shown = clipped(log(ends), MAX_INLINE_LOG)
+        shown = clipped(log(turn, ends), MAX_INLINE_LOG)
         text += " Below is the end of each output. The whole log is attached."
     return Content("notice", text, (Verbatim("Log", shown),), attachments=tuple(files))
 
