@@ -8,8 +8,9 @@ All calls block.
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from mailgate.agents.base import TurnSpec
@@ -18,6 +19,7 @@ from mailgate.agents.deny import project_directories
 from mailgate.agents.files import read_exactly, within
 
 MAX_GUIDANCE = 256 * 1024  # bytes of one file
+MAX_SEARCHED = 20_000  # entries below a directory of rules, commands or subagents
 MAX_IMPORT_DEPTH = 5  # as in Claude Code
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -99,11 +101,27 @@ def in_project(spec: TurnSpec, pattern: str, below: Path = Path()) -> list[Path]
 def matching(directory: Path, pattern: str) -> list[Path]:
     """The files that match. An empty one is a sandbox's placeholder, or says nothing."""
     found = []
+    top, any_depth, name = pattern.partition("/**/")
     with suppress(OSError):
-        for path in directory.glob(pattern):
+        if any_depth:  # `glob` would pass over a linked directory
+            below = islice(walk(directory / top), MAX_SEARCHED)
+            paths: Iterable[Path] = (path for path in below if path.match(name))
+        else:
+            paths = directory.glob(pattern)
+        for path in paths:
             if os.path.isfile(path) and path.stat().st_size:
                 found.append(path)
     return sorted(found)
+
+
+def walk(top: Path, enters: Callable[[Path], bool] = lambda path: True) -> Iterator[Path]:
+    """Every entry below a directory, also through links, but not round a loop of them."""
+    for parent, directories, files in os.walk(top, followlinks=True):
+        here = Path(parent)
+        yield from (here / name for name in sorted((*files, *directories)))
+        above = {path.resolve() for path in (here, *here.parents)}
+        paths = (here / name for name in sorted(directories))
+        directories[:] = [p.name for p in paths if p.resolve() not in above and enters(p)]
 
 
 def _links_in(path: Path) -> Iterator[Path]:

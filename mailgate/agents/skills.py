@@ -3,18 +3,19 @@
 All calls block.
 """
 
+import json
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
 from mailgate.agents.files import read_exactly
-from mailgate.agents.guidance import Guidance
+from mailgate.agents.guidance import Guidance, walk
 
 MAX_FILES = 5000  # of all skills together
 MAX_BYTES = 100 * 1024 * 1024
@@ -35,8 +36,10 @@ class Skills:
     """What one agent has, each by its name."""
 
     skills: Mapping[str, Path]  # SKILL.md, in a directory with its supporting files
-    commands: Mapping[str, Path]
+    commands: Mapping[str, Path]  # `web:check` is `check.md` in the directory `web`
     subagents: Mapping[str, Path]
+    # Puts arguments into a custom command's text, where that is not done as for a skill.
+    fill_command: Callable[[str, str], str] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -53,7 +56,8 @@ class Skills:
             shutil.rmtree(target, ignore_errors=True)
             target.mkdir(parents=True)
             for name, path in files.items():
-                _copy(path, target / name)
+                is_definition = name.parts[0] != "skills" or name.name == "SKILL.md"
+                _copy(path, target / name, is_definition=is_definition)
             stamp.write_text(digest)
         return digest
 
@@ -61,11 +65,13 @@ class Skills:
         """The real path of each file to copy, by its place in the copy."""
         single = {"commands": self.commands, "agents": self.subagents}
         groups = [
-            (name, iter([(Path(kind, f"{name}.md"), path)]))
+            (name, iter([(_place_of(kind, name), path)]))
             for kind, named in single.items()
             for name, path in named.items()
         ]
-        groups += [(name, _files_of(name, path.parent)) for name, path in self.skills.items()]
+        groups += [
+            (name, _files_of(guidance, name, path.parent)) for name, path in self.skills.items()
+        ]
         files: dict[Path, Path] = {}
         size = 0
         for name, group in groups:
@@ -98,13 +104,15 @@ class Skills:
             guidance.notes.append(f"/{name} was not run: {error}")
             return ""
         text = f"\n\nThe sender has run /{name}. Follow its instructions, which are below."
+        fill = self.fill_command or _with_arguments
         if path in self.skills.values():
+            fill = _with_arguments
             directory = copy / "skills" / path.parent.name if copy else path.parent
             text += f" Its files are in {directory}."
             body = body.replace("${CLAUDE_SKILL_DIR}", str(directory))
         if "!`" in body or "```!" in body:
             text += " Its shell lines, marked with !, have not been run. Run them if you can."
-        return f"{text}\n\n{_with_arguments(body, arguments).strip()}"
+        return f"{text}\n\n{fill(body, arguments).strip()}"
 
 
 def description(guidance: Guidance, path: Path) -> str:
@@ -116,17 +124,26 @@ def description(guidance: Guidance, path: Path) -> str:
     return ""
 
 
-def _files_of(name: str, directory: Path) -> Iterator[tuple[Path, Path]]:
-    for parent, directories, files in os.walk(directory):
-        directories[:] = sorted(set(directories) - set(_NOT_COPIED))
-        for path in (Path(parent, file) for file in sorted(files)):
-            if os.path.isfile(path):
-                yield Path("skills", name, path.relative_to(directory)), path
+def _place_of(kind: str, name: str) -> Path:
+    """Where a command or a subagent lies in the copy. No name leads out of it."""
+    return Path(kind, *(part.lstrip(".") or "_" for part in f"{name}.md".split(":")))
 
 
-def _copy(source: Path, target: Path) -> None:
+def _files_of(guidance: Guidance, name: str, directory: Path) -> Iterator[tuple[Path, Path]]:
+    def enters(path: Path) -> bool:
+        try:
+            return path.name not in _NOT_COPIED and bool(guidance.locate(path))
+        except OSError as error:
+            guidance.notes.append(f"Not given to the agent: {error}")
+            return False
+
+    for path in filter(os.path.isfile, walk(directory, enters)):
+        yield Path("skills", name, path.relative_to(directory)), path
+
+
+def _copy(source: Path, target: Path, *, is_definition: bool) -> None:
     data = read_exactly(source, MAX_BYTES)
-    if target.name == "SKILL.md" or target.parent.name in ("commands", "agents"):
+    if is_definition:
         data = _harmless(data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")).encode()
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_bytes(data)
@@ -137,6 +154,10 @@ def _harmless(text: str) -> str:
     """A definition with only the kept keys. It always gets front matter, so no other is found."""
     front, body = _split(text)
     entries = re.split(r"\n(?=[^\s-])", front.strip("\n"))
+    if not any(entry.startswith("description") for entry in entries):
+        # The terminal shows the model the first line instead. A plugin's would go unlisted.
+        opening = " ".join(re.findall(r"\w+", body.strip().partition("\n")[0]))[:100]
+        entries.append(f"description: {json.dumps(opening, ensure_ascii=False)}")
     return "\n".join(("---", *filter(_KEPT.match, entries), "---")) + "\n" + body.lstrip("\n")
 
 
@@ -145,11 +166,15 @@ def _split(text: str) -> tuple[str, str]:
     return (found[1], text[found.end() :]) if found else ("", text)
 
 
-def _with_arguments(body: str, arguments: str) -> str:
+def words_of(arguments: str) -> list[str]:
     try:
-        words = shlex.split(arguments)
+        return shlex.split(arguments)
     except ValueError:  # an apostrophe
-        words = arguments.split()
+        return arguments.split()
+
+
+def _with_arguments(body: str, arguments: str) -> str:
+    words = words_of(arguments)
 
     def value(found: re.Match[str]) -> str:
         if (index := found[1] or found[2]) is None:

@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 
 from mailgate.agents.base import Decision, Failure, TaskState
+from mailgate.agents.boundary import Boundary
+from mailgate.agents.claude import setup
+from mailgate.agents.deny import DenyRules
+from mailgate.agents.guidance import Guidance
 from tests.rig.bench import tool
 from tests.rig.codex import KEY_VARIABLE, configure_codex
 from tests.rig.confined import only_claude, only_codex, write
@@ -175,3 +179,48 @@ def test_the_to_do_list_is_reported(agent):
     agent.at("read").run(*calls)
     tasks = [(task.text, task.state) for task in agent.bench.progress.tasks]
     assert tasks == [("Find", TaskState.BEGUN), ("Fix", TaskState.OPEN)]
+
+
+@only_claude
+def test_a_set_up_that_is_linked_together_arrives_whole(agent):
+    home, dotfiles = agent.user / ".claude", agent.user / "dotfiles"
+    write(dotfiles / "rules/a.md", "Linked-heron.")
+    write(dotfiles / "ship/SKILL.md", definition("Ship.", description="Ships"))
+    write(dotfiles / "ship/commands/run.sh", "#!/bin/sh\n")
+    write(dotfiles / "shared/steps.txt", "Count the egrets.")
+    write(dotfiles / "web/check.md", "Check the storks.")
+    write(home / "commands/api/check.md", "Check the ibises.")
+    write(agent.project / ".claude/skills/lint/SKILL.md", "Lint.")
+    write(agent.project / ".claude/commands/..:..:out.md", "Astray.")
+    links = {
+        home / "rules/team": "rules",
+        home / "skills/ship": "ship",
+        home / "commands/web": "web",
+        dotfiles / "ship/shared": "shared",
+        dotfiles / "ship/loop": "ship",
+        agent.project / ".claude/skills/lint/out": "shared",
+    }
+    for link, name in links.items():
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(dotfiles / name)
+
+    called = [(name, "") for name in ("ship", "web:check", "api:check")]
+    agent.at("read").run("!!say Hi.", skills=called)
+    assert agent.saw("Linked-heron.")
+    prompt = agent.bench.api.requests[-1].user_texts[-1]
+    assert "the storks" in prompt and "the ibises" in prompt and agent.saw("owner:web:check")
+    assert "lint/out leads outside" in " ".join(agent.outcome.notes)
+
+    spec = agent.bench.turn()
+    guidance = Guidance(Boundary(spec, DenyRules(lambda command: False)), home)
+    setup.skills(home, [agent.project]).copy(guidance, copy := agent.root / "copy")
+    assert (copy / "skills/ship/commands/run.sh").read_text() == "#!/bin/sh\n"
+    assert (copy / "skills/ship/shared/steps.txt").exists()
+    assert not (copy / "skills/lint/out").exists() and not (agent.root / "out.md").exists()
+
+
+@only_codex
+def test_a_codex_prompt_takes_its_arguments_as_codex_would(agent):
+    write(agent.user / ".codex/prompts/port.md", "Port $1 to $2 for $TICKET, at $$5.")
+    agent.at("read").run("!!say Hi.", skills=(("port", 'heron egret TICKET="A 7"'),))
+    assert "Port heron to egret for A 7, at $5." in agent.bench.api.requests[-1].user_texts[-1]

@@ -59,9 +59,16 @@ def skills(config: Path, directories: list[Path]) -> Skills:
     def found(roots: list[Path], pattern: str) -> Iterator[Path]:
         return (path for root in roots for path in matching(root, pattern))
 
+    def nested(roots: list[Path], kind: str) -> dict[str, Path]:
+        return {
+            ":".join(path.relative_to(root / kind).with_suffix("").parts): path
+            for root in roots
+            for path in matching(root, f"{kind}/**/*.md")
+        }
+
     return Skills(
         {path.parent.name: path for path in found([*projects, config], "skills/*/SKILL.md")},
-        {path.stem: path for path in found([*projects, config], "commands/**/*.md")},
+        nested([*projects, config], "commands"),
         {path.stem: path for path in found([config, *projects], "agents/**/*.md")},
     )
 

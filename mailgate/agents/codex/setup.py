@@ -4,6 +4,7 @@ Codex loads the user's own AGENTS.md itself. All calls block.
 """
 
 import os
+import re
 from pathlib import Path
 
 from mailgate.agents import skills
@@ -74,4 +75,14 @@ def _skills(agent: Agent, directories: list[Path]) -> skills.Skills:
         {path.parent.name: path for root in roots for path in matching(root, "skills/*/SKILL.md")},
         {path.stem: path for path in matching(home_of(agent), "prompts/*.md")},
         {},
+        _fill_prompt,
     )
+
+
+def _fill_prompt(body: str, arguments: str) -> str:
+    """In Codex's prompts `$1` is the first argument, and `$NAME` is given as `NAME=value`."""
+    words = skills.words_of(arguments)
+    values = {name: value for name, sign, value in (w.partition("=") for w in words) if sign}
+    values |= {str(number): word for number, word in enumerate(words, 1)}
+    values |= {"ARGUMENTS": arguments, "$": "$"}
+    return re.sub(r"\$([$1-9]|[A-Z][A-Z0-9_]*)", lambda m: values.get(m[1], m[0]), body)

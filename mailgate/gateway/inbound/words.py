@@ -165,7 +165,8 @@ def skill(line: str) -> tuple[str, str] | None:
     """The name in an opening `/NAME`, in lower case, and the rest of the line."""
     picked = _PICK.match(line)
     found = re.fullmatch(
-        r"/([\w-]{1,64})[.!]?(?:\s+(.*))?", line[picked.end() if picked else 0 :].strip()
+        r"/([\w-]{1,64}(?::[\w-]{1,64}){0,4})[.!]?(?:\s+(.*))?",
+        line[picked.end() if picked else 0 :].strip(),
     )
     return (found[1].lower(), found[2] or "") if found else None
 
