@@ -54,8 +54,10 @@ def test_a_near_miss_gets_a_suggestion_and_other_words_are_text(world, typed, me
 
 def test_a_skill_with_a_name_near_a_commands_is_no_slip(gateway):
     write(gateway.user / ".claude/commands/logs.md", "!!say Here are the logs of $ARGUMENTS.")
+    write(gateway.user / ".claude/commands/web/logs.md", "!!say The web's.")
     answer = gateway.start().ask("opus", "/logs\nthe server\n\nSent from my iPhone")
     assert text(answer).startswith("Here are the logs of the server.")
+    assert text(gateway.ask(answer, "/web:logs")).startswith("The web's.")
 
 
 def test_help_lists_the_commands(world):
@@ -90,3 +92,9 @@ def test_the_log_holds_no_secret(world, line):
     redact = Redactor(Config(world.home, world.client.settings))
     code = "def login(token: str, password=None):\n    tokens = split(text)\n"
     assert "s3cr3t" not in redact(line) and redact(code) == code
+
+
+def test_a_choice_of_model_does_not_wait_for_another_threads_writer(world, app):
+    answer = world.ask("one.app", "task 0 answer")
+    world.send("coder.app", "task 1 hang")
+    assert "has no `/model`" in text(world.ask(answer, "/model opus"))

@@ -231,6 +231,8 @@ def directories_of(job: Job, situation: Situation) -> tuple[Path, ...]:
         return (
             Workspace.of(store, config, job.thread_id, questions.whose_directory(store, job)).place,
         )
+    if job.agent in ("/model", "/effort"):  # these touch no file
+        return ()
     project = Workspace.of(store, config, job.thread_id).project
     worked_in = {Path(turn.workdir) for turn in store.turns.of_thread(job.thread_id)}
     return (*worked_in, project.path) if project else tuple(worked_in)
