@@ -94,13 +94,16 @@ def _replies(access, options):
             return time.time() - began
 
         bare("--session-id", session)
-        round_trip(gateway, imap, gateway.compose("opus", "!!say hello"))
+        answer = gateway.ask("opus", "!!say hello")
         ours, theirs = [], []
         for _ in range(ROUNDS):
             time.sleep(2)  # a person reads the answer, and the spare process starts
             theirs.append(bare("--resume", session))
-            mail = gateway.compose(gateway.inbox()[-1], f"!!say {sentence()}")
+            mail = gateway.compose(answer, f"!!say {(words := sentence())}")
+            imap.command("NOOP")
             ours.append(round_trip(gateway, imap, mail))
+            (answer,) = gateway.replies(mail)
+            assert text(answer).startswith(words), text(answer)
     return ours, theirs
 
 
