@@ -10,6 +10,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 
@@ -56,12 +57,14 @@ class Sandbox:
             self._git_settings = global_settings(self._workdir)
         repository, untracked = self._repository()
         toolchains = Toolchains(env, boundary.writable)
-        programs = self._openable(self._programs(toolchains))
+        about = (boundary.spec.process_tag, tuple(env.items()), tuple(boundary.writable))
+        on_path, private = _survey(*about)
+        programs = self._openable((*on_path, *self._programs(toolchains)))
         opened = programs | self._openable((*self._dependencies(toolchains), *repository))
         own = [path for path in (*boundary.places, temp, *more) if path.exists()]
         opened.update(path for path in own if not boundary.rules.denies(path))
 
-        secret = {*boundary.hidden, *private_system_files(), *untracked}
+        secret = {*boundary.hidden, *private, *untracked}
         secret.update(self._home.resolve() / name for name in _SHELL_PROFILES)  # they export keys
         secret.update(boundary.rules.no_read.find(opened))
         for part in programs:
@@ -126,7 +129,6 @@ class Sandbox:
         return "\n".join((*lines, "fi", ""))
 
     def _programs(self, toolchains: Toolchains) -> Iterator[Path]:
-        yield from toolchains.on_path()
         for pattern in ("pyvenv.cfg", "*/pyvenv.cfg", "*/*/pyvenv.cfg"):
             for config in self._workdir.glob(pattern):
                 yield from toolchains.interpreter(config.parent)
@@ -197,6 +199,17 @@ class Sandbox:
         copy = self._temp / "git-config"
         copy.write_bytes(os.fsencode("".join(_git_setting(*each) for each in settings)))
         return copy
+
+
+@lru_cache(maxsize=8)
+def _survey(
+    process_tag: str, env: tuple[tuple[str, str], ...], writable: tuple[Path, ...]
+) -> tuple[list[Path], list[Path]]:
+    """The programs on PATH, and the system's private files.
+
+    Finding them is slow, so a turn takes them from its spare process, which had the same tag.
+    """
+    return list(Toolchains(dict(env), writable).on_path()), private_system_files()
 
 
 def _git_setting(key: str, value: str) -> str:

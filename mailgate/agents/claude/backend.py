@@ -23,6 +23,8 @@ from mailgate.agents.process import spawn
 from mailgate.agents.repository import top_of
 from mailgate.agents.spare import Spare
 
+READY_SECONDS = 20  # for a spare process
+
 
 @asynccontextmanager
 async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
@@ -30,9 +32,9 @@ async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
     denied = access.boundary.rules.no_read
     async with placeholders.managed(_sandboxed(access), denied, exclude=True):
         plan, command, stamp = await _prepare(access)
-        if spec.spare and spec.spare.fits(stamp):
+        if spec.spare and spec.spare.fits(stamp) and not spec.decision:
             async with aclosing(spec.spare):
-                yield ClaudeProcess(spec, spec.spare.child, plan)
+                yield ClaudeProcess(spec, spec.spare.child, plan, greeted=True)
             return
         if spec.spare:
             await spec.spare.aclose()
@@ -42,11 +44,17 @@ async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
 
 
 async def prestart(spec: TurnSpec) -> Spare:
-    """Until it is greeted, Claude Code calls no model and writes nothing to its transcript."""
+    """Until it gets a prompt, Claude Code calls no model and writes nothing to its transcript."""
     access = await asyncio.to_thread(access_of, spec)
     async with placeholders.managed(_sandboxed(access), Globs(), exclude=False):
         plan, command, stamp = await _prepare(access)
-    return await Spare.start(command, spec.workdir, plan.env, spec.process_tag, stamp)
+    spare = await Spare.start(command, spec.workdir, plan.env, spec.process_tag, stamp)
+    try:
+        await asyncio.wait_for(ClaudeProcess(spec, spare.child, plan).greet_ahead(), READY_SECONDS)
+    except BaseException:
+        await spare.aclose()
+        raise
+    return spare
 
 
 def _sandboxed(access: Access) -> list[Path]:

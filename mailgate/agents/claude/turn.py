@@ -30,8 +30,10 @@ _LARGE_CONTEXT = 50_000  # tokens; below it no context is nearly full, so its si
 
 
 class ClaudeProcess(AgentProcess):
-    def __init__(self, spec: TurnSpec, child: Child, plan: Launch) -> None:
-        self._spec, self._child, self._plan = spec, child, plan
+    def __init__(
+        self, spec: TurnSpec, child: Child, plan: Launch, *, greeted: bool = False
+    ) -> None:
+        self._spec, self._child, self._plan, self._greeted = spec, child, plan, greeted
         self._sandboxed = spec.agent.access == "edit" and not sandbox_problem()
         tools = Tools(plan.guidance.boundary)
         self._gate = Gate(spec, plan.rules, tools.delegation, sandboxed=self._sandboxed)
@@ -55,10 +57,33 @@ class ClaudeProcess(AgentProcess):
     async def send(self, prompt: str) -> None:
         """Greet the program. The prompt follows its reply, which says if a call is deferred."""
         self._prompt = prompt + self._plan.expansion
+        if not self._greeted:
+            self._greet()
+        self._control("get_session_cost")
+        if self._greeted:
+            self._write_prompt(call_is_deferred=False)
+
+    def _greet(self) -> None:
         owners = self._plan.instructions
         shared = {"appendSubagentSystemPrompt": owners} if owners else {}
         self._control("initialize", sdkMcpServers=["mail"], hooks=self._callbacks.hooks(), **shared)
-        self._control("get_session_cost")
+
+    async def greet_ahead(self) -> None:
+        """Do what comes before the prompt, for a spare process. Raises Failure."""
+        self._greet()
+        awaited = {"initialize", "tools/list"}
+        async for message in self._child.messages():
+            match message:
+                case {"response": {"response": {"resumes_deferred_tool": True}}}:
+                    break
+                case {"response": {"request_id": "initialize"}}:
+                    awaited.discard("initialize")
+                case {"request": {"subtype": "mcp_message", "message": {"method": method}}}:
+                    await self._respond(message)
+                    awaited -= {method} - {"initialize"}
+            if not awaited:
+                return
+        raise Failure("Claude Code did not get ready.", detail=self._child.stderr)
 
     async def steer(self, key: str, text: str) -> None:
         self._unsent[key] = text
