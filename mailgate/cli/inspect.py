@@ -2,38 +2,62 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mailgate.mail.model import MAX_SIZE, Mail, Unreadable
+from mailgate.mail.filenames import safe_names
+from mailgate.mail.model import Mail, Unreadable
 from mailgate.mail.parse.reactions import is_reaction
 from mailgate.mail.parse.read import read_mail
+from mailgate.mail.parse.saved import mails_in
 from mailgate.mail.sanitize import json_escaped
+
+_STANDARD_INPUT = Path("-")
 
 
 def inspect(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Mail files (.eml).")],
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help=".eml, mbox, .emlx or .msg; - is standard input."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a mail.")] = False,
 ) -> None:
     """Show how mail files are read: the sender's words, forwards and quoted history."""
+    if not files and sys.stdin.isatty():
+        raise typer.BadParameter("Name a mail file, or pipe one in.")
     failed = False
-    for file in files:
-        try:
-            with file.open("rb") as stream:
-                mail = read_mail(stream.read(MAX_SIZE + 1))
-        except (OSError, Unreadable) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            print(json_escaped(f"{file}: {cause}"), file=sys.stderr)
-            failed = True
-            continue
-        typer.echo(json_escaped(_as_json(file, mail) if as_json else _as_text(file, mail)).encode())
-        if as_json:
-            for problem in mail.problems:
-                print(json_escaped(f"{file}: {problem}"), file=sys.stderr)
+    for file in files or [_STANDARD_INPUT]:
+        for mail in _mails(file):
+            if isinstance(mail, str):
+                print(json_escaped(f"{file}: {mail}"), file=sys.stderr)
+                failed = True
+                continue
+            shown = _as_json(file, mail) if as_json else _as_text(file, mail)
+            typer.echo(json_escaped(shown).encode())
+            if as_json:
+                for problem in mail.problems:
+                    print(json_escaped(f"{file}: {problem}"), file=sys.stderr)
     if failed:
         raise typer.Exit(1)
+
+
+def _mails(file: Path) -> Iterator[Mail | str]:
+    """Each mail in a file, or why it cannot be read."""
+    try:
+        with (
+            nullcontext(sys.stdin.buffer) if file == _STANDARD_INPUT else file.open("rb") as stream
+        ):
+            for number, raw in enumerate(mails_in(stream), 1):
+                try:
+                    yield read_mail(raw)
+                except Unreadable as error:
+                    yield f"mail {number}: {error}" if number > 1 else str(error)
+    except (OSError, Unreadable) as error:
+        yield str(error.strerror if isinstance(error, OSError) else error)
 
 
 def _as_json(file: Path, mail: Mail) -> str:
@@ -44,7 +68,7 @@ def _as_json(file: Path, mail: Mail) -> str:
         "forwarded": mail.forwarded,
         "quoted": mail.quoted,
         "automatic": mail.head.automatic is not None,
-        "attachments": [attachment.name for attachment in mail.attachments],
+        "attachments": safe_names(each.name for each in mail.attachments),
     }
     return json.dumps(record, ensure_ascii=False)
 
@@ -52,6 +76,7 @@ def _as_json(file: Path, mail: Mail) -> str:
 def _as_text(file: Path, mail: Mail) -> str:
     head = mail.head
     own = [line.strip() for line in mail.text.split("\n") if line.strip() and line[0] != ">"]
+    names = safe_names(each.name for each in mail.attachments)
     lines = [
         str(file),
         f"From: {head.sender.address if head.sender else '(not one clear address)'}",
@@ -59,8 +84,8 @@ def _as_text(file: Path, mail: Mail) -> str:
         *([f"Automatic: {head.automatic}"] if head.automatic else []),
         *(["Reaction: it starts nothing"] if is_reaction(mail, own) else []),
         *(
-            f"Attachment: {a.name} ({a.content_type}, {len(a.data)} bytes)"
-            for a in mail.attachments
+            f"Attachment: {name} ({a.content_type}, {len(a.data)} bytes)"
+            for name, a in zip(names, mail.attachments, strict=True)
         ),
         *(f"Problem: {problem}" for problem in mail.problems),
     ]

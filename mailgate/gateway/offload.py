@@ -2,7 +2,7 @@
 
 A thread is not enough for large input, because one regular expression or one `str.split` keeps
 the interpreter's lock for as long as it takes. That work goes to a child process, which also takes
-the memory with it when it ends. For the memory's sake, so does work that needs a charset detected.
+the memory with it when it ends. So does work that turns out to need `mail/parse/heavy.py`.
 `serve` is that child.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from mailgate.agents.process import environment
-from mailgate.mail.parse import charsets
+from mailgate.mail.parse import heavy
 
 Result = TypeVar("Result")
 
@@ -28,13 +28,13 @@ _PACKAGES = Path(__file__).parents[2]
 async def offload(size: int, function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a module's function on input of about this size. Its exceptions are raised here."""
     if size <= MAX_IN_THREAD:
-        with suppress(charsets.DetectionNeeded):
-            return await asyncio.to_thread(_without_detection, function, arguments)
+        with suppress(heavy.ChildNeeded):
+            return await asyncio.to_thread(_without_heavy_parsing, function, arguments)
     return cast(Result, await asyncio.to_thread(_in_child, function, arguments))
 
 
-def _without_detection(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-    charsets.may_detect.set(False)  # in this call's own copy of the context
+def _without_heavy_parsing(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    heavy.allowed.set(False)  # in this call's own copy of the context
     return function(*arguments)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 MAX_NAME_BYTES = 120  # file systems allow 255; the rest is room for the caller's numbering
 MAX_EXTENSION_BYTES = 20
@@ -27,6 +28,16 @@ def safe_name(name: str) -> str:
     if _INSTRUCTIONS.fullmatch(unicodedata.normalize("NFKC", leaf).casefold()):
         return safe_name(f"{stem[:50]} (attached).{extension}")
     return leaf
+
+
+def safe_names(given: Iterable[str]) -> list[str]:
+    """Return the names under which a mail's files are saved. They differ by more than case."""
+    names: dict[str, str] = {}
+    for name in map(safe_name, given):
+        while name.casefold() in names:
+            name = f"{len(names) + 1}-{name}"
+        names[name.casefold()] = name
+    return list(names.values())
 
 
 def last_component(path: str) -> str:

@@ -7,6 +7,7 @@ from typing import Literal
 MAX_SIZE = 50 * 1024 * 1024  # a 25 MB file grows to 34 MB in base64
 
 RENDERED_FENCE = ("~", "markdown")  # the mark and the language of a `Rendered` block in plain text
+CUT_NOTE = "Cut here: this is too long to show in a mail."  # may be in the HTML part alone
 
 Kind = Literal["answer", "working", "approval", "failure", "notice"]
 
@@ -77,6 +78,7 @@ class Mail:
     forwarded: str = ""  # inline forwards and attached mails
     quoted: str = ""  # trailing history
     is_forward: bool = False  # the mail as a whole is a forward, not a reply with a mail in it
+    may_be_reply: bool = False  # only its structure says "forward", so a thread can overrule that
     attachments: tuple[Attachment, ...] = ()
     problems: tuple[str, ...] = ()  # one sentence for each part that could not be read
     reaction_marks: frozenset[ReactionMark] = frozenset()

@@ -22,6 +22,20 @@ SHORT_FORWARD_PREFIX = _any("wg tr rv i enc vs vb vl pd redir fs trs")
 REPLY_PREFIX = _any(
     "re aw sv r res rif antw odp ynt vá ats απ σχετ отв ответ 返信 回复 答复 回覆 답장 회신 השב رد"
 )
+# The prefix of Outlook's out-of-office replies.
+AUTOMATIC_REPLY = _any(
+    "automatic_reply out_of_office_autoreply automatische_antwort abwesenheitsnotiz "
+    "réponse_automatique respuesta_automática resposta_autom[áà]tica risposta_automatica "
+    "automatisch_antwoord automatisk[t]?_svar autosvar automaattinen_vastaus automaatvastus "
+    "automaatne_vastus sjálfvirkt_svar automatyczna_odpowiedź odpowiedź_automatyczna "
+    "automatická_odpov(ěď|eď) automatikus_válasz răspuns_automat automatski_odgovor "
+    "samodejni_odgovor automātiska?ā?_atbilde automatinis_atsakymas otomatik_yanıt "
+    "erantzun_automatikoa ateb_awtomatig автоматический_ответ автоответ автоматична_відповідь "
+    "автоматичен_отговор аутоматски_одговор автоматты_жауап αυτόματη_απάντηση "
+    "(תשובה_אוטומטית|מענה_אוטומטי) (ال)?رد_(ال)?تلقائي پاسخ_خودکار स्वचालित_उत्तर "
+    "(การ)?ตอบกลับ(โดย)?อัตโนมัติ trả_lời_tự_động balasan_otomatis balasan_automatik "
+    "jawapan_automatik 自動応答 自動返信 自动答复 自动回复 自動回覆 자동_?회신"
+)
 
 # "On DATE, NAME wrote:"
 ON = _any(

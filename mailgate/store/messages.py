@@ -174,6 +174,9 @@ class Messages:
         self._db.update("messages", message.id, thread_id=thread, subject=subject)
         return replace(message, thread_id=thread, subject=subject)
 
+    def set_problems(self, message: Message, problems: Iterable[str]) -> None:
+        self._db.update("messages", message.id, problems=tuple(problems))
+
     def last(self, thread: int) -> Message | None:
         return self._db.one(Message, "messages WHERE thread_id = ? ORDER BY id DESC", thread)
 

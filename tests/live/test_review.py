@@ -8,6 +8,7 @@ import pytest
 
 from mailgate.review.report import reports_in
 from tests.live.conftest import Session, report
+from tests.reading.mails import FIELDS
 from tests.rig.gateway import CAT, attached, git, kind, repository, shell, text, tool, until
 from tests.rig.quoting import QUOTE, typed_into
 
@@ -55,6 +56,16 @@ def html_only(gateway, mail, above, under):
     return reply
 
 
+def unmarked(gateway, mail, above, under):
+    """As Outlook sends it: our HTML below header fields, with nothing to set the words apart."""
+    page = typed_into(mail.get_body(("html",)).get_content(), under)
+    fields = escape(FIELDS).replace("\n", "<br>")
+    page = page.replace(QUOTE, "").replace("</blockquote>", "")
+    reply = gateway.compose(mail, "")
+    reply.set_content(f"<div>{above}</div><hr><div>{fields}</div><br>{page}", "html")
+    return reply
+
+
 def invitation(gateway, path, count=1):
     def look():
         mails = [mail for mail in gateway.inbox() if path.name in mail["Subject"]]
@@ -69,6 +80,12 @@ def reviewing(gateway, path, document, name="desk"):
     return invitation(gateway, path)
 
 
+def test_a_file_saved_by_notepad(gateway, work):
+    (plan := work / "plan.md").write_text("# 計画\r\n", "utf-16")
+    assert gateway.start().run("review", plan, "--as", "cat").returncode == 0
+    assert "計画" in text(invitation(gateway, plan))
+
+
 def line_of(path, words):
     return next(n for n, line in enumerate(path.read_text().split("\n"), 1) if words in line)
 
@@ -78,7 +95,7 @@ def outcomes(mail):
     return {int(number): state for number, state in found}
 
 
-@pytest.mark.parametrize("client", [rewrapped, flowed, html_only])
+@pytest.mark.parametrize("client", [rewrapped, flowed, html_only, unmarked])
 def test_sixteen_comments_over_two_rounds(gateway, desk, work, client):
     plan = work / "plan.md"
     invited = reviewing(gateway.start(), plan, PLAN)
@@ -157,7 +174,7 @@ def test_no_word_is_lost_and_nobody_else_is_answered(gateway, desk, work):
     fields += f"To: {gateway.owner}\nSubject: Review: plan.md\n"
     history = text(invited).replace("kelp-10.", "kelp-10.\nDrop kelp.")
     gateway.send(invited, f"See below.\n\n{'_' * 32}\n{fields}\n{history}")
-    assert "Drop kelp." in desk.next(30)[0]["text"]
+    assert [item["text"] for item in desk.next(30)] == ["See below.", "Drop kelp."]
 
 
 def test_an_edit_agent_works_through_the_comments(gateway, work, api):

@@ -7,10 +7,10 @@ from mailgate.cli.inspect import inspect
 from tests.reading.mails import WROTE, mail
 
 
-def run(*arguments):
+def run(*arguments, **options):
     app = typer.Typer()
     app.command()(inspect)
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return CliRunner().invoke(app, list(map(str, arguments)), **options)
 
 
 def test_json_and_bad_files(tmp_path):

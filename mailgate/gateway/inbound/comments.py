@@ -12,6 +12,7 @@ from pathlib import Path
 from mailgate.agents.git import Git
 from mailgate.gateway.offload import MAX_IN_THREAD
 from mailgate.gateway.work.comments import exchange
+from mailgate.mail.quotes.inline import is_unmarked
 from mailgate.mail.render.layout import SIGNATURE
 from mailgate.mail.signature import is_courtesy
 from mailgate.review import anchors, report
@@ -44,7 +45,8 @@ class CommentReader:
             showing = store.messages.last_with_document(parent)
             return cls(review.agent, parent, showing, earlier, file=review.path)
         is_whole_diff = parent.kind is MessageKind.NOTICE and parent.document
-        if not (parent.kind is MessageKind.ANSWER or is_whole_diff) or ">" not in reply.text:
+        may_quote = ">" in reply.text or is_unmarked(reply.quoted)
+        if not (may_quote and (parent.kind is MessageKind.ANSWER or is_whole_diff)):
             return None
         if not ((earlier := store.comments.of_thread(parent.thread_id)) or parent.document):
             return None
@@ -68,6 +70,8 @@ class CommentReader:
 
     def read(self, text: str, spool: Spool) -> tuple[NewComment, ...]:
         """The comments in a reply; none unless one has a file or reopens another. Blocks."""
+        if not self.file and ">" not in text:
+            return ()
         showing = self.showing and whole(self.showing, spool)
         reader = replace(self, parent=whole(self.parent, spool), showing=showing)
         asking = (each for each in passages(text) if each.quote or not is_courtesy(each.text))

@@ -1,5 +1,6 @@
-"""Reading what a mail asks for. That happens once, and the sender's text stays as it was."""
+"""Reading what a mail asks for. That happens once, and changes none of the sender's words."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -11,8 +12,11 @@ from mailgate.gateway.inbound.stages import Proven
 from mailgate.gateway.inbound.threads import answers_directly
 from mailgate.gateway.inbound.words import Vocabulary, Words
 from mailgate.gateway.offload import MAX_IN_THREAD, offload
+from mailgate.gateway.work import series
 from mailgate.mail.model import Emphasis
+from mailgate.mail.patches import is_tagged
 from mailgate.mail.quotes.history import unheld
+from mailgate.mail.quotes.inline import inline_answers
 from mailgate.store.approvals import Approval
 from mailgate.store.intents import Intent, IntentKind
 from mailgate.store.messages import LONG_QUOTE, Message, bodies, with_overflow
@@ -34,6 +38,8 @@ class _Context:
     shown: frozenset[str]  # lines of earlier replies, shown when that request was put again
     comments: CommentReader | None
     emphasis: Sequence[Emphasis]  # in a reply to a mail of ours
+    is_direct: bool  # it replies to its parent itself, not to somebody's reply to that
+    is_later_part: bool  # of a patch series
 
 
 async def with_intent(
@@ -54,7 +60,16 @@ async def with_intent(
     comments = CommentReader.of(store, message, parent)
     emphasis = mail.reading.mail.emphasis if quotable and quotable[0].is_ours else ()
     context = _Context(
-        vocabulary, store.spool, quote_size, quotable, request, shown, comments, emphasis
+        vocabulary,
+        store.spool,
+        quote_size,
+        quotable,
+        request,
+        shown,
+        comments,
+        emphasis,
+        direct is not None,
+        series.is_later_part(message, parent),
     )
     size = message.size + (comments.size if comments else 0)
     if quote_size > LONG_QUOTE and any(each.overflow for each in quotable):
@@ -64,9 +79,13 @@ async def with_intent(
 
 def _read(message: Message, context: _Context) -> tuple[Message, list[str]]:
     held = bodies(context.quotable, context.quote_size, context.spool)
+    history = message.quoted
     if message.parent_id:
-        message = replace(message, quoted=unheld(message.quoted, held))
+        message = replace(message, quoted=unheld(history, held))
     own = Words(message.text, context.vocabulary, bool(message.forwarded))
+    if not (message.parent_id or own.lines or message.forwarded):
+        # No thread holds this history, and the mail has nothing else to say: it is a forward.
+        message = replace(message, forwarded=history, quoted="")
     by_subject = not (message.parent_id or own.lines or _has_borrowed_subject(message))
     if by_subject:
         own = Words(message.subject, context.vocabulary)
@@ -74,12 +93,33 @@ def _read(message: Message, context: _Context) -> tuple[Message, list[str]]:
         _intent(own, message, context, held),
         subject_is_request=by_subject and bool(own.lines),
     )
+    if context.is_later_part and message.forwarded:  # the cover letter is its note
+        intent = replace(intent, has_prompt=True)
+    if context.is_direct and message.quoted and (answers := inline_answers(history, held[0])):
+        text = "\n\n".join(filter(None, (message.text, answers.text)))
+        message = replace(message, text=text, quoted=unheld(answers.quoted, held))
+        intent = _with_answers(intent, message, context, held)
     if context.emphasis:  # after the intent, which must not take these words for typed ones
         from mailgate.mail.quotes.emphasis import added_emphasis  # loads lxml
 
         marked = added_emphasis(context.emphasis, held[0])
         message = replace(message, quoted="\n\n".join(filter(None, (message.quoted, marked))))
     return with_overflow(replace(message, intent=intent), context.spool), own.hosts
+
+
+def _with_answers(
+    above: Intent, message: Message, context: _Context, held: Sequence[str]
+) -> Intent:
+    """The intent of a mail with words typed into its quote, given that of the words `above`.
+
+    Those in the quote approve nothing and are no command, since they could be a button's label.
+    """
+    intent = _intent(Words(message.text, context.vocabulary), message, context, held)
+    is_question = context.request is not None and context.request.kind == RequestKind.QUESTION
+    is_order = intent.command or intent.skill != above.skill
+    if is_order or (context.request and not is_question):
+        return replace(above, has_prompt=True, has_trailing_text=True)
+    return intent
 
 
 def _intent(own: Words, message: Message, context: _Context, held: Sequence[str]) -> Intent:
@@ -129,4 +169,6 @@ def _as_answer(intent: Intent, own: Words, message: Message, options: Sequence[s
 def _has_borrowed_subject(message: Message) -> bool:
     """Whether the subject is that of the mail forwarded, and so not the sender's own words."""
     subject = message.subject
-    return bool(message.forwarded) and (":" in subject[:15] or subject in message.forwarded)
+    unprefixed = re.split("[:：]", subject, maxsplit=1)[-1].strip()
+    is_borrowed = ":" in subject[:15] or unprefixed in message.forwarded or is_tagged(subject)
+    return bool(message.forwarded) and is_borrowed

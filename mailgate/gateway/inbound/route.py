@@ -11,6 +11,7 @@ from mailgate.gateway.inbound.commands import COMMANDS, MISTYPED, Call
 from mailgate.gateway.inbound.dispatch import dispatch
 from mailgate.gateway.inbound.stages import Placed
 from mailgate.gateway.outbound import notices
+from mailgate.gateway.work import series
 from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.store.arrivals import ACCEPTED
 from mailgate.transports.base import Temporary
@@ -35,6 +36,7 @@ def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str =
         thread = store.threads.save(mail.thread)
         message = store.messages.add(replace(mail.message, thread_id=thread.id))
         mail = replace(mail, thread=thread, message=message)
+        series.note_missing(store, message)
         store.threads.add_hosts(thread.id, hosts)
         signed_secrets.learn(mail)
         rule, detail = ACCEPTED, f"proven by {mail.proof.method}"

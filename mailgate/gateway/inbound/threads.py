@@ -11,7 +11,8 @@ from mailgate.gateway.addresses import MAX_AGENTS, Addressees
 from mailgate.gateway.inbound.reading import Reading
 from mailgate.gateway.inbound.stages import Proven, Unproven
 from mailgate.gateway.markers import marker
-from mailgate.mail.filenames import safe_name
+from mailgate.gateway.work import series
+from mailgate.mail.filenames import safe_names
 from mailgate.mail.model import Attachment, Head
 from mailgate.store.messages import Message, MessageKind
 from mailgate.store.spool import write_durably
@@ -24,8 +25,10 @@ MAX_REFERENCES = 200
 def parent_of(mail: Unproven, reading: Reading, person: str) -> Message | None:
     """The mail that this one answers: by id, never by subject, and for participants only."""
     store, head = mail.store, reading.mail.head
-    if reading.mail.is_forward:  # clients give forwards References too
-        return None
+    if reading.mail.is_forward and not reading.mail.may_be_reply:
+        return None  # clients give forwards References too
+    if part := series.waiting_part(store, head, person, mail.queued.transport):
+        return part
     recent = _references(head)[::-1]
     # Where a provider replaced our Message-ID, our marker is the nearest thing to it.
     markers = [each for each in recent[:4] if store.messages.by_marker(each)]
@@ -33,7 +36,8 @@ def parent_of(mail: Unproven, reading: Reading, person: str) -> Message | None:
     for each in filter(None, (linked, head.in_reply_to, *markers, *recent)):
         found = store.messages.find(each, mail.queued.transport)
         if found and store.threads.has_reader(found.thread_id, person):
-            return found
+            is_reply = not reading.mail.may_be_reply or answers_directly(reading, found)
+            return found if is_reply else None
     return None
 
 
@@ -83,6 +87,8 @@ async def message_of(mail: Proven, thread: Thread) -> Message:
     written = [each.address for each in (*head.to, *head.cc)]
     people = [mail.person, *filter(None, map(addressing.person, written))]
     outsiders = [a for a in written if not addressing.person(a) and addressing.alias(a) is None]
+    if parts.may_be_reply and mail.parent:
+        parts = replace(parts, forwarded="", quoted=parts.forwarded)
     files: tuple[str, ...] = ()
     if parts.attachments:
         files = await asyncio.to_thread(_save, parts.attachments, _directory(mail, thread))
@@ -146,16 +152,12 @@ def _mistyped(mail: Proven) -> list[str]:
 
 def _save(files: Sequence[Attachment], directory: Path) -> tuple[str, ...]:
     """Save a mail's files, and give their paths within the thread's attachments. Blocks."""
-    names: dict[str, str] = {}  # by their form in a file system that ignores case
+    names = safe_names(file.name for file in files)
     directory.mkdir(parents=True, exist_ok=True)
     try:
-        for file in files:
-            name = safe_name(file.name)
-            while name.casefold() in names:
-                name = f"{len(names) + 1}-{name}"
-            names[name.casefold()] = name
+        for name, file in zip(names, files, strict=True):
             write_durably(directory / name, file.data)
     except OSError:
         shutil.rmtree(directory, ignore_errors=True)
         raise
-    return tuple(f"{directory.name}/{name}" for name in names.values())
+    return tuple(f"{directory.name}/{name}" for name in names)

@@ -17,6 +17,8 @@ def as_proven(given: Unproven, person: str, mail: Mail, proven: Head) -> Mail:
     addressing, messages, problems = given.addressing, given.store.messages, list(mail.problems)
     # An id that the proof does not cover cannot tell duplicates, but our answer must name it.
     head = replace(proven, message_id=mail.head.message_id)
+    if proven.subject == given.head.subject:  # the body has since shown its charset
+        head = replace(head, subject=mail.head.subject)
     ids = tuple(filter(None, (*mail.head.references, mail.head.in_reply_to)))
     # Only for a reply: a client also offers such an address again for a new mail.
     if ids and not (head.in_reply_to or head.references):

@@ -138,6 +138,8 @@ class Scheduler:
                 blocker := next(blockers(job, situation), None)
             ) is None or blocker.cause in LASTING:
                 return
+            if blocker.cause is Cause.SERIES:
+                return
             if blocker.cause is Cause.OWN_TURN:
                 # As with any sign of life, a short wait is not worth a mail.
                 traits = situation.config.traits.get(runner.workspace.thread.transport)

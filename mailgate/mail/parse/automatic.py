@@ -6,6 +6,7 @@ providers also put on people's mail (Feedback-ID, X-Auto-Response-Suppress) are 
 
 import re
 
+from mailgate.mail import phrases
 from mailgate.mail.parse.charsets import decode_field
 from mailgate.mail.parse.fields import MAX_FROM, Fields, addresses, first, keyword
 
@@ -30,10 +31,7 @@ _DAEMON = re.compile(r"mail(er)?[-_.]?(daemon|delivery)\b.*|mdaemon")
 _ROBOT = re.compile(
     r"(.*[-_.])?(no|do[-_.]?not)[-_.]?reply([-_.+].*)?|owner-.+|.+-(request|bounces)|bounces?"
 )
-_AUTOMATIC_REPLY = re.compile(
-    r"(automatic reply|out of office autoreply|automatische antwort|réponse automatique"
-    r"|respuesta automática|risposta automatica|automatisch antwoord|自動応答|自动答复) ?[:：]"
-)
+_AUTOMATIC_REPLY = re.compile(rf"{phrases.AUTOMATIC_REPLY} ?[:：]", re.I)
 # These count only in a reply, because a person might start a new subject with them.
 _AUTOMATIC_IF_REPLY = re.compile(r"(auto[- ]?(reply|response)?|out of office|undeliverable) ?:")
 
@@ -58,7 +56,7 @@ def why_automatic(fields: Fields, subject: str) -> str | None:
     if keyword(first(fields, "x-apple-action")) == "vacation":
         return "an automatic reply"
     in_reply = "in-reply-to" in fields and _AUTOMATIC_IF_REPLY.match(subject.lower())
-    if in_reply or _AUTOMATIC_REPLY.match(subject.lower()):
+    if in_reply or _AUTOMATIC_REPLY.match(subject.lstrip("\u200e\u200f\u202b")):
         return BY_SUBJECT
     # A postmaster can be a person, who then writes with a mail client.
     is_postmaster = author in ("postmaster", "post_master") and "user-agent" not in fields

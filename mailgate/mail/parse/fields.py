@@ -72,9 +72,12 @@ def keyword(value: bytes) -> str:
     return re.split(r"[\s;(,]", decode_field(value[:200]).strip('" '), maxsplit=1)[0].lower()
 
 
-def unstructured(value: bytes) -> str:
-    """Return a text field as one line, with its encoded words (RFC 2047) decoded."""
-    return decode_words(decode_field(value))
+def unstructured(value: bytes, charset: str = "") -> str:
+    """Return a text field as one line, with its encoded words (RFC 2047) decoded.
+
+    `charset` is that of the mail's text, which clients also use for bytes that they do not encode.
+    """
+    return decode_words(decode_field(value, likely=charset))
 
 
 def decode_words(text: str) -> str:

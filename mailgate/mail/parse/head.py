@@ -49,9 +49,10 @@ def open_mail(raw: bytes) -> tuple[Fields, int]:
     return fields, body
 
 
-def head_of(fields: Fields) -> Head:
+def head_of(fields: Fields, charset: str = "") -> Head:
+    """`charset` is that of any raw bytes in the subject, which only the body can show."""
     authors = fields.get("from", [])
-    subject = unstructured(first(fields, "subject"))
+    subject = unstructured(first(fields, "subject"), charset)
 
     def one_id(name: str) -> str | None:
         return next(iter(_ids(first(fields, name)[:2000])), None)

@@ -7,14 +7,18 @@ Unreadable.
 import mimetypes
 import re
 from base64 import b64decode
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from email import errors
+from typing import NamedTuple
 
 from mailgate.mail.filenames import safe_name
 from mailgate.mail.model import MAX_SIZE, Attachment, ReactionMark, Unreadable
-from mailgate.mail.parse.charsets import decode
-from mailgate.mail.parse.fields import first, unstructured
+from mailgate.mail.parse import alternatives, outlook, saved, smime, uuencode
+from mailgate.mail.parse.charsets import decode_body, decode_field
+from mailgate.mail.parse.fields import Fields, first, read_fields, unstructured
 from mailgate.mail.parse.head import open_mail
+from mailgate.mail.parse.heavy import Budget, Unopened
 from mailgate.mail.parse.parts import MAX_DEPTH, MAX_PARTS, TOO_DEEP, TOO_MANY, Part, parse
 
 MAX_TEXT = 4 * 1024 * 1024  # bytes read as text in one mail; the rest is passed on as a file
@@ -22,47 +26,69 @@ MAX_ATTACHED = 3 * MAX_SIZE  # bytes of attached mails, counted again at each le
 
 _ENCODINGS = re.compile(r"base64|quoted-printable|[78]-?bits?|binary|plain|(x-)?uue(ncode)?|")
 _BAD_BASE64 = (errors.InvalidBase64CharactersDefect, errors.InvalidBase64LengthDefect)
-_SEALED = {
-    "multipart/encrypted": "is encrypted",
-    "application/pkcs7-mime": "is encrypted or sealed with S/MIME",
-    "application/x-pkcs7-mime": "is encrypted or sealed with S/MIME",
-    "application/ms-tnef": "is in Outlook's own format (winmail.dat)",
-}
+_MAILS = ("message/rfc822", "message/global")
+_MIME_HEADER = re.compile(rb"(?i)(content-[\w-]+|mime-version)[ \t]*:")
 _GMAIL_REACTION = "text/vnd.google.email-reaction+json"
 _OUTLOOK_REACTION = b".office.net/assets/reaction/"  # the address of Outlook's reaction pictures
-_QUOTED_TARGET = re.compile(r"<(https?://[^\s<>]++)>")
-_INDENTED_QUOTE = re.compile(r"^>[> ]*?(?<=>) (?: {2}|\t)[ \t]*+[^\s>]", re.M)
-_MAX_TARGETS = 50  # link targets that are looked for in the plain text
 _DATA_IMAGE = re.compile(rb"data:(image/\w{1,20});base64,([A-Za-z0-9+/=\r\n]++)")
+
+
+class _Winmail(NamedTuple):
+    """The text of a winmail.dat."""
+
+    text: str
+    header: list[str]
+    is_attached: bool  # as a person's client would attach somebody else's
+
+
+@dataclass
+class _Message:
+    """What is known so far of the outer mail, or of an attached one."""
+
+    charset: str = ""  # of its first text that has a known one
+    winmails: list[_Winmail] = field(default_factory=list)
 
 
 @dataclass
 class Contents:
-    """Collects everything in one mail but its own text, which `read` returns."""
+    """Collects everything in one mail but its own text, which `read_body` returns."""
 
     mails: list[str] = field(default_factory=list)  # attached mails, as text
     files: list[Attachment] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     reaction_marks: set[ReactionMark] = field(default_factory=set)
     html: str = ""  # the mail's own first HTML part
+    _message: _Message = field(default_factory=_Message)
+    _budget: Budget = field(default_factory=Budget)
     _parts: int = 0
     _open_mails: int = 0  # attached mails around the part that is being read
     _attached_bytes: int = 0
     _room: int = MAX_TEXT
 
-    def read(self, part: Part, depth: int = 0) -> str:
-        """Return the text of a part, and collect the rest of it."""
+    def read_body(self, fields: Fields, body: bytes, depth: int = 0) -> tuple[str, str]:
+        """Return the text of a mail and its charset, and collect the rest of it."""
+        outer, own = self._message, _Message()
+        self._message = own
+        text = self._read(parse(fields, body), depth, is_body=True)
+        self._message = outer
+        for winmail in own.winmails:
+            # Outlook names its own winmail.dat in this field, and repeats the text beside it.
+            if first(fields, "x-ms-tnef-correlator") or not (winmail.is_attached or text.strip()):
+                text = alternatives.choose(text, winmail.text) if text.strip() else winmail.text
+            elif alternatives.lacking(winmail.text, text):
+                self.mails.append("\n".join([*winmail.header, "", winmail.text]).strip())
+        return text, own.charset
+
+    def _read(self, part: Part, depth: int, is_body: bool = False) -> str:
+        """Return the text of a part. `is_body` says that it is all of a mail's body."""
         self._count_part()
         if depth > MAX_DEPTH:
             raise Unreadable(TOO_DEEP)
         kind, disposition = part.media_type, part.keyword("content-disposition")
-        if kind in _SEALED:
-            self.problems.append(f"A part of the mail {_SEALED[kind]} and could not be read.")
+        if kind == "multipart/encrypted":
+            self.problems.append("A part of the mail is encrypted and could not be read.")
         if kind.startswith("multipart/"):
             return self._multipart(part, depth)
-        if kind in ("message/rfc822", "message/global"):
-            self._attached_mail(part, depth)
-            return ""
         attached = disposition == "attachment"
         if kind == _GMAIL_REACTION and not (attached or self._open_mails):
             self.reaction_marks.add(ReactionMark.GMAIL_PART)
@@ -71,8 +97,62 @@ class Contents:
             self.reaction_marks.add(ReactionMark.STANDARD_PART)
         if kind in ("text/plain", "text/html") and not (attached or (part.name and depth)):
             return self._body(part)
-        self._keep(part.name, kind, self._take_data(part))
+        name, data = part.name_in(self._message.charset), self._take_data(part)
+        if kind in smime.MEDIA_TYPES or name.lower().endswith(".p7m"):
+            return self._signed(Attachment(name, kind, data), depth, is_body)
+        file = Attachment(name, kind, data)
+        if data.startswith(outlook.TNEF_SIGNATURE) or kind.endswith("ms-tnef"):
+            self._winmail(file, depth, attached)
+        elif outlook.is_msg(data):
+            self._keep(name, "application/vnd.ms-outlook", data)
+            if raw := self._opened(outlook.from_msg, file):
+                self._attached_mail(Attachment("", _MAILS[0], raw), depth)
+        elif kind in _MAILS or name.lower().endswith((".eml", ".emlx")):
+            self._attached_mail(
+                Attachment(name, kind if kind in _MAILS else _MAILS[0], data), depth
+            )
+        else:
+            self._keep(name, kind, data)
         return ""
+
+    def _opened(self, opener: Callable[[bytes], bytes], file: Attachment) -> bytes | None:
+        """Return what a container holds, or report why not."""
+        self._count_attached(file.data)
+        try:
+            return self._budget.run(opener, file.data)
+        except Unopened as cause:
+            self.problems.append(f"{_called(file.name)} could not be opened: {cause}.")
+            return None
+
+    def _signed(self, file: Attachment, depth: int, is_body: bool) -> str:
+        content = self._opened(smime.signed_content, file)
+        if content is None:
+            self._keep(file.name, file.content_type, file.data)
+        elif is_body and file.name.lower() in ("", "smime.p7m") and _is_text(content):
+            fields, start = read_fields(content, 0)
+            if not any(name.startswith("content-") for name in fields):  # it was signed as it is
+                fields, start = {}, 0
+            return self._read(parse(fields, content[start:]), depth + 1, is_body=True)
+        elif _MIME_HEADER.match(content):
+            self._attached_mail(Attachment("", _MAILS[0], content), depth)
+        else:  # a signed document, such as invoice.pdf.p7m
+            self._keep(file.name, file.content_type, file.data)
+            self._keep_by_name(re.sub(r"(?i)\.p7m$", "", file.name), content)
+        return ""
+
+    def _winmail(self, file: Attachment, depth: int, is_attached: bool) -> None:
+        if (raw := self._opened(outlook.from_tnef, file)) is None:
+            self._keep(file.name, file.content_type, file.data)
+            return
+        fields, start = open_mail(raw)
+        text, charset = self.read_body(fields, raw[start:], depth + 1)
+        if text.strip():
+            self._message.winmails.append(_Winmail(text, _shown(fields, charset), is_attached))
+
+    def _count_attached(self, data: bytes) -> None:
+        self._attached_bytes += len(data)
+        if self._attached_bytes > MAX_ATTACHED:
+            raise Unreadable("the mail's attached mails are nested too deep for their size")
 
     def _count_part(self) -> None:
         self._parts += 1
@@ -83,43 +163,41 @@ class Contents:
         extension = mimetypes.guess_extension(kind) or ""
         self.files.append(Attachment(name or f"part-{len(self.files) + 1}{extension}", kind, data))
 
+    def _keep_by_name(self, name: str, data: bytes) -> None:
+        self._count_part()
+        kind, compression = mimetypes.guess_type(safe_name(name))
+        self._keep(name, kind if kind and not compression else "application/octet-stream", data)
+
     def _multipart(self, part: Part, depth: int) -> str:
         if not part.children:
             self.problems.append("The mail's parts could not be told apart and were read as text.")
             return self._body(part)
         if part.has_defect(errors.CloseBoundaryNotFoundDefect):
             self.problems.append("The mail's last part has no end mark and may be cut short.")
-        texts = [(child.media_type, self.read(child, depth + 1)) for child in part.children]
+        texts = [(child.media_type, self._read(child, depth + 1)) for child in part.children]
         texts = [(kind, text) for kind, text in texts if text.strip()]
         if part.media_type == "multipart/alternative" and texts:
             rich = texts[-1][1]
             plain = next((text for kind, text in texts if kind == "text/plain"), rich)
-            return rich if _shows_more(rich, plain) else plain
+            return plain if plain is rich else alternatives.choose(plain, rich)
         return "\n".join(text.rstrip("\n") + "\n" for _, text in texts)
 
-    def _attached_mail(self, part: Part, depth: int) -> None:
-        raw = self._take_data(part)
-        self._attached_bytes += len(raw)
-        if self._attached_bytes > MAX_ATTACHED:
-            raise Unreadable("the mail's attached mails are nested too deep for their size")
+    def _attached_mail(self, file: Attachment, depth: int) -> None:
+        self._count_attached(file.data)
+        raw = saved.unwrapped(file.data)
         try:
             fields, start = open_mail(raw)
         except Unreadable:
             self.problems.append("An attached mail could not be read and was kept as a file.")
-            self._keep(part.name, part.media_type, raw)
+            self._keep(file.name, file.content_type, file.data)
             return
-        if part.name and not self._open_mails:  # the agent may need the file, header included
-            self._keep(part.name, part.media_type, raw)
-        header = [
-            f"{name}: {unstructured(first(fields, name.lower()))}"
-            for name in ("From", "Date", "Subject", "To", "Cc")
-            if name.lower() in fields
-        ]
+        if file.name and not self._open_mails:  # the agent may need the file, header included
+            self._keep(file.name, file.content_type, file.data)
         place = len(self.mails)  # ahead of the mails that are attached to this one
         self._open_mails += 1
-        text = self.read(parse(fields, raw[start:]), depth + 1)
+        text, charset = self.read_body(fields, raw[start:], depth + 1)
         self._open_mails -= 1
-        self.mails.insert(place, "\n".join([*header, "", text]).rstrip())
+        self.mails.insert(place, "\n".join([*_shown(fields, charset), "", text]).strip())
 
     def _body(self, part: Part) -> str:
         data, html = self._take_data(part), part.media_type == "text/html"
@@ -127,6 +205,10 @@ class Contents:
             data = _DATA_IMAGE.sub(self._data_image, data)
             if _OUTLOOK_REACTION in data and not self._open_mails:
                 self.reaction_marks.add(ReactionMark.OUTLOOK_PICTURE)
+        else:
+            data = uuencode.without_files(
+                data, lambda name, file: self._keep_by_name(decode_field(name), file)
+            )
         if len(data) > self._room:
             self._keep("", "text/html" if html else "text/plain", data)
             self.problems.append(
@@ -138,11 +220,11 @@ class Contents:
         label = part.option("charset")
         if html and not label and (meta := re.search(rb"(?i)charset=\W?([\w-]+)", data[:2048])):
             label = meta[1].decode()
-        text = decode(data, label).replace("\r\n", "\n").replace("\r", "\n")
-        if "\ufffd" in text and "\ufffd".encode() not in data:
-            self.problems.append(
-                "Some characters do not fit the mail's charset and are shown as �."
-            )
+        text, charset, doubt = decode_body(data, label)
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        self._message.charset = self._message.charset or charset
+        if doubt:
+            self.problems.append(doubt)
         if html:
             from mailgate.mail.parse.htmltext import html_to_text  # loads lxml
 
@@ -166,26 +248,27 @@ class Contents:
         data = part.take_data()
         known = _ENCODINGS.fullmatch(part.keyword("content-transfer-encoding"))
         if not known or part.has_defect(*_BAD_BASE64):
-            what = f"The file {safe_name(part.name)}" if part.name else "A part of the mail"
-            self.problems.append(f"{what} is not properly encoded and may be damaged.")
+            self.problems.append(
+                f"{_called(part.name)} is not properly encoded and may be damaged."
+            )
         return data
 
 
-def _shows_more(rich: str, plain: str) -> bool:
-    """Whether the HTML part shows something that the client left out of the plain-text part.
+def _is_text(content: bytes) -> bool:
+    """Whether signed content is a mail's body, and not a document such as a PDF."""
+    is_document = content.startswith(b"%PDF") or b"\0" in content
+    return bool(_MIME_HEADER.match(content)) or not is_document
 
-    That can be quoting, struck text, an exponent, or a quote's indentation or link targets.
-    """
-    if "\n>" in rich and "\n>" not in f"\n{plain}":
-        return True
-    if any(rich.count(mark) > plain.count(mark) for mark in ("~~", "^")):
-        return True
-    if _INDENTED_QUOTE.search(rich) and not _INDENTED_QUOTE.search(plain):
-        return True
-    quote = "\n".join(line for line in rich.split("\n") if line.startswith(">"))
-    targets = _QUOTED_TARGET.findall(quote)[:_MAX_TARGETS]
-    unwrapped = "".join(plain.replace(">", "").split()) if targets else ""
-    return any(target not in unwrapped for target in targets)
+
+def _called(name: str) -> str:
+    return f"The file {safe_name(name)}" if name else "A part of the mail"
+
+
+def _shown(fields: Fields, charset: str) -> list[str]:
+    """The lines of an attached mail's header that a client would show."""
+    names = ("From", "Date", "Subject", "To", "Cc")
+    values = ((name, unstructured(first(fields, name.lower()), charset)) for name in names)
+    return [f"{name}: {value}" for name, value in values if value]
 
 
 def _unflow(text: str, delete_space: bool) -> str:

@@ -41,8 +41,12 @@ class Part(Message):
     @cached_property
     def name(self) -> str:
         """The file name as the sender gave it, or ""."""
-        name = self._parameter("filename", "content-disposition") or self._parameter("name")
-        return decode_words(name)
+        return self.name_in("")
+
+    def name_in(self, charset: str) -> str:
+        """The name, given the charset of the mail's text."""
+        name = self._parameter("filename", "content-disposition", charset)
+        return decode_words(name or self._parameter("name", charset=charset))
 
     @property
     def children(self) -> list["Part"]:
@@ -64,12 +68,12 @@ class Part(Message):
         self.set_payload("")
         return data
 
-    def _parameter(self, name: str, field: str = "content-type") -> str:
+    def _parameter(self, name: str, field: str = "content-type", charset: str = "") -> str:
         """Return a decoded parameter. Its RFC 2231 form is listed last, and so is preferred."""
         with suppress(TypeError):  # raised if there are both `name*` and `name*0`
             value: Any = dict(self.get_params([], field)).get(name, "")
             label, _, text = value if isinstance(value, tuple) else ("", "", value)
-            return decode_field(text.encode("latin-1"), label or "")
+            return decode_field(text.encode("latin-1"), label or "", charset)
         return ""
 
     # The parser calls the methods below.

@@ -34,13 +34,14 @@ _HEADING = re.compile(r"^(?:#{1,3} .*+|.*+(?=\n\|[-:| ]++$))", re.M)
 _FILE = re.compile(r"(?:<[^<>@/]{1,200}\.\w{1,8}> ?)++")  # how Apple Mail quotes attachments
 
 
-class _Section(NamedTuple):
+class Section(NamedTuple):
     """One mail of a history."""
 
     given: list[str]
     text: list[str]  # without the lines that clients add
     has_fields: bool
     introduced: bool = True  # by an attribution, a banner or header fields
+    marker_length: int = 0  # how many lines those take
 
 
 def unheld(quoted: str, held: Iterable[str]) -> str:
@@ -49,18 +50,18 @@ def unheld(quoted: str, held: Iterable[str]) -> str:
     If the quote starts with an unquoted marker, it is the client's full history, and a cut counts
     as an edit. Any other quote surrounded inline answers, where trimming is normal.
     """
-    mails = [each for each in _sections(quoted) if any(line.strip() for line in each.given)]
+    mails = [each for each in sections(quoted) if any(line.strip() for line in each.given)]
     if not mails:
         return ""
     whole = mails[0].introduced and not mails[0].given[0].lstrip().startswith(">")
     texts = list(held)
-    known = [each for text in texts for each in _sections(text)]
+    known = [each for text in texts for each in sections(text)]
     # The usual quote is an exact copy, which needs no further comparison.
     exact = {_filled(each.text) for each in known}
     missing = [mail for mail in mails if not _is_exact_copy(mail, exact)]
     if missing:
         shown = (each for text in texts for each in renderings(text) if each != text)
-        rendered = [section for each in shown for section in _sections(each)]
+        rendered = [section for each in shown for section in sections(each)]
         missing = list(_unmatched(missing, rendered + known, whole=whole))
     return join(line for mail in missing for line in mail.given)
 
@@ -75,7 +76,7 @@ def _filled(lines: Iterable[str]) -> tuple[str, ...]:
     return tuple(line.rstrip() for line in lines if line.strip())
 
 
-def _is_exact_copy(mail: _Section, held: set[tuple[str, ...]]) -> bool:
+def _is_exact_copy(mail: Section, held: set[tuple[str, ...]]) -> bool:
     """Whether a mail is a held one, apart from blank lines and one level of quoting."""
     lines = _filled(mail.text)
     if all(line.startswith(">") for line in lines):
@@ -85,7 +86,7 @@ def _is_exact_copy(mail: _Section, held: set[tuple[str, ...]]) -> bool:
     return lines in held
 
 
-def _unmatched(mails: list[_Section], held: list[_Section], *, whole: bool) -> Iterator[_Section]:
+def _unmatched(mails: list[Section], held: list[Section], *, whole: bool) -> Iterator[Section]:
     """Yield the mails that match no held one, allowing for wrapping and markup."""
     texts = dict.fromkeys((tuple(each.text), each.introduced) for each in held)
     known = [MailText(text, Source.HELD_QUOTE if inner else Source.HELD) for text, inner in texts]
@@ -136,14 +137,16 @@ def _renumbered(lines: list[str]) -> Iterator[str]:
             yield line
 
 
-def _sections(text: str) -> Iterator[_Section]:
+def sections(text: str) -> Iterator[Section]:
+    """Split a text at its quote markers. The first section is what stands above them all."""
     lines = Lines(text.splitlines())
-    section, index = _Section([], [], has_fields=False, introduced=False), 0
+    section, index = Section([], [], has_fields=False, introduced=False), 0
     while index < len(lines):
         marker = lines.marker_at(index)
         if marker and (marker.certain or any(lines.quoted[marker.end : marker.end + 2])):
             yield section
-            section = _Section(list(lines.given[index : marker.end]), [], marker.fields)
+            opening = list(lines.given[index : marker.end])
+            section = Section(opening, [], marker.fields, marker_length=len(opening))
             index = marker.end
             continue
         section.given.append(lines.given[index])

@@ -88,6 +88,8 @@ class QuoteMarker:
     forward: bool = False  # it says that the mail is forwarded
     certain: bool = True  # it marks a mail even if nothing after it is quoted
     complete: bool = False  # its fields give sender, date, recipient and subject, and an address
+    author: str = ""  # the value of its From field
+    addressed: bool = False  # it is an attribution with the author's address
     guessed: bool = False  # it has the shape of an attribution, but no known words
 
 
@@ -147,7 +149,8 @@ class Lines:
                 break
             joined = f"{joined} {line}".strip()
             if strength := _attribution(joined):
-                marker = QuoteMarker(end + 1, certain=strength is _Attribution.CERTAIN)
+                certain, addressed = strength is _Attribution.CERTAIN, _ADDRESS.search(joined)
+                marker = QuoteMarker(end + 1, certain=certain, addressed=bool(addressed))
             elif not marker and _like_attribution(joined) and self._above_quote(end):
                 alone = end > start and (_like_attribution(line) or _attribution(line))
                 marker = None if alone else QuoteMarker(end + 1, certain=False, guessed=True)
@@ -198,7 +201,10 @@ class Lines:
         if not _is_header(values, by_shape, sent):
             return None
         complete = foreign or {"from", "date", "to", "subject"} <= values.keys()
-        return QuoteMarker(end, fields=True, complete=complete and _addressed(values))
+        author = values.get("from", next(iter(values.values())))
+        return QuoteMarker(
+            end, fields=True, complete=complete and _addressed(values), author=author
+        )
 
 
 def split_off_marker(line: str) -> list[str]:

@@ -66,8 +66,8 @@ class MailText:
         quoted = source is Source.QUOTE
         self.lines = tuple(map(_mark_quoted, self._plain) if quoted else _mark_held(self._plain))
         self.size = sum(map(len, self.lines)) + len(self.lines)
-        self._by_row = [_GAP.sub("", line) for line in self.lines]
-        self._letters = list(filter(None, self._by_row))
+        self.letters_by_line = [_GAP.sub("", line) for line in self.lines]
+        self._letters = list(filter(None, self.letters_by_line))
         self.letters = "".join(self._letters)
 
     @cached_property
@@ -82,7 +82,7 @@ class MailText:
     def _letters_above_signature(self) -> int:
         """Count the letters above the signature, which clients leave out (RFC 3676 §4.3)."""
         rows = (row for row, line in enumerate(self._layout) if line.text == "--")
-        return sum(map(len, self._by_row[: max(rows, default=len(self.lines))]))
+        return sum(map(len, self.letters_by_line[: max(rows, default=len(self.lines))]))
 
     @cached_property
     def _gaps(self) -> list[str]:
@@ -115,11 +115,13 @@ class MailText:
 
     def _same_layout(self, held: "MailText", places: list[int]) -> bool:
         """Whether indentation, spacing and the line breaks of code are unchanged."""
-        lettered = [line for line, some in zip(self._layout, self._by_row, strict=True) if some]
+        lettered = [
+            line for line, some in zip(self._layout, self.letters_by_line, strict=True) if some
+        ]
         quoted: dict[int, Line] = {}
         joined: set[int] = set()  # rows that start in the middle of a quoted line
         place = 0
-        for row, letters in enumerate(held._by_row):
+        for row, letters in enumerate(held.letters_by_line):
             first, last = bisect_left(places, place), bisect_left(places, place + len(letters))
             # A ">" at the start of a line of code cannot be told from the quote's own marks.
             ambiguous = held._source is Source.HELD and held._plain[row].lstrip().startswith(">")

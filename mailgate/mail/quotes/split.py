@@ -83,7 +83,9 @@ def split(body: str, purpose: Purpose, attached: bool = False) -> Split:
         ):
             end = _end_of_forward(lines, index)
             forwarded.extend(range(index, end))
-        elif marker.certain and (purpose is Purpose.REPLY or (marker.titled and marker.fields)):
+        elif marker.certain and (
+            purpose is Purpose.REPLY or (marker.titled and (marker.fields or marker.addressed))
+        ):
             end = len(lines)
             quoted.extend(range(index, end))
         else:
@@ -123,6 +125,13 @@ def looks_forwarded(body: str) -> bool:
             if marked or marker.certain or marker.forward:
                 return marker.forward or marker.fields or not marked
     return False
+
+
+def author_in_header(history: str) -> str | None:
+    """Return the From of the header fields with which a history opens, if it does."""
+    lines = Lines(history.split("\n", 40)[:40])
+    marker = lines.marker_at(0)
+    return marker.author if marker and marker.fields else None
 
 
 def join(lines: Iterable[str]) -> str:

@@ -36,6 +36,11 @@ def without_targets(text: str) -> tuple[str, set[str]]:
     return _TARGET.sub(take, _ADDED_TARGET.sub(take, text)), targets
 
 
+def with_whole_targets(text: str) -> str:
+    """Return the text with each wrapped link target on one line."""
+    return _ADDED_TARGET.sub(lambda found: re.sub(_WRAP, "", found[0]), text)
+
+
 def possible_targets(text: str) -> set[str]:
     """Return every word of a text that a client could turn into a link."""
     words = _WORD.findall(text)

@@ -11,7 +11,7 @@ from email.message import EmailMessage
 from math import ceil
 from secrets import token_hex
 
-from mailgate.mail.model import Attachment, Reply
+from mailgate.mail.model import CUT_NOTE, Attachment, Reply
 from mailgate.mail.render.header import POLICY, new_message
 from mailgate.mail.render.layout import SIGNATURE, Layout
 from mailgate.mail.render.parts import (
@@ -122,7 +122,7 @@ def _fitting(files: list[Attachment], room: int) -> tuple[list[Attachment], list
 
 def _too_long(attached: bool, kind: str) -> str:
     rest = f"The whole text is attached as {WHOLE}." if attached else "The rest could not be sent."
-    note = f"Cut here: this is too long to show in a mail. {rest}"
+    note = f"{CUT_NOTE} {rest}"
     return f"{note} {_APPROVAL_WARNING}" if kind == "approval" else note
 
 

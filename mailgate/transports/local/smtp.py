@@ -14,7 +14,9 @@ from typing import Any
 import structlog
 from aiosmtpd.smtp import SMTP, AuthResult, Envelope, Session, TLSSetupException, syntax
 
-from mailgate.mail.model import MAX_SIZE
+from mailgate.mail.model import MAX_SIZE, Unreadable
+from mailgate.mail.parse.head import read_head
+from mailgate.mail.patches import is_tagged
 from mailgate.transports.base import Temporary
 from mailgate.transports.local.listener import Client
 from mailgate.transports.local.logins import MAX_FAILURES, Logins
@@ -34,6 +36,13 @@ def _reply(code: int, status: str, text: str) -> str:
     """Any text as a well-formed reply: ASCII, in lines under 512 bytes (RFC 5321 §4.5.3.1.5)."""
     *first, last = textwrap.wrap(ascii_only(text), 480, break_on_hyphens=False) or [""]
     return "".join(f"{code}-{status} {line}\r\n" for line in first) + f"{code} {status} {last}"
+
+
+def _is_from_git(raw: bytes) -> bool:
+    try:
+        return is_tagged(read_head(raw).subject)
+    except Unreadable:
+        return False
 
 
 def ascii_only(text: str) -> str:
@@ -58,6 +67,8 @@ class SmtpConnection(SMTP):
         starttls = None if client.implicit_tls else client.tls
         self._client, self._logins, self._refusal, self._store = client, logins, refusal, store
         self._failures = 0
+        self._domain = domain.lower()
+        self._relay_refusal: str | None = None  # which waits until the mail has been seen
         super().__init__(
             self,
             hostname=domain,
@@ -121,9 +132,15 @@ class SmtpConnection(SMTP):
         self, _: SMTP, __: Session, envelope: Envelope, address: str, options: list[str]
     ) -> str:
         if (address := address.lower()) not in envelope.rcpt_tos:
-            if refusal := self._refusal((*envelope.rcpt_tos, address)):
+            if not envelope.rcpt_tos:
+                self._relay_refusal = None
+            if not (refusal := self._refusal((*envelope.rcpt_tos, address))):
+                envelope.rcpt_tos.append(address)
+            elif envelope.rcpt_tos and not address.endswith(f"@{self._domain}"):
+                # `git send-email` copies a patch's authors, and gives up if one is refused.
+                self._relay_refusal = f"{address}: {refusal}"
+            else:
                 return _reply(550, "5.1.1", refusal)
-            envelope.rcpt_tos.append(address)
         return "250 2.1.5 OK"
 
     @syntax("DATA")
@@ -138,6 +155,9 @@ class SmtpConnection(SMTP):
         await self.push("354 End the mail with a dot on a line of its own")
         if (raw := await self._read_mail()) is None:
             await self.push(_TOO_BIG)
+            return
+        if self._relay_refusal and not _is_from_git(raw):
+            await self.push(_reply(550, "5.7.1", self._relay_refusal))
             return
         # aiosmtpd cancels us when the client hangs up, which must not leave a mail half stored.
         await asyncio.shield(self._store(raw, recipients))
