@@ -50,7 +50,8 @@ def unzip(source: Path, folder: Folder) -> None:
     with zipfile.ZipFile(source) as archive:
         entries = archive.infolist()
         for entry, name in zip(entries[:MAX_ENTRIES], _names(entries[:MAX_ENTRIES]), strict=True):
-            if name.endswith(("/", "\\")) or _MACOS_METADATA.search(name):
+            is_directory = name.endswith(("/", "\\")) and not entry.file_size
+            if is_directory or _MACOS_METADATA.search(name):
                 continue
             if entry.flag_bits & _ENCRYPTED_FLAG:
                 folder.report_member(name, ENCRYPTED)

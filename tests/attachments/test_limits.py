@@ -204,7 +204,8 @@ def test_damaged_files_of_every_kind(tmp_path, seed):
 
     assert copies["good.gz/good"] == b"fine"
     for name in archives:
-        assert sum(data == b"text" for n, data in copies.items() if n.startswith(name)) >= 15
+        texts = [data for path, data in copies.items() if path.startswith(name)]
+        assert texts.count(b"text") == len(members) - 1
     accounted = {re.split("[/ ]", each)[0] for each in (*copies, *problems)}
     for name in files.keys() - accounted:
         files[name].decode()  # the damage has left plain text
