@@ -11,6 +11,7 @@ from mailgate.cli.main import app
 from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.settings import Agent, Budget, Live, Project, Settings
+from mailgate.config.triggers import Trigger
 from mailgate.gateway.settings import load_settings
 from tests.rig.parts import ROOT
 
@@ -48,8 +49,8 @@ def test_links_lead_somewhere(name):
 def test_every_page_key_and_command_is_in_the_manual():
     assert [name for name in PAGES if f"docs/{name}" not in TEXTS["README.md"]] == ["README.md"]
     manual = "".join(TEXTS.values())
-    tables = (Settings, Budget, Live, Agent, Project, Local, Mailbox, Sender)
-    keys = [key for table in tables for key in table.model_fields]
+    tables = (Settings, Budget, Live, Agent, Project, Local, Mailbox, Sender, Trigger)
+    keys = [field.alias or key for table in tables for key, field in table.model_fields.items()]
     assert [key for key in keys if not re.search(rf"[`.\[\n]{key}[`.\] ]", manual)] == []
     commands = get_command(app).commands
     assert [name for name in commands if f"mailgate {name}" not in TEXTS["commands.md"]] == []

@@ -35,6 +35,13 @@ def objections(settings: Settings) -> list[str]:
                 found.append(f"agents.{name}: {objection}")
         except ConfigError as error:
             found.append(f"agents.{name}.backend: {error}")
+    for name, trigger in settings.triggers.items():
+        chosen = settings.agents[trigger.agent_name].backend
+        if chosen in BACKENDS and not backend(chosen).capabilities.confines:
+            found.append(
+                f'triggers.{name}: backend "{chosen}" runs its program unconfined, so it must not '
+                "be given a robot's mail: choose another agent"
+            )
     return found
 
 

@@ -15,7 +15,7 @@ from mailgate.config.settings import Settings
 
 MAX_BYTES = 1024 * 1024
 
-_NAMED = ("agents", "projects")  # each holds tables under names that the user chose
+_NAMED = ("triggers", "agents", "projects")  # each holds tables under names that the user chose
 _FIXES = {
     "missing": "this key is required; add it",
     "model_type": "must be a table; write it as a [heading] with its keys below",
@@ -109,7 +109,7 @@ def _key_locations(table: type[Table], path: str) -> Iterator[tuple[str, str]]:
             if inner:
                 yield from _key_locations(inner[0], below)
         else:
-            yield key, f"under {_heading(path)}" if path else "above the first table"
+            yield field.alias or key, f"under {_heading(path)}" if path else "above the first table"
 
 
 def _heading(path: str) -> str:
@@ -124,7 +124,7 @@ def _keys(place: list[int | str]) -> list[str]:
         if not named and isinstance(part, str):
             table = _tables(table.model_fields[part].annotation)[0]
         named = not named and part in _NAMED
-    return list(table.model_fields)
+    return [field.alias or key for key, field in table.model_fields.items()]
 
 
 def _tables(annotation: Any) -> list[type[Table]]:

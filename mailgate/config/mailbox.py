@@ -2,6 +2,7 @@
 
 import re
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -82,32 +83,40 @@ def _provider_at(imap: str, address: str) -> str:
     return found[-1] if found else "generic"
 
 
+def _signer(value: str | None) -> str | None:
+    if value is not None and not DOMAIN.fullmatch(value):
+        raise ValueError("write the domain in the signature's d= tag: example.onmicrosoft.com")
+    return value
+
+
+# Another DKIM domain to accept.
+Signer = Annotated[str | None, BeforeValidator(fold), AfterValidator(_signer)]
+
+
+def address_secret(key: str, sender: str, env: str | None, file: Path | None) -> str | None:
+    """A secret that goes into addresses, in lower case because servers fold it."""
+    secret = read_secret(key, env=env, file=file)
+    if secret is None:
+        return None
+    if not re.fullmatch(r"[\w-]{8,}", secret.strip(), re.ASCII):
+        raise ConfigError(
+            f"{key} of {sender} goes into an address: "
+            "use at least 8 characters, all of them letters, digits, - or _"
+        )
+    return secret.strip().lower()
+
+
 class Sender(Table):
     address: EmailAddress
     secret_env: str | None = None
     secret_file: FilePath | None = None
-    signer: Annotated[str | None, BeforeValidator(fold)] = None  # another DKIM domain to accept
+    signer: Signer = None
     proof: Annotated[ProofName | None, BeforeValidator(fold)] = None  # what passed at pairing
 
-    @field_validator("signer")
-    @classmethod
-    def _signer(cls, value: str | None) -> str | None:
-        if value is not None and not DOMAIN.fullmatch(value):
-            raise ValueError("write the domain in the signature's d= tag: example.onmicrosoft.com")
-        return value
-
     def secret(self) -> str | None:
-        """The secret in this sender's addresses, in lower case because servers fold it."""
+        """The secret in this sender's addresses."""
         key = "mailbox.senders.secret"
-        secret = read_secret(key, env=self.secret_env, file=self.secret_file)
-        if secret is None:
-            return None
-        if not re.fullmatch(r"[\w-]{8,}", secret.strip(), re.ASCII):
-            raise ConfigError(
-                f"{key} of {self.address} goes into an address: "
-                "use at least 8 characters, all of them letters, digits, - or _"
-            )
-        return secret.strip().lower()
+        return address_secret(key, self.address, self.secret_env, self.secret_file)
 
 
 class Mailbox(Login):

@@ -17,6 +17,7 @@ from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.schedules import Schedule
 from mailgate.config.secrets import files_named_in
+from mailgate.config.triggers import Trigger
 
 RESERVED = ("me", "help")  # the user's own address, and the gateway's
 
@@ -80,8 +81,9 @@ class Settings(Table):
     agents: dict[Name, Agent] = Field(default={})
     schedules: dict[Name, Schedule] = Field(default={})
     groups: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] = Field(default={})
+    triggers: dict[Name, Trigger] = Field(default={})
 
-    @field_validator("projects", "agents", "groups", "schedules", mode="before")
+    @field_validator("projects", "agents", "groups", "schedules", "triggers", mode="before")
     @classmethod
     def _unique(cls, table: Any) -> Any:
         seen: dict[str, str] = {}
@@ -114,10 +116,35 @@ class Settings(Table):
                 raise ValueError(f"schedules.{name}.agent: there is no {schedule.agent}; {known}")
         return self
 
+    @model_validator(mode="after")
+    def _triggers_can_run(self) -> Self:
+        for name, trigger in self.triggers.items():
+            if fault := self._fault_of(trigger):
+                raise ValueError(f"triggers.{name}: {fault}")
+        return self
+
+    def _fault_of(self, trigger: Trigger) -> str | None:
+        agent = self.agents.get(trigger.agent_name)
+        project = self.projects.get(trigger.project or "")
+        if self.mailbox is None:
+            return "a robot's mail comes through a provider: add a [mailbox] table"
+        if trigger.sender in (self.mailbox.address, *(s.address for s in self.mailbox.senders)):
+            return "from is the mailbox or an allowed sender; a robot needs an address of its own"
+        if agent is None:
+            return f"there is no agent {trigger.agent_name}; write NAME or NAME.PROJECT"
+        if trigger.project and project is None:
+            return f"there is no project {trigger.project}"
+        if trigger.access == "edit" and not (project and project.worktree):
+            return 'access "edit" needs agent = "NAME.PROJECT", and worktree = true in that project'
+        if trigger.access == "edit" and not agent.writes:
+            return f'access "edit" is more than the agent {trigger.agent_name} has'
+        return None
+
     def secret_variables(self) -> frozenset[str]:
         """The environment variables that hold the gateway's secrets."""
         names = [login.password_env for login in (self.local, self.mailbox) if login]
         names += [sender.secret_env for sender in self.mailbox.senders] if self.mailbox else []
+        names += [trigger.secret_env for trigger in self.triggers.values()]
         return frozenset(filter(None, names))
 
     def secret_files(self) -> tuple[Path, ...]:
@@ -127,4 +154,5 @@ class Settings(Table):
             files += [login.password_file, *files_named_in(login.password_command)]
         files += [self.local.tls_key] if self.local else []
         files += [sender.secret_file for sender in self.mailbox.senders] if self.mailbox else []
+        files += [trigger.secret_file for trigger in self.triggers.values()]
         return tuple(filter(None, files))

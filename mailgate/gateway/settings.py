@@ -43,6 +43,7 @@ class Config:
     addressing: Mapping[str, Addressing] = field(default_factory=dict)  # by transport
     traits: Mapping[str, Traits] = field(default_factory=dict)
     secret_holders: tuple[Addressing, ...] = ()  # every addressing since the start
+    trigger_secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # by trigger
 
     def redact(self, text: str) -> str:
         """Take senders' secrets out of text that is bound for a prompt, a log or a reply."""
@@ -75,10 +76,23 @@ class ConfigFile:
         faults = [fault for each in transports.values() for fault in each.follow(self._settings)]
         self._set_trouble("senders", "; ".join(faults) or None)
         addressing = {name: each.addressing for name, each in transports.items()}
-        new = (each for each in addressing.values() if each not in self._secret_holders)
+        secrets = self._trigger_secrets()
+        holders = [*addressing.values(), Addressing("", (), secrets=secrets)]
+        new = (each for each in holders if each not in self._secret_holders)
         self._secret_holders = (*new, *self._secret_holders)
         traits = {name: each.traits for name, each in transports.items()}
-        return Config(self._home, self._settings, addressing, traits, self._secret_holders)
+        return Config(self._home, self._settings, addressing, traits, self._secret_holders, secrets)
+
+    def _trigger_secrets(self) -> dict[str, str]:
+        secrets, faults = {}, []
+        for name, trigger in self._settings.triggers.items():
+            try:
+                if secret := trigger.secret(name):
+                    secrets[name] = secret
+            except ConfigError as error:
+                faults.append(f"Mail for the trigger {name} is refused. {error}")
+        self._set_trouble("triggers", "; ".join(faults) or None)
+        return secrets
 
     def redact(self, text: str) -> str:
         """As `Config.redact`, without looking at the files: the log calls it for every line."""

@@ -47,6 +47,7 @@ class Intent:
     answer: str = ""  # to a question: the chosen options, one a line, or the sender's own words
     unclear: tuple[str, ...] = ()  # the lines that keep a yes from approving
     comments: tuple[NewComment, ...] = ()
+    trigger: str = ""  # it is a robot's mail, as material under this trigger's prompt
 
     @classmethod
     def from_json(cls, text: str) -> Self:

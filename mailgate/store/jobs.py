@@ -35,6 +35,9 @@ class Restriction(StrEnum):
     EDIT = auto()
 
 
+PLAIN = Origin.PERSON, Restriction.NONE  # the lane of a person's ordinary mail
+
+
 class Executor(StrEnum):
     AGENT = auto()  # a turn of a configured agent
     LIVE = auto()  # a session in somebody's terminal

@@ -32,6 +32,7 @@ class Sent:
     body: str
 
 
+_TYPED = "m.id NOT IN (SELECT message_id FROM triggered)"
 _RECEIVED = f"""(
     SELECT m.id, m.author, m.subject, m.files, m.parent_id, a.rule, a.taken_at AS at,
            IIF(json_extract(m.intent, '$.subject_is_request'), m.subject || char(10), '')
@@ -41,7 +42,8 @@ _RECEIVED = f"""(
                AS answers_ours,
            IIF(a.rule = 'loop', EXISTS (
                SELECT 1 FROM jobs WHERE message_id = m.id AND due_at IS NOT NULL), 0) AS retried
-    FROM messages m JOIN arrivals a ON a.id = m.arrival_id WHERE m.kind = 'mail')"""
+    FROM messages m JOIN arrivals a ON a.id = m.arrival_id
+    WHERE m.kind = 'mail' AND {_TYPED})"""
 
 
 class Senders:
@@ -53,13 +55,14 @@ class Senders:
 
         A reply to a request counts only if it approved: its other lines may have been conditions.
         """
-        sql = """SELECT IIF(length(m.text) <= 4000, m.text,
+        sql = f"""SELECT IIF(length(m.text) <= 4000, m.text,
                             substr(m.text, 1, 1000) || char(10) || substr(m.text, -3000)),
                         m.forwarded != ''
                  FROM messages m INDEXED BY messages_by_person
                  JOIN arrivals ON arrivals.id = m.arrival_id
                  LEFT JOIN approvals asked ON asked.message_id = m.parent_id
                  WHERE m.kind = 'mail' AND m.author = ? AND transport = ? AND NOT from_shell
+                 AND {_TYPED}
                  AND (asked.id IS NULL OR asked.state IN ('approved', 'always') AND EXISTS (
                      SELECT 1 FROM jobs WHERE jobs.message_id = m.id AND approval_id = asked.id))
                  ORDER BY m.id DESC LIMIT ?"""

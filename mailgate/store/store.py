@@ -21,6 +21,7 @@ from mailgate.store.sessions import Sessions
 from mailgate.store.spool import Spool
 from mailgate.store.stamp import Stamp
 from mailgate.store.threads import Threads
+from mailgate.store.triggered import Triggered
 from mailgate.store.turns import Turns
 from mailgate.store.values import Values
 
@@ -51,6 +52,7 @@ class Store:
         self.live_sessions = LiveSessions(db)
         self.schedules = Schedules(db)
         self.reviews = Reviews(db)
+        self.triggered = Triggered(db)
         self.stamp = Stamp(db, home / "stamp")
 
         # How far a transport has read each folder.

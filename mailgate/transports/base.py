@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from mailgate.config.settings import Settings
+from mailgate.config.triggers import Trigger
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Head
 
@@ -138,6 +139,9 @@ class Transport(Protocol):
 
     async def prove(self, arrival: Arrival, head: Head) -> Proof:
         """Establish that an allowed sender wrote this. Raises Refused or Temporary."""
+
+    async def prove_robot(self, arrival: Arrival, head: Head, trigger: Trigger) -> Proof:
+        """As `prove`, for a trigger's robot. If it has a secret, the caller has checked that."""
 
     async def send(self, outgoing: Outgoing) -> None:
         """Hand a mail over durably. Raises Temporary or Permanent."""

@@ -224,3 +224,13 @@ def test_a_codex_prompt_takes_its_arguments_as_codex_would(agent):
     write(agent.user / ".codex/prompts/port.md", "Port $1 to $2 for $TICKET, at $$5.")
     agent.at("read").run("!!say Hi.", skills=(("port", 'heron egret TICKET="A 7"'),))
     assert "Port heron to egret for A 7, at $5." in agent.bench.api.requests[-1].user_texts[-1]
+
+
+def test_an_untrusted_turn_has_no_web_tools(agent):
+    def web_tools(**fields):
+        agent.at("read").bench.run("!!say Hello.", **fields)
+        offered = agent.bench.api.requests[-1].body["tools"]
+        names = (each.get("name") or each["type"] for each in offered)
+        return [name for name in names if name.lower().startswith("web")]
+
+    assert web_tools() and not web_tools(untrusted=True)

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import string
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -21,6 +22,7 @@ from tests.rig.gateway import kind, text
 from tests.rig.length import WIDE
 
 SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", 8 if WIDE else 3)), 50
+FIRST_ROBOT = 10_000  # the number of the first task in a robot's mail
 
 
 class Life:
@@ -28,7 +30,7 @@ class Life:
         self.world, self.chance = world, random.Random(seed)
         self.terminals = ExitStack()
         self.retries, self.yeses = [], Counter()  # the former has the numbers of the mails
-        self.steps = []
+        self.steps, self.robots = [], []
 
     def ours(self, *kinds):
         """One of our latest mails; if there is one, of these kinds."""
@@ -45,6 +47,9 @@ class Life:
 
     @cache  # noqa: B019
     def thread_of(self, number):
+        if number >= FIRST_ROBOT:
+            sql = "SELECT thread_id FROM messages WHERE instr(forwarded, ?) AND kind = 'mail'"
+            return self.world.store.messages._db.value(sql, f"task {number} ")
         return self.world.store.messages.find(f"<{number}@example.org>", "local").thread_id
 
     # The steps.
@@ -73,6 +78,16 @@ class Life:
         self.yeses[text(request)] += verdict in ("yes", "always")
         self.world.submit(request, verdict, age=self.age())
 
+    def robot(self):
+        """A burst of mails for a trigger. They may pass for replies that command or approve."""
+        chance, subject = self.chance, self.chance.choice(("Build", "Alert", self.word()))
+        for _ in range(chance.choice((1, 1, 3))):
+            first = chance.choice(("", "yes\n", "/retry\n", "/stop\n", "@two\n"))
+            order = chance.choice(("answer", "answer", "ask", "fail", "hang"))
+            body = f"{first}task {FIRST_ROBOT + len(self.robots)} {order}"
+            to = chance.choice(("one", self.ours("approval")))
+            self.robots.append(self.world.robot(body, to=to, subject=subject, age=self.age()))
+
     def limit(self):
         until = self.chance.choice((None, 0, self.world.now + 600, self.world.now + 5 * DAY))
         self.world.limits[self.chance.choice(("one", "two"))] = until
@@ -87,7 +102,7 @@ class Life:
         }
         if chance.random() < 0.2:
             del agents["two"]
-        budget = chance.choice(({}, {}, {"day": 2}))
+        budget = chance.choice(({}, {}, {"day": 2}, {"unattended": 0.5}))
         self.world.configure(agents=agents, budget=budget, max_turns=chance.choice((1, 2, 4)))
         self.world.post.turns_per_hour = chance.choice((None, None, 3))
 
@@ -121,7 +136,7 @@ class Life:
 
     def step(self):
         """A few things at once, then as long as a sender may be left without a word."""
-        mails = [self.new_mail, *[self.reply, self.command, self.verdict] * 3]
+        mails = [self.new_mail, self.robot, *[self.reply, self.command, self.verdict] * 3]
         others = (self.limit, self.edit_config, self.days_pass, self.restart, self.terminal)
         for _ in range(self.chance.choice((1, 1, 2, 3))):
             step = self.chance.choice(
@@ -186,9 +201,15 @@ class Life:
             asked = sum(
                 self.thread_of(each) == self.thread_of(number)
                 for each in self.retries
-                if each > number
+                if each > number or number >= FIRST_ROBOT
             )
             assert count <= 1 + asked, f"task {number} ran again unasked"
+        for spec in world.specs:
+            numbers = map(int, re.findall(r"^task (\d+)", spec.prompt, re.M))
+            assert all((each >= FIRST_ROBOT) == spec.untrusted for each in numbers), spec.prompt
+            assert not (spec.untrusted and spec.agent.writes)
+        lanes = "SELECT 1 FROM jobs j JOIN turns t ON t.id = turn_id WHERE j.origin != t.origin"
+        assert not store.jobs._db.value(f"{lanes} OR j.restriction != t.restriction")
         for command, count in world.approved.items():
             assert count == 1, f"{command} ran twice"
             assert any(f"{command}\n" in request for request in +self.yeses), (
@@ -200,6 +221,8 @@ class Life:
 def test_whatever_happens_mail_is_answered_once_and_no_thread_dies(world, seed):
     life, agents = Life(world, seed), world.settings["agents"]
     agents["one"]["backend"] = "steerable"
+    agents["one"]["access"] = "edit"
+    world.add_trigger(turns_per_day=3)
     world.configure(schedules={"nightly": {"cron": "0 3 * * *", "agent": "one", "prompt": "Look."}})
     live.listen(world.client, "desk", {"kind": "other", "target": "", "cwd": "/"})
     world.start().ask("one two", "/status")

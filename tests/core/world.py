@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, nullcontext
 from email import message_from_bytes, policy
 from email.headerregistry import HeaderRegistry
 from email.message import EmailMessage
-from email.utils import formatdate
+from email.utils import formatdate, make_msgid
 from functools import cache
 
 import tomli_w
@@ -24,6 +24,7 @@ from mailgate.agents.base import Usage as Cost
 from mailgate.agents.delegation import Delegation
 from mailgate.agents.events import Activity, Finished, Mark, Steered, Text
 from mailgate.agents.reading import ToolError
+from mailgate.config.file import load
 from mailgate.config.home import Home
 from mailgate.gateway.api.client import Client
 from mailgate.gateway.daemon import Gateway
@@ -35,6 +36,7 @@ from mailgate.transports.base import Arrival, Proof, Traits
 from tests.rig.gateway import kind
 
 OWNER = "me@example.org"
+ROBOT = "ci@robots.example.net"
 DAY = 86400
 
 
@@ -77,6 +79,9 @@ class Post:
 
     async def prove(self, arrival, head):
         return Proof("secret", head)
+
+    async def prove_robot(self, arrival, head, trigger):
+        return Proof("secret" if trigger.has_secret else "dkim", head)
 
     async def send(self, outgoing):
         mail = self.sent[outgoing.message_id] = message_from_bytes(outgoing.raw, policy=POLICY)
@@ -163,6 +168,7 @@ class Program(AgentProcess):
 class World:
     def __init__(self, path, monkeypatch):
         self.home, self.post = Home(path), Post()
+        self._monkeypatch = monkeypatch
         self.now = time.time()
         self.limits = {}  # by model: until when, or None for a lapsed login
         self.runs, self.approved, self.prompts = Counter(), Counter(), []
@@ -283,6 +289,22 @@ class World:
             self.post.intake.take(Arrival("local", raw, len(raw), self.now - age))
         )
         return mail
+
+    def add_trigger(self, name="ci", **keys):
+        """A trigger needs a mailbox in the config. The fake transport stands in for that."""
+        without = lambda path: load(path).model_copy(update={"mailbox": None})  # noqa: E731
+        self._monkeypatch.setattr("mailgate.gateway.settings.load", without)
+        mailbox = {"address": "bot@example.com", "senders": [{"address": OWNER}]}
+        mailbox |= {"imap": "imaps://127.0.0.1:1", "smtp": "smtps://127.0.0.1:1"}
+        trigger = {"from": ROBOT, "agent": "one", "prompt": "Find the cause."} | keys
+        triggers = self.settings.get("triggers", {}) | {name: trigger}
+        return self.configure(mailbox=mailbox, triggers=triggers)
+
+    def robot(self, body, *, to="one", **options):
+        """Submit a robot's mail. It is owed no reply, so `mails` does not list it."""
+        fields = {"From": ROBOT, "Message_ID": make_msgid(domain="example.net"), "List_Id": "<ci>"}
+        self.submit(to, body, **fields | options)
+        return self.mails.pop()
 
     def send(self, to, body, **options):
         mail = self.submit(to, body, **options)

@@ -60,7 +60,7 @@ def test_a_pasted_password_is_not_taken_for_a_key(line):
         (AGENT + "[agents.a.budget]", "agents.a.budget", "in a heading of its own: [budget]"),
         ("[local]\n[agents]\nmodel = 'x'", "agents.model", "under [agents.NAME]"),
         ("password_env = 'X'\n[local]", "password_env", "under [local] or under [mailbox]"),
-        ("[local]\nsigner = 'x'", "local.signer", "under [[mailbox.senders]]"),
+        ("[local]\nproof = 'x'", "local.proof", "under [[mailbox.senders]]"),
     ],
 )
 def test_a_key_in_the_wrong_table(text, key, home):

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from mailgate.gateway.inbound import checks, duplicates, leaks, threads
+from mailgate.gateway.inbound import checks, duplicates, leaks, robots, threads
 from mailgate.gateway.inbound.commands import COMMANDS
 from mailgate.gateway.inbound.intent import with_intent
 from mailgate.gateway.inbound.mistyped import with_slip_noted
 from mailgate.gateway.inbound.reading import Reading, read, unreadable
 from mailgate.gateway.inbound.route import route
 from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
+from mailgate.gateway.inbound.triggers import RobotMail
 from mailgate.gateway.inbound.unsigned import as_proven
 from mailgate.gateway.inbound.words import Vocabulary
 from mailgate.gateway.offload import offload
@@ -30,7 +31,8 @@ log = structlog.get_logger()
 EARLIER_MAILS = 50  # of a sender, from which their signature is known
 MAX_REFUSED = 100 * 1024 * 1024  # bytes of refused mail kept for `mailgate log --recheck`
 
-_NOT_WORTH_KEEPING = ("own-mail", "automatic", "stranger", "duplicate")  # when large
+# When it is large.
+_NOT_WORTH_KEEPING = ("own-mail", "automatic", "stranger", "duplicate", "trigger-subject")
 _NO_REQUEST = ("bounce", "own-mail", "own", "automatic", "before-set-up")  # nobody awaits an answer
 _SYNTAX = {name: command.argument for name, command in COMMANDS.items()}
 
@@ -69,6 +71,10 @@ class Admission:
             if queued.from_shell:  # the command read a newer config than we did at our start
                 raise Temporary(f"this gateway runs without [{queued.transport}]; restart it")
             raise Refused("no-transport", f"[{queued.transport}] is no longer in the config")
+        if robots.triggers_for(mail):
+            match = await robots.match(mail, transport)
+            await RobotMail(mail, match, await _read(mail, Vocabulary({}))).admit()
+            return
         proof = Proof("shell", mail.head) if queued.from_shell else await _prove(mail, transport)
         sender = proof.head.sender
         if not (sender and (person := mail.addressing.person(sender.address))):
@@ -131,8 +137,11 @@ def refuse(mail: Unproven, refusal: Refused) -> None:
     store, number = mail.store, mail.queued.id
     kept = store.arrivals.raw(number)
     surplus: Mapping[int, str | None] = {}
+    detail = refusal.detail
+    if refusal.rule in ("automatic", "stranger") and mail.config.settings.triggers:
+        detail += "; no trigger is for mail from this address"
     with store.transaction():
-        _describe(mail, refusal.detail)
+        _describe(mail, detail)
         store.arrivals.decide(number, refusal.rule)
         if isinstance(refusal, _Failed) and refusal.check.then:
             refusal.check.then(refusal.mail, refusal.detail)

@@ -197,11 +197,11 @@ def _addressing(mail: Placed) -> str | None:
     return None
 
 
-def _late(mail: Placed) -> str | None:
+def late(mail: Unproven) -> str | None:
     return LATE if time.time() - mail.queued.arrived_at > MAX_AGE else None
 
 
-def _copied(mail: Placed) -> str | None:
+def copied(mail: Unproven) -> str | None:
     """Sent may have been emptied, or be unreadable, and shows no turn that had only just begun."""
     copied_at, queued = mail.store.stamp.copied_at, mail.queued
     # A provider gives the time in whole seconds.
@@ -281,6 +281,6 @@ CHECKS: tuple[Check[Any], ...] = (
     UNREADABLE,
     Check("loop", Placed, responders.reason, _break_loop),
     Check("addressing", Placed, _addressing),
-    Check("late", Placed, _late, _offer_retry),
-    Check("copied", Placed, _copied, _offer_retry),
+    Check("late", Placed, late, _offer_retry),
+    Check("copied", Placed, copied, _offer_retry),
 )

@@ -23,7 +23,7 @@ from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.gateway.work.schedules import cancel_follow_ups
 from mailgate.mail.model import Content, Verbatim, commands
 from mailgate.store.approvals import ApprovalState
-from mailgate.store.jobs import Executor, Job, JobState, Origin
+from mailgate.store.jobs import PLAIN, Executor, Job, JobState, Origin
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
 
@@ -125,7 +125,9 @@ def _retry(call: Call) -> None:
     again = _meant_by_retry(call)
     queued = _queue_again(call, again)
     for job in {job.agent: job for job in queued if job.executor is Executor.AGENT}.values():
-        if store.messages.get(job.message_id).readers == mail.readers:
+        if job.lane != PLAIN and not mail.intent.has_prompt:  # it could not share that turn
+            call.reply(f"**{job.agent}** will try that work again, within the same limits.")
+        elif store.messages.get(job.message_id).readers == mail.readers:
             # A job for the `/retry` itself makes the answer follow this mail.
             jobs.queue(store, mail, Executor.AGENT, job.agent, parent=job.id)
     held = _try_held_accounts(call)

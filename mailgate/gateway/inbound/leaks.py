@@ -60,7 +60,7 @@ def retire_exposed(store: Store, config: Config, number: int, arrival: Arrival) 
         owners = tuple(person for person, own in addressing.secrets.items() if own == secret)
         if not all(_may_know(addressing, book, address, secret) for address in people):
             record_leak(config.home, secret, owners)
-            store.leaks.put(_digest(secret), number)
+            store.leaks.put(digest(secret), number)
             log.warning("a secret has leaked and is replaced", mail=number, of=", ".join(owners))
 
 
@@ -80,7 +80,7 @@ def valid_on_arrival(mail: Unproven) -> frozenset[str]:
     return frozenset(
         secret
         for secret in mail.addressing.retired
-        if mail.queued.id <= (mail.store.leaks.get(_digest(secret)) or 0)
+        if mail.queued.id <= (mail.store.leaks.get(digest(secret)) or 0)
     )
 
 
@@ -97,7 +97,7 @@ def send_new_addresses(writer: Writer, commands: Iterable[str]) -> None:
     store = writer.store
     for transport, addressing in writer.config.addressing.items():
         for person in addressing.replaced:
-            alert = f"addresses-sent:{person}:{_digest(addressing.secrets[person])}"
+            alert = f"addresses-sent:{person}:{digest(addressing.secrets[person])}"
             with store.transaction():
                 if notices.is_due(store, alert, every=None):
                     book = AddressBook.of(writer.config.settings, store)
@@ -132,5 +132,5 @@ def _suffixes(addressing: Addressing, head: Head) -> set[str]:
     return {addressing.suffix(each.address) for each in (*head.to, *head.cc)}
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return sha256(secret.encode()).hexdigest()[:16]

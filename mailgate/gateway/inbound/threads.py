@@ -89,9 +89,7 @@ async def message_of(mail: Proven, thread: Thread) -> Message:
     outsiders = [a for a in written if not addressing.person(a) and addressing.alias(a) is None]
     if parts.may_be_reply and mail.parent:
         parts = replace(parts, forwarded="", quoted=parts.forwarded)
-    files: tuple[str, ...] = ()
-    if parts.attachments:
-        files = await asyncio.to_thread(_save, parts.attachments, _directory(mail, thread))
+    files = await save_files(mail, thread, parts.attachments)
     return Message(
         id=0,
         thread_id=thread.id,
@@ -116,12 +114,18 @@ async def message_of(mail: Proven, thread: Thread) -> Message:
     )
 
 
-async def discard_files(mail: Proven, thread: Thread) -> None:
+async def save_files(
+    mail: Unproven, thread: Thread, files: Sequence[Attachment]
+) -> tuple[str, ...]:
+    return await asyncio.to_thread(_save, files, _directory(mail, thread)) if files else ()
+
+
+async def discard_files(mail: Unproven, thread: Thread) -> None:
     """Remove the attachments that `message_of` has saved."""
     await asyncio.to_thread(shutil.rmtree, _directory(mail, thread), ignore_errors=True)
 
 
-def _directory(mail: Proven, thread: Thread) -> Path:
+def _directory(mail: Unproven, thread: Thread) -> Path:
     return ThreadPaths(mail.config.home, thread.token).attachments / str(mail.queued.id)
 
 

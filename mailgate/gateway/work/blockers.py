@@ -13,7 +13,7 @@ from mailgate.gateway.formatting import clock, midnight, money
 from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config
-from mailgate.gateway.work import holds, jobs, questions, series
+from mailgate.gateway.work import holds, jobs, questions, series, triggered
 from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.holds import Account
 from mailgate.store.holds import Hold
@@ -39,6 +39,7 @@ class Cause(Enum):
     CAPACITY = auto()
     NOT_FETCHED = auto()
     SERIES = auto()  # this one ends within seconds
+    BURST = auto()  # as does this
 
 
 LASTING = frozenset(
@@ -173,6 +174,8 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
         yield spent
     if awaited := series.awaited(store, job.message_id):
         yield Blocker(Cause.SERIES, awaited[0], until=awaited[1])
+    if end := triggered.burst_ends(store, situation.config.settings, job):
+        yield Blocker(Cause.BURST, "The robot may send more on this topic.", until=end)
 
     own = [claim for claim in situation.claims if claim.thread_id == job.thread_id]
     for claim in own:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from mailgate.gateway.work import (
     questions,
     schedules,
     transcript,
+    triggered,
 )
 from mailgate.gateway.work.attempts import Context
 from mailgate.gateway.work.branches import Branch
@@ -26,7 +27,7 @@ from mailgate.gateway.work.prompt import Prompt
 from mailgate.store.approvals import Approval
 from mailgate.store.comments import Comment
 from mailgate.store.intents import IntentKind
-from mailgate.store.jobs import Job, JobState, Restriction, Steering
+from mailgate.store.jobs import Job, JobState, Steering
 from mailgate.store.messages import Message, MessageKind
 from mailgate.store.sessions import Session
 from mailgate.store.store import Store
@@ -43,17 +44,6 @@ def is_read_only(session: Session, mails: Sequence[Message]) -> bool:
         mail for mail in mails if mail.intent.kind is IntentKind.COMMAND and mail.intent.has_prompt
     ]
     return all(map(prompt.is_bare_forward, orders)) if orders else session.read_only
-
-
-def restricted(agent: Agent, restriction: Restriction) -> Agent:
-    """An agent as it works on a robot's mail. Raises Failure."""
-    if restriction is Restriction.NONE:
-        return agent
-    if not backend(agent.backend).capabilities.confines:
-        cause = f"The {agent.backend} back end cannot hold an agent to a trigger's limits."
-        raise Failure(cause, "Give the trigger another agent.")
-    access = "edit" if agent.writes and restriction is Restriction.EDIT else "read"
-    return agent.model_copy(update={"access": access, "mcp": ()})
 
 
 @dataclass(frozen=True)
@@ -88,7 +78,7 @@ class Briefing:
         store, workspace, turn = self.store, self.workspace, self.turn
         project, tree, loan = workspace.project, workspace.worktree, workspace.loan
         resume, workdir = context is Context.RESUMED, Path(turn.workdir)
-        agent = restricted(self.agent, turn.restriction)
+        agent = triggered.restricted(self.agent, turn.restriction, workspace, self.mails)
         if self.session.read_only and backend(agent.backend).capabilities.confines:
             agent = agent.model_copy(update={"access": "read"})
         decision = self._decision(resume=resume)
@@ -106,6 +96,7 @@ class Briefing:
             text = await self._prompt(context, told, decision)
         branch = Branch(workspace, workdir)
         standing = prompt.instructions(turn.agent, agent, loan.copy if loan else None)
+        standing += f"\n\n{prompt.UNTRUSTED}" if turn.untrusted else ""
         in_git = await asyncio.to_thread(branch.instructions, agent)
         if decision and decision.allowed and decision.request.kind is RequestKind.HOST:
             text = prompt.hosts_opened(decision.request.shown) + text
@@ -225,7 +216,8 @@ class Briefing:
     async def _written(self, new: Prompt, listed: Sequence[Comment]) -> str:
         size = sum(MAX_IN_THREAD + 1 if mail.overflow else 0 for mail in new.mails)
         size += comments.size_of(*(comment.file for comment in listed))
-        return await offload(size, _text, new, listed, self.workspace.loan)
+        mails = [triggered.without_robots_subject(self.store, mail) for mail in new.mails]
+        return await offload(size, _text, replace(new, mails=mails), listed, self.workspace.loan)
 
     def _news(self, up_to: int, *, resume: bool) -> Iterator[Message]:
         """What the session has not been told, newest first, less the mails that are its jobs."""

@@ -21,7 +21,7 @@ async def keep_up_to_date(
 ) -> None:
     """Run until cancelled. Only a transport that can take a mail back gets more than the first."""
     traits = config_file.current().traits.get(store.threads.get(turn.thread_id).transport)
-    if traits is None:
+    if traits is None or turn.unattended:  # nobody waits for it
         return
     await asyncio.sleep(traits.working_after)
     text = f"**{turn.agent}** is working on this. Reply `/status` for news, or `/stop`."

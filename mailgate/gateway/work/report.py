@@ -101,6 +101,8 @@ class Report:
             a.state is ApprovalState.SUPERSEDED and a.kind != RequestKind.QUESTION for a in closed
         ):
             lines.append("The request was declined, as it is by any reply but a plain yes.")
+        if turn.untrusted:
+            lines.append("It worked on a robot's mail, within the trigger's limits.")
         lines += [problem for mail in mails for problem in mail.problems]
         lines += conversion.footer(self.workspace.paths.attachments, mails)
         if mails[0].intent.command == "/compact" and mails[0].intent.has_prompt:

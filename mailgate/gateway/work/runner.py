@@ -42,7 +42,7 @@ from mailgate.gateway.worker import until_stored
 from mailgate.mail.sanitize import one_line
 from mailgate.store.approvals import ApprovalState
 from mailgate.store.database import StoreError
-from mailgate.store.jobs import Job, Origin, Restriction
+from mailgate.store.jobs import PLAIN, Job, Origin
 from mailgate.store.messages import Message
 from mailgate.store.notify import Topic
 from mailgate.store.sessions import Session
@@ -183,9 +183,7 @@ class Runner:
         """Why a queued job needs a turn of its own."""
         if self._agent is None:
             return ""
-        if {job.lane, self._batch[0].lane} != {
-            (Origin.PERSON, Restriction.NONE)
-        } or self.turn.question_id:
+        if {job.lane, self._batch[0].lane} != {PLAIN} or self.turn.question_id:
             return "Your mail never shares a turn with work that you did not ask for yourself."
         mail, read_only = self._store.messages.get(job.message_id), self._session.read_only
         return steering.objection(job, mail, self._mails[0], self._agent, read_only=read_only)

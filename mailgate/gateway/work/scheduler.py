@@ -178,7 +178,7 @@ class Scheduler:
             return True
         if blocker.cause in LASTING:
             tell(Writer(self._store, situation.config), job, blocker)
-            ends += [blocker.until] if blocker.until else []
+        ends += [blocker.until] if blocker.until else []
         return False
 
     def _start_action(self, ends: list[float]) -> bool:
@@ -248,7 +248,9 @@ class Scheduler:
             if approving.approval_id and store.approvals.get(approving.approval_id).allowed:
                 after = (each for each in own if _goes_with(each, approving))
                 return [approving, *(each for each in after if each.lane == approving.lane)]
-        own = [each for each in own if each.lane == job.lane]
+        # The session stands at its request, so the job that has closed that goes first.
+        lane = next((each.lane for each in own if each.approval_id), job.lane)
+        own = [each for each in own if each.lane == lane]
         first = store.messages.get(own[0].message_id)
 
         def belongs(other: Job) -> bool:

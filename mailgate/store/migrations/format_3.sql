@@ -74,3 +74,13 @@ CREATE TABLE schedules (
     failures INTEGER NOT NULL,
     run_now INTEGER NOT NULL
 ) STRICT;
+
+-- The robots' mails that triggers have taken.
+CREATE TABLE triggered (
+    message_id INTEGER PRIMARY KEY REFERENCES messages,
+    name TEXT NOT NULL,
+    root TEXT NOT NULL,
+    topic TEXT NOT NULL,
+    counts INTEGER NOT NULL,
+    taken_at REAL NOT NULL
+) STRICT;

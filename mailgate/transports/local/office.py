@@ -13,8 +13,18 @@ from mailgate.config.base import ConfigError
 from mailgate.config.home import Home
 from mailgate.config.local import Local
 from mailgate.config.settings import Settings
+from mailgate.config.triggers import Trigger
 from mailgate.mail.model import MAX_SIZE, Address, Head
-from mailgate.transports.base import Arrival, Intake, Outgoing, Proof, SentMail, Temporary, Traits
+from mailgate.transports.base import (
+    Arrival,
+    Intake,
+    Outgoing,
+    Proof,
+    Refused,
+    SentMail,
+    Temporary,
+    Traits,
+)
 from mailgate.transports.local import imap, smtp
 from mailgate.transports.local.addresses import addressing
 from mailgate.transports.local.folder import SEEN, CommandRefused
@@ -97,6 +107,9 @@ class PostOffice:
         """Name the owner as the sender, whatever From says, since only they can log in."""
         name = head.sender.name if head.sender else ""
         return Proof("login", replace(head, sender=Address(self._settings.owner, name)))
+
+    async def prove_robot(self, arrival: Arrival, head: Head, trigger: Trigger) -> Proof:
+        raise Refused("stranger", "only the owner can log in to the post office")
 
     async def send(self, outgoing: Outgoing) -> None:
         with self._disk() as maildir:

@@ -12,6 +12,7 @@ import structlog
 from mailgate.config.home import Home
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.settings import Settings
+from mailgate.config.triggers import Trigger
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Head
 from mailgate.transports.base import (
@@ -105,6 +106,10 @@ class Account:
             raise Temporary(fault)
         prover = Prover(senders.settings, self._intake.knows, senders.addressing, self._verifier)
         return await prover.prove(senders.without_replaced_secrets(arrival), head)
+
+    async def prove_robot(self, arrival: Arrival, head: Head, trigger: Trigger) -> Proof:
+        prover = Prover(self._settings, addresses=self.addressing, verifier=self._verifier)
+        return await prover.prove_robot(arrival, head, trigger)
 
     async def send(self, outgoing: Outgoing) -> None:
         try:

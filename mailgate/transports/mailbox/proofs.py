@@ -17,6 +17,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mailgate.config.mailbox import Mailbox, Sender
+from mailgate.config.triggers import Trigger
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import MAX_SIZE, Head
 from mailgate.transports.base import SENT, Arrival, Proof, Refused, Temporary
@@ -60,6 +61,21 @@ class Prover:
             if sender.proof:
                 detail += f" At pairing, this sender was proven by {sender.proof}."
             raise Refused(refusal.rule, self.addressing.redact(detail)) from None
+
+    async def prove_robot(self, arrival: Arrival, head: Head, trigger: Trigger) -> Proof:
+        """As `prove`, but the caller checks a secret, and whom the proven header names."""
+        if arrival.folder == OLD:
+            raise Refused("before-set-up", "It arrived before mailgate was set up.")
+        if trigger.has_secret:
+            return Proof("secret", head)
+        fields = await asyncio.to_thread(Fields, arrival.raw)
+        domains, found = _signers(head, trigger), signatures(fields)
+        if not any(signature.domain in domains for signature in found):
+            others = ", ".join(s.domain for s in found[:MAX_SIGNATURES] if s.domain) or "nobody"
+            detail = f"It is signed by {others}, not by {_domain(head)}. If it is the robot's, "
+            detail += "give the trigger a secret, or the robot's own domain as signer."
+            raise Refused("dkim-domain" if found else "dkim-none", detail)
+        return await self._signed(arrival, head, fields, domains, to_agent=False)
 
     async def default_signer(self, arrival: Arrival, head: Head) -> str | None:
         """Return the provider's default signing domain if it proves this mail, or else None.
@@ -217,7 +233,7 @@ def _domain(head: Head) -> str:
     return head.sender.address.rpartition("@")[2] if head.sender else ""
 
 
-def _signers(head: Head, sender: Sender) -> set[str]:
+def _signers(head: Head, sender: Sender | Trigger) -> set[str]:
     return {_domain(head), sender.signer or _domain(head)}
 
 
