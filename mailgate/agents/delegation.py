@@ -16,6 +16,7 @@ from mailgate.config.schedules import Schedule, spoken
 NAMES = ("ask_agent", "schedule")
 MAX_TEXT = 30_000  # characters of a question or a prompt
 MAX_MINUTES = 24 * 60  # until a follow-up
+NOT_ALONE = "Not done. Make this call on its own, with no other beside it."
 
 
 class Delegation:
@@ -24,6 +25,10 @@ class Delegation:
     def __init__(self, spec: TurnSpec) -> None:
         self._spec = spec
         self._decision = spec.decision if spec.decision and spec.decision.allowed else None
+
+    def note_result_in_prompt(self) -> None:
+        """The call that ended the last turn is not made again, so one like it is a new call."""
+        self._decision = None
 
     def request_for(self, tool: str, given: dict[str, Any]) -> Request | None:
         """The request that a call amounts to; None for a follow-up. Raises ToolError."""
@@ -49,7 +54,7 @@ class Delegation:
         if request is None:
             return self._follow_up(given)
         if decision is None or decision.request is not request:
-            raise ToolError("Not done. Make this call on its own, with no other beside it.")
+            raise ToolError(NOT_ALONE)
         self._decision = None
         return decision.words
 

@@ -6,9 +6,10 @@ import tomllib
 
 import pytest
 
+from mailgate.gateway.work.questions import MAX_QUESTIONS
 from tests.rig.codex import configure_codex
 from tests.rig.confined import write
-from tests.rig.gateway import git, kind, repository, text, tool, until
+from tests.rig.gateway import git, kind, repository, shell, text, tool, until
 from tests.rig.parts import ROOT, codex
 
 
@@ -55,6 +56,16 @@ def test_a_review_loop_between_back_ends_ends_in_one_mail(gateway, api, on_codex
     )
     gateway.ask(answer, "/undo")
     assert git(app, "status", "--porcelain") == "" and len(gateway.replies(mail)) == 1
+
+
+@pytest.mark.wide
+def test_codex_meets_the_limit_also_with_the_same_question_every_time(gateway, api):
+    gateway.env |= configure_codex(gateway.env, api.url) | {"TMPDIR": str(gateway.user / "tmp")}
+    coder = {"backend": "codex", "command": [str(codex())], "may_ask": ["reviewer"]}
+    again = tool("ask_agent", agent="reviewer", text="And now?")
+    api.script = lambda prompt: again if len(api.requests) < 3 * MAX_QUESTIONS else "!!say Enough."
+    gateway.configure(agents={"coder": coder, "reviewer": shell("echo No.")}).start()
+    assert text(gateway.ask("coder", "Go.")).count("Question to reviewer") == MAX_QUESTIONS
 
 
 def test_a_digest_runs_only_when_its_command_has_something_to_say(gateway, api):

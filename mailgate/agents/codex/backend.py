@@ -119,6 +119,7 @@ class _CodexProcess(AgentProcess):
         self.backlog: deque[Json] = deque()  # notifications that arrived during a `call`
         self.reader = Reader(access.boundary)
         self.tools = Tools(access.boundary)
+        self.tools.delegation.note_result_in_prompt()
         self.outside = outside.Outside(spec, access)
         self.setup = setup.Setup(access.boundary, access.home)
         self.thread_id: str | None = None
@@ -374,7 +375,9 @@ class _CodexProcess(AgentProcess):
         if tool in delegation.NAMES and (
             asked := self.tools.delegation.request_for(tool, arguments)
         ):
-            self.outside.request = self.outside.request or asked
+            if self.outside.request:
+                raise ToolError(delegation.NOT_ALONE)
+            self.outside.request = asked
             raise ToolError("Your turn ends here. The answer comes in the next message.")
         return await self.tools.call(tool, arguments)
 
