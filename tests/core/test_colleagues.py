@@ -3,6 +3,7 @@
 import pytest
 
 from mailgate.gateway.work import questions
+from mailgate.store.jobs import JobState
 from tests.rig.gateway import kind, text
 
 
@@ -107,3 +108,26 @@ def test_stop_ends_both_and_what_was_said_is_not_lost(team):
     team.send(notice, "/stop")
     assert "Half of the report." in text(team.wait(4000).replies(mail)[-1])
     assert len(team.prompts) == 1 and kind(team.ask(notice, "@one Go on.")) == "answer"
+
+
+def test_a_reply_to_any_notice_about_an_exchange_goes_to_the_asker(team):
+    team.when_asked = "hang"
+    team.send("one", "task 0 consult")
+    team.send(team.wait(3).inbox[-1], "/stop")
+    assert "**one** has been stopped" in text(team.inbox[-1])
+    team.limits["two"] = team.now + 3600
+    team.send("one", "task 1 consult")
+    assert "has to wait" in text(team.inbox[-1])
+    assert {mail["Reply-To"].addresses[0].username for mail in team.inbox} == {"bot+one"}
+
+
+def test_undo_waits_for_the_whole_exchange_as_it_does_for_one_turn(team):
+    first, team.when_asked = team.ask("one", "Hello."), "hang"
+    team.send(first, "task 0 consult")
+    team.send(first, "/undo")
+    started = [job.started_at for job in team.release().store.jobs.in_states(1, JobState.DONE)]
+    assert len(team.advice) == 1 and started[-1] == max(started)
+
+
+def test_a_follow_up_that_was_set_before_a_question_is_announced(team):
+    assert "It looks again at" in text(team.ask("one", "task 0 later\ntask 1 consult"))

@@ -32,13 +32,21 @@ def test_each_run_is_a_new_thread_that_a_reply_resumes_and_missed_runs_come_once
 
 
 def test_runs_never_overlap_and_nothing_to_report_sends_no_mail(world):
-    world.answer = "I will look.\n\n**Nothing to report.**"
+    world.answer = "I will look.\n\n**NOTHING TO REPORT.**"
     hourly(world, "task 0 hang")
     for _ in range(3):
         world.now += HOUR
         world.wait(1)
     assert world.runs == {(0, "one"): 1}
     assert world.release().wait(6).release().runs == {(0, "one"): 2} and not world.inbox
+
+
+@pytest.mark.parametrize(
+    "answer", ["The build broke:\n\n```\nE501\n```", "CI: broken.\n\nDocs:\nNothing to report."]
+)
+def test_a_report_is_never_taken_for_silence(world, answer):
+    world.answer = answer
+    assert [kind(mail) for mail in hourly(world, "task 0 answer").wait(HOUR).inbox] == ["answer"]
 
 
 def test_repeated_failures_pause_it_with_one_notice_until_it_is_resumed(world):

@@ -153,7 +153,9 @@ def blockers(job: Job, situation: Situation) -> Iterator[Blocker]:
 
 
 def _of_action(job: Job, situation: Situation) -> Iterator[Blocker]:
-    if any(claim.thread_id == job.thread_id for claim in situation.claims):
+    # To a command, the turns of agents that ask each other are one piece of work.
+    is_claimed = any(claim.thread_id == job.thread_id for claim in situation.claims)
+    if is_claimed or questions.is_under_way(situation.store, job.thread_id):
         yield Blocker(Cause.THREAD, "Other work of this thread has to end first.")
     yield from _in_use(directories_of(job, situation), situation)
 
@@ -182,7 +184,10 @@ def _of_turn(job: Job, situation: Situation) -> Iterator[Blocker]:
         if claim.agent == job.agent:
             yield _behind(job, claim)
     awaiting_action = {each.thread_id for each in store.jobs.queued(Executor.ACTION)}
-    if job.thread_id in awaiting_action or not all(claim.is_turn for claim in own):
+    gives_way = job.thread_id in awaiting_action and not questions.is_under_way(
+        store, job.thread_id
+    )
+    if gives_way or not all(claim.is_turn for claim in own):
         yield Blocker(Cause.THREAD, "A command of this thread has to end first.")
     yield from _in_use(directories_of(job, situation), situation)
     if not situation.has_free_slot:
@@ -235,7 +240,7 @@ def directories_of(job: Job, situation: Situation) -> tuple[Path, ...]:
         if not (agent and questions.as_asked(agent, questions.source_of(store, job)[1]).writes):
             return ()
         return (
-            Workspace.of(store, config, job.thread_id, questions.whose_directory(store, job)).place,
+            Workspace.of(store, config, job.thread_id, questions.first_asker(store, job)).place,
         )
     if job.agent in ("/model", "/effort"):  # these touch no file
         return ()
@@ -258,7 +263,7 @@ def tell(writer: Writer, job: Job, blocker: Blocker) -> None:
             own = [each for each in own if each.id == job.id]
         if all(each.told != blocker.key for each in own):
             mail, text = store.messages.get(job.message_id), blocker.text
-            agent = job.agent if job.executor is Executor.AGENT else None
+            agent = questions.first_asker(store, job) if job.executor is Executor.AGENT else None
             if job.origin is not Origin.PERSON:
                 # Nobody is waiting for it, and one cause can hold up many threads.
                 if blocker.cause in LASTING and not store.jobs.was_told(job.owner, blocker.key):

@@ -28,7 +28,7 @@ from mailgate.gateway.work import (
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.ending import Ending
 from mailgate.gateway.work.holds import Account
-from mailgate.gateway.work.prompt import NOTHING
+from mailgate.gateway.work.prompt import reports_nothing
 from mailgate.gateway.work.report import Report
 from mailgate.store.approvals import Approval
 from mailgate.store.comments import Comment
@@ -98,16 +98,21 @@ class Closer:
         if ending.follow_up:
             schedules.add_follow_up(store, turn, self.batch[-1].owner, ending.follow_up)
 
+    def _withdraw_working(self) -> None:
+        store, turn = self.writer.store, self.turn
+        notices.withdraw_working(store, self._mails, questions.first_asker(store, turn), turn.id)
+
     async def _close_with_question(self, ending: Ending, result: Outcome, changes: Changes) -> None:
         assert result.request
         store, config, turn = self.writer.store, self.writer.config, self.turn
-        await unmailed.keep(store, config, turn, replace(result, notes=_notes(ending, changes)))
+        notes = (*_notes(ending, changes), *self._what_follows(ending, ()))
+        await unmailed.keep(store, config, turn, replace(result, notes=notes))
         request = replace(result.request, shown=config.redact(result.request.shown))
         access = "read" if ending.session.read_only else ending.access
         with store.transaction():
             self._end_turn(ending, TurnOutcome.CONSULTED)
             questions.ask(store, turn, request, access, self.batch, self._mails[-1])
-            notices.withdraw_working(store, self._mails, turn.agent, turn.id)
+            self._withdraw_working()
 
     async def _close_with_advice(
         self, ending: Ending, question: Approval, changes: Changes
@@ -126,7 +131,7 @@ class Closer:
             questions.answer(store, self.turn, question, config.redact(text.strip()))
             for job in self.batch:
                 jobs.end(store, job, JobState.DONE)
-            notices.withdraw_working(store, self._mails, self.turn.agent, self.turn.id)
+            self._withdraw_working()
 
     async def _close_with_mail(self, ending: Ending, changes: Changes) -> None:
         store, config, turn = self.writer.store, self.writer.config, self.turn
@@ -142,7 +147,7 @@ class Closer:
         steps = [] if self.stop_mail else list(chains.next_steps(store, turn, self.batch))
         draft = None
         reported: list[Comment] = []
-        if changes.text or earlier.files or not self._is_silent(ending):
+        if changes.text or earlier.files or not self._is_silent(ending, earlier.said):
             ending = replace(ending, notes=(*ending.notes, *self._what_follows(ending, steps)))
             about = (self.workspace, turn, self.batch, mails, self.stop_mail, earlier)
             draft, reported = await Report(self.writer, *about).draft(ending, changes, parent)
@@ -163,21 +168,21 @@ class Closer:
                 chains.take(store, step)
             if ending.outcome in (TurnOutcome.ANSWERED, TurnOutcome.FAILED):
                 schedules.note_run(store, self._schedule, failed=isinstance(result, Failure))
-            notices.withdraw_working(store, mails, turn.agent, turn.id)
+            self._withdraw_working()
 
     @property
     def _schedule(self) -> StoredSchedule | None:
         is_scheduled = self.turn.origin is Origin.SCHEDULE
         return schedules.of_run(self.writer.store, self.turn.thread_id) if is_scheduled else None
 
-    def _is_silent(self, ending: Ending) -> bool:
+    def _is_silent(self, ending: Ending, said_before: str) -> bool:
         """Whether there is nothing to tell, if no file has changed."""
         result = ending.result
         if isinstance(result, Failure):
             return ending.outcome is TurnOutcome.HELD and not ending.said
-        last_line = result.text.strip().rpartition("\n")[2].strip(" .*_`").upper()
-        is_scheduled = self.turn.origin is Origin.SCHEDULE
-        return is_scheduled and last_line in ("", NOTHING) and not (result.request or result.files)
+        if self.turn.origin is not Origin.SCHEDULE or result.request or result.files:
+            return False
+        return reports_nothing(f"{said_before}\n{result.text}")
 
     def _what_follows(self, ending: Ending, steps: Sequence[chains.Step]) -> Iterator[str]:
         for step in steps:

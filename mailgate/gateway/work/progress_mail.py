@@ -7,6 +7,7 @@ from contextlib import suppress
 from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import ConfigFile
+from mailgate.gateway.work import questions
 from mailgate.mail.model import Verbatim
 from mailgate.store.database import StoreError
 from mailgate.store.messages import Message
@@ -24,14 +25,16 @@ async def keep_up_to_date(
     if traits is None or turn.unattended:  # nobody waits for it
         return
     await asyncio.sleep(traits.working_after)
-    text = f"**{turn.agent}** is working on this. Reply `/status` for news, or `/stop`."
+    agent = questions.first_asker(store, turn)
+    doing = "is working on this" if agent == turn.agent else f"is waiting for {turn.agent}'s answer"
+    text = f"**{agent}** {doing}. Reply `/status` for news, or `/stop`."
     shown = None
     while True:
         if (lines := news()) != shown:
             blocks = [Verbatim("Progress", "\n".join(lines))] if lines else []
             with suppress(StoreError):
                 writer = Writer(store, config_file.current())
-                notices.working(writer, mail, turn.agent, text, *blocks, turn=turn.id)
+                notices.working(writer, mail, agent, text, *blocks, turn=turn.id)
                 shown = lines
         if not traits.withdraws:
             return

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mailgate.agents.base import Request
+from mailgate.agents.base import Request, RequestKind
 from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent, Settings, is_within
 from mailgate.gateway.work import jobs
@@ -53,9 +53,22 @@ def askers(store: Store, question: Approval | None) -> Iterator[str]:
         question = question_of(store, store.turns.get(question.turn_id or 0))
 
 
-def whose_directory(store: Store, job: Job) -> str:
-    """An agent that is asked works where its asker does, so that it sees no more."""
-    return [job.agent, *askers(store, source_of(store, job)[1])][-1]
+def first_asker(store: Store, work: Job | Turn) -> str:
+    """The agent for which some work is done: its own, unless that has been asked by another.
+
+    The work is done in that agent's directory, so that the one asked sees no more. Notices about
+    it come from that agent too, so that a reply reaches the one that the owner wrote to.
+    """
+    question = source_of(store, work)[1] if isinstance(work, Job) else question_of(store, work)
+    return [work.agent, *askers(store, question)][-1]
+
+
+def is_under_way(store: Store, thread: int) -> bool:
+    """Whether an asker is yet to go on in a thread, and that needs no answer from the owner."""
+    queued = store.jobs.in_states(thread, JobState.QUEUED)
+    requests = (store.approvals.get(job.approval_id) for job in queued if job.approval_id)
+    waits = any(each.kind == RequestKind.AGENT for each in requests)
+    return waits and not store.approvals.open_in(thread)
 
 
 def as_asked(agent: Agent, question: Approval | None) -> Agent:

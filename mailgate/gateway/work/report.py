@@ -13,6 +13,7 @@ from mailgate.gateway.work import (
     comments,
     conversion,
     offers,
+    questions,
     unmailed,
 )
 from mailgate.gateway.work.attempts import Stopped
@@ -56,8 +57,9 @@ class Report:
             content = answers.answer(agent, result, self.turn.workdir)
             document = document or comments.diff_in(result.text)
         else:
+            agent = questions.first_asker(store, self.turn)
             content = answers.with_words(
-                self._cut_short(result), redact(f"{earlier.said}\n\n{ending.said}")
+                self._cut_short(agent, result), redact(f"{earlier.said}\n\n{ending.said}")
             )
         waits = ending.outcome is TurnOutcome.ASKED
         content = earlier.added_to(content)
@@ -76,8 +78,7 @@ class Report:
         fields = {"turn_id": self.turn.id, "text": for_agents, "document": document}
         return await self.writer.draft(parent, content, agent, **fields), reported
 
-    def _cut_short(self, error: Failure) -> Content:
-        agent = self.turn.agent
+    def _cut_short(self, agent: str, error: Failure) -> Content:
         if isinstance(error, Stopped):
             return answers.stopped(agent)
         if isinstance(error, Unavailable):

@@ -78,7 +78,7 @@ class Runner:
         agent = agent_in(store, config.settings, first.thread_id, first.agent)
         self._agent = agent = agent and questions.as_asked(agent, question)
         self.workspace = Workspace.of(
-            store, config, first.thread_id, questions.whose_directory(store, first)
+            store, config, first.thread_id, questions.first_asker(store, first)
         )
         self._account = Account.of(agent, self.workspace) if agent else None
         self._session = store.sessions.save(self._next_session(first))
