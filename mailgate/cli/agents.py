@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -177,6 +177,7 @@ def _remove_agent(name: Named) -> None:
     said = [f"Removed the agent {fold(name)}."]
     with _tables("agents") as data:
         del data["agents"][_existing(data, "agents", name)]
+        _refuse_if_used(data, name, lambda address: address.partition(".")[0])
         for other in data["agents"].values():
             if fold(name) in map(fold, other.get("may_ask", ())):
                 other["may_ask"] = [one for one in other["may_ask"] if fold(one) != fold(name)]
@@ -267,7 +268,17 @@ def _remove_project(name: Named) -> None:
     """Remove a project from the config. Its files stay."""
     with _tables("projects") as data:
         del data["projects"][_existing(data, "projects", name)]
+        _refuse_if_used(data, name, lambda address: address.partition(".")[2])
     print(f"Removed the project {fold(name)}.")
+
+
+def _refuse_if_used(data: Data, name: str, part_of: Callable[[str], str]) -> None:
+    """Fail if a schedule or trigger has this name as that part of its `agent`."""
+    for table in ("schedules", "triggers"):
+        with suppress(AttributeError):  # the config's own check says what is wrong with it
+            for key, entry in data.get(table, {}).items():
+                if part_of(fold(entry.get("agent", ""))) == fold(name):
+                    fail(f"[{table}.{key}] uses {fold(name)}. Change that in the config first.")
 
 
 def _directory(path: Path | None) -> str | None:

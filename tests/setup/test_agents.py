@@ -85,6 +85,14 @@ def test_what_would_not_work_is_refused_and_changes_nothing(gateway):
     assert file.read_text() == CONFIG
 
 
+def test_what_a_schedule_names_is_not_removed(gateway):
+    schedule = {"cron": "0 9 * * *", "agent": "Opus.App", "prompt": "News?"}
+    gateway.configure(projects={"app": {"path": str(gateway.user)}}, schedules={"news": schedule})
+    for line in ("agents remove opus", "projects remove app"):
+        done = gateway.run(*line.split())
+        assert done.returncode == 1 and "[schedules.news] uses" in done.stderr
+
+
 def test_a_level_that_cannot_be_enforced_is_never_passed_in_silence(gateway):
     agent = {"backend": "acp", "command": ["agent"], "access": "full"}
     done = gateway.configure(agents={"cursor": agent}).run(
