@@ -129,5 +129,11 @@ def test_undo_waits_for_the_whole_exchange_as_it_does_for_one_turn(team):
     assert len(team.advice) == 1 and started[-1] == max(started)
 
 
+def test_the_footer_has_the_time_of_the_whole_exchange(team):
+    team.when_asked = "hang"
+    mail = team.send("one", "task 0 consult")
+    assert "$0.7500 · 40 s" in text(team.wait(40).release().replies(mail)[0])
+
+
 def test_a_follow_up_that_was_set_before_a_question_is_announced(team):
     assert "It looks again at" in text(team.ask("one", "task 0 later\ntask 1 consult"))

@@ -1,11 +1,12 @@
 """The mail with which a turn ends: what the agent said, did and changed, and what comes next."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mailgate.agents.base import Failure, Outcome, RequestKind, Unavailable
+from mailgate.agents.base import Failure, Outcome, RequestKind, Unavailable, Usage
 from mailgate.gateway.formatting import receipt
 from mailgate.gateway.outbound import activity, answers
 from mailgate.gateway.outbound.reply import Draft, Writer
@@ -63,9 +64,9 @@ class Report:
             )
         waits = ending.outcome is TurnOutcome.ASKED
         content = earlier.added_to(content)
-        if earlier.cost:
-            usage = replace(ending.usage, cost=earlier.cost + (ending.usage.cost or 0))
-            ending = replace(ending, usage=usage)
+        if earlier.turns:  # their calls and tokens are not stored, so the footer gives none
+            usage = Usage(cost=earlier.cost + (ending.usage.cost or 0) or None)
+            ending = replace(ending, usage=usage, seconds=time.time() - earlier.turns[0].started_at)
         calls = [*earlier.calls, *store.calls.of_turn(self.turn.id)]
         if account := activity.account(calls, waits=waits):
             content = content.with_report(Listed("What it did", account))
