@@ -28,7 +28,10 @@ _PATTERNS = [
         # A quoted value in code or JSON, and a bare one in a shell, a .env or a YAML file.
         rf"(?i)(?:{_NAME}|_key)[\"']? *[:=] *[\"']([^\"'\n]{{4,500}})[\"']",
         rf"(?i)(?:{_NAME}|_key)=(?!None|True|False)([^\s\"'$=&][^\s&]{{3,}})",
-        rf"(?im)(?:{_NAME}|_key)(?::| =) +([\w+/=-]{{8,}})$",
+        rf"(?im)(?:{_NAME}|_key)(?::| =) +([^\s()\[\]{{}},]{{8,500}})\r?$",
+        # A variable that has the telling word anywhere in its name, and an option's value.
+        r"(?:(?:SECRET|TOKEN|PASSWORD|API_KEY)_\w{1,40}|_PASS)(?:=|: +)[\"']?([^\s\"'$]{6,})",
+        r"--(?:password|token|api-key|secret) +[\"']?([^\s\"'$-][^\s\"']{5,})",
     )
 ]
 

@@ -82,6 +82,11 @@ def test_fork_takes_a_thread_back_from_a_terminal_with_the_mail_that_waits(world
         "export GITHUB_TOKEN=s3cr3tvalue",
         '{"client_secret": "s3cr3t value"}',
         "  password: s3cr3tvalue",
+        "  password: s3cr3t!p@ss.word\r\n",
+        "SECRET_KEY_BASE=s3cr3tvalue",
+        "API_TOKEN_PROD: 's3cr3tvalue'",
+        "DB_PASS=s3cr3tvalue",
+        "mysql --password s3cr3tvalue app",
         "curl -H 'Authorization: Bearer s3cr3t.value' https://example.com",
         "origin https://me:s3cr3t@example.com/a.git",
         "key ghp_s3cr3t0123456789abcdefghij",
@@ -91,6 +96,9 @@ def test_fork_takes_a_thread_back_from_a_terminal_with_the_mail_that_waits(world
 def test_the_log_holds_no_secret(world, line):
     redact = Redactor(Config(world.home, world.client.settings))
     code = "def login(token: str, password=None):\n    tokens = split(text)\n"
+    code += (
+        "    token: Optional[str]\n    token = self.next_token()\nMAX_TOKENS=4096 PASS: a_test\n"
+    )
     assert "s3cr3t" not in redact(line) and redact(code) == code
 
 
