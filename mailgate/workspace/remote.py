@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from mailgate.agents.git import Git, GitError, settings_environment
 from mailgate.agents.process import TAG_VARIABLE, environment
@@ -152,7 +152,14 @@ class Remote:
             self._track({branch: commit})
 
     def _track(self, tips: Mapping[str, str]) -> None:
-        lines = (f"update refs/remotes/{self.name}/{name} {tips[name]}\n" for name in tips)
+        top = f"refs/remotes/{self.name}/"
+        directories = {directory for name in tips for directory in _directories_of(name)}
+        # No repository has both `fix` and `fix/login`, so the remote has deleted the other one.
+        for ref in self.git.text("for-each-ref", "--format=%(refname)", top).split("\n"):
+            old = ref.removeprefix(top)
+            if old in directories or any(name in tips for name in _directories_of(old)):
+                self.git.run("update-ref", "--no-deref", "-d", ref)
+        lines = (f"update {top}{name} {tips[name]}\n" for name in tips)
         self.git.run("update-ref", "--no-deref", "--stdin", stdin=os.fsencode("".join(lines)))
 
     def _run(self, *arguments: str, seconds: float = ASK_SECONDS) -> str:
@@ -187,3 +194,7 @@ class Remote:
         """A setting's value, with a remote's relative path made to work from anywhere."""
         is_relative = key.endswith("url") and value.startswith(("./", "../"))
         return str(self.git.top / value) if is_relative else value
+
+
+def _directories_of(branch: str) -> list[str]:
+    return [str(parent) for parent in PurePosixPath(branch).parents][:-1]

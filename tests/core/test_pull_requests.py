@@ -213,3 +213,19 @@ def test_the_pull_request_of_a_fork_is_not_called_a_fork(world, forge):
     (request,) = forge.pulls
     assert request["title"] == "Fix the export"
     assert request["head"]["ref"] == "mailgate/fix-the-export-2"
+
+
+@pytest.mark.parametrize(("old", "new"), [("fix", "fix/login"), ("fix/login", "fix")])
+def test_a_deleted_branch_does_not_stand_in_the_way_of_a_fetch(world, app, forge, old, new):
+    world.ask("coder.trees", "Hello")
+    forge.push_as_teammate(old, c_txt="c")
+    call(world, "git_fetch")
+    forge.git("branch", "-D", old)
+    forge.push_as_teammate(new, d_txt="d")
+    call(world, "git_fetch")
+    assert git(app, "show", f"origin/{new}:d.txt") == "d"
+
+
+def test_a_fork_in_the_checkout_says_that_the_earlier_work_is_not_its_own(world, app):
+    answer = world.ask("coder.app", "$ echo fixed > a.txt")
+    assert "leave out the changes of thread 1" in text(world.ask(answer, "/fork"))

@@ -33,7 +33,8 @@ async def _copy_files(action: Action) -> Result:
         elif source.place == source.paths.desk:
             text += "It has a copy of that thread's files as they are now."
         else:
-            text += "Both work in the same directory, whose files are as they are now."
+            text += "Both work in the same directory, whose files are as they are now. "
+            text += f"Here, `/diff` and `/pr` leave out the changes of thread {turn.thread_id}."
     except (Failure, OSError) as error:
         detail = error.detail if isinstance(error, Failure) else str(error)
         text += "Its files could not be copied. A reply here goes on without them."
