@@ -2,15 +2,17 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from mailgate.convert.results import Result
 from mailgate.mail.filenames import safe_names
-from mailgate.mail.model import Mail, Unreadable
+from mailgate.mail.model import Attachment, Mail, Unreadable
 from mailgate.mail.parse.reactions import is_reaction
 from mailgate.mail.parse.read import read_mail
 from mailgate.mail.parse.saved import mails_in
@@ -36,7 +38,7 @@ def inspect(
                 print(json_escaped(f"{file}: {mail}"), file=sys.stderr)
                 failed = True
                 continue
-            shown = _as_json(file, mail) if as_json else _as_text(file, mail)
+            shown = (_as_json if as_json else _as_text)(file, mail, _converted(mail))
             typer.echo(json_escaped(shown).encode())
             if as_json:
                 for problem in mail.problems:
@@ -60,8 +62,14 @@ def _mails(file: Path) -> Iterator[Mail | str]:
         yield str(error.strerror if isinstance(error, OSError) else error)
 
 
-def _as_json(file: Path, mail: Mail) -> str:
-    record = {
+def _converted(mail: Mail) -> Mapping[str, Result]:
+    from mailgate.convert.preview import preview  # other commands start faster without it
+
+    return preview(mail.attachments) if mail.attachments else {}
+
+
+def _as_json(file: Path, mail: Mail, converted: Mapping[str, Result]) -> str:
+    record: dict[str, object] = {
         "file": str(file),
         "subject": mail.head.subject,
         "text": mail.text,
@@ -70,10 +78,18 @@ def _as_json(file: Path, mail: Mail) -> str:
         "automatic": mail.head.automatic is not None,
         "attachments": safe_names(each.name for each in mail.attachments),
     }
+    if converted:
+        record["converted"] = {name: asdict(result) for name, result in converted.items()}
     return json.dumps(record, ensure_ascii=False)
 
 
-def _as_text(file: Path, mail: Mail) -> str:
+def _attachment(name: str, file: Attachment, result: Result) -> Iterator[str]:
+    yield f"Attachment: {name} ({file.content_type}, {len(file.data)} bytes)"
+    yield from (f"  readable: {copy}" for copy in result.copies)
+    yield from (f"  not read: {problem}" for problem in result.problems)
+
+
+def _as_text(file: Path, mail: Mail, converted: Mapping[str, Result]) -> str:
     head = mail.head
     own = [line.strip() for line in mail.text.split("\n") if line.strip() and line[0] != ">"]
     names = safe_names(each.name for each in mail.attachments)
@@ -84,8 +100,9 @@ def _as_text(file: Path, mail: Mail) -> str:
         *([f"Automatic: {head.automatic}"] if head.automatic else []),
         *(["Reaction: it starts nothing"] if is_reaction(mail, own) else []),
         *(
-            f"Attachment: {name} ({a.content_type}, {len(a.data)} bytes)"
-            for name, a in zip(names, mail.attachments, strict=True)
+            line
+            for name, attachment in zip(names, mail.attachments, strict=True)
+            for line in _attachment(name, attachment, converted.get(name, Result()))
         ),
         *(f"Problem: {problem}" for problem in mail.problems),
     ]

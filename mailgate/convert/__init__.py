@@ -1,4 +1,4 @@
 """Readable copies of attachments. `walk.convert` makes them, and `results` lists them.
 
-Attachments are strangers' files. Only `kinds`, `order` and `results` run in the gateway's process.
+Attachments are strangers' files. The gateway's own process only tells their kinds, and opens none.
 """

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from mailgate.convert.limits import MIB
+from mailgate.mail.parse.outlook import TNEF_SIGNATURE, is_msg
 
 
 class Kind(Enum):
@@ -33,7 +34,7 @@ _SIGNATURES = {
     Kind.DOCUMENT: rb"\{\\rtf|" + OLE,
     Kind.PDF: rb"(\xef\xbb\xbf)?\s*%PDF-\d",
     Kind.PICTURE: rb"II[*+]\x00|MM\x00[*+]|BM(?s:.{4})\x00{4}|(?s:.{4})ftyp(he[iv]|m[is]f1|avi)",
-    Kind.MAIL: rb"\x78\x9f\x3e\x22",  # winmail.dat
+    Kind.MAIL: re.escape(TNEF_SIGNATURE),
 }
 # Models take these, but agents' tools go by a picture's suffix.
 _WEB_PICTURES = {
@@ -49,7 +50,7 @@ def kind_of(path: Path) -> Kind:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         start = file.read(1024)
-    if suffix in (".eml", ".emlx", ".p7m") or (suffix == ".msg" and start.startswith(OLE)):
+    if suffix in (".eml", ".emlx", ".p7m") or (start.startswith(OLE) and is_msg(path.read_bytes())):
         return Kind.MAIL
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, start):

@@ -1,6 +1,6 @@
 """Data classes for a parsed mail and for a reply that is yet to be composed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal
 
@@ -39,6 +39,7 @@ class Attachment:
     name: str
     content_type: str
     data: bytes
+    charset: str = field(default="", compare=False)  # as declared
 
 
 @dataclass(frozen=True)

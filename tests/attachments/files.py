@@ -12,6 +12,7 @@ from mailgate.convert.order import Order
 from mailgate.convert.walk import convert
 
 SAMPLES = Path(__file__).with_name("samples")
+MSG = (SAMPLES.parents[1] / "reading/cases/report.msg").read_bytes()
 JAPANESE = "品名,数量,備考\n交換用バルブ,12,至急お願いします\nパッキン,300,在庫がありません\n"
 
 

@@ -92,6 +92,22 @@ def test_a_long_conversion_holds_up_neither_other_threads_nor_stop(gateway, tmp_
     assert Path(copy).read_text() == "started"
 
 
+def test_a_declared_charset_counts_and_inspect_shows_the_same(gateway, tmp_path):
+    mail = with_files(gateway.compose("cat", "Hello."), {"locked.pdf": sample("locked.pdf")})
+    word = "名,1\n"  # too short to be detected
+    declared = {"charset": "Shift_JIS"}
+    mail.add_attachment(word.encode("cp932"), "text", "csv", filename="a.csv", params=declared)
+    (copy,) = readable(text(gateway.start().replies(gateway.submit(mail))[0]))
+    assert Path(copy).read_text("utf-8") == word
+
+    (saved := tmp_path / "saved.eml").write_bytes(mail.as_bytes())
+    shown = gateway.run("inspect", saved).stdout
+    assert "bytes)\n  not read: locked.pdf is encrypted.\nAttachment: a.csv" in shown
+    assert shown.count("  readable: a.csv~readable/a.csv\n") == shown.count("not read") == 1
+    record = json.loads(gateway.run("inspect", "--json", saved).stdout)
+    assert record["converted"]["a.csv"] == {"copies": ["a.csv~readable/a.csv"], "problems": []}
+
+
 def test_plain_files_start_no_process(gateway):
     files = {"a.txt": "Grüße".encode(), "a.png": picture("PNG")}
     gateway.start().replies(gateway.submit(with_files(gateway.compose("cat", "Hello."), files)))

@@ -9,8 +9,11 @@ from email.message import EmailMessage
 import pytest
 from PIL import Image
 
+from mailgate.mail.parse.read import read_mail
+from mailgate.mail.parse.saved import mails_in
 from tests.attachments.files import (
     JAPANESE,
+    MSG,
     converted,
     parts_of,
     picture,
@@ -155,15 +158,17 @@ def test_a_picture_of_sixteen_bits_is_not_all_white(tmp_path):
         ("utf-16-le", "Name,Count\nValve,12\nGasket,300\n"),
         ("cp932", "INFO all is well\n" * 20_000 + JAPANESE),
         ("cp1251", "Товар;Количество\nКлапан для насоса;12\nПрокладка закончилась на складе;300\n"),
-        ("cp1252", "Größe;Preis\nÜberdruckventil für die Straße;12 €\n"),
+        (
+            "cp1252",
+            "Größe;Preis\nÜberdruckventil für die Straße;12 €\nDichtung für größere Öfen, geprüft und zurückgeschickt;3 €\n",
+        ),
     ],
     ids=lambda value: value[:10],
 )
 def test_text_becomes_utf8(tmp_path, charset, text):
-    assert converted(tmp_path, {"a.csv": text.encode(charset)}) == (
-        {"a.csv/a.csv": text.encode()},
-        [],
-    )
+    copies, problems = converted(tmp_path, {"a.csv": text.encode(charset)})
+    assert copies == {"a.csv/a.csv": text.encode()}
+    assert not problems or charset == "cp1252"  # a few accents never make a charset certain
 
 
 def test_one_broken_character_does_not_garble_the_rest(tmp_path):
@@ -189,6 +194,20 @@ def test_what_archives_hold_is_converted_too(tmp_path):
     assert b"The valve leaks." in copies["a.zip/m.eml/r.docx/r.md"]
     assert (copies["c.log.bz2/c.log"], copies["d.tar.xz/d"]) == (b"two\n", b"three\n")
     assert not problems
+
+
+def test_outlooks_msg_is_opened_in_an_archive_and_else_left_to_the_parser(tmp_path):
+    copies, problems = converted(tmp_path, {"a.zip": zipped({"b.msg": MSG}), "direct.bin": MSG})
+    attached = read_mail(next(mails_in(io.BytesIO(MSG))))
+    assert attached.head.subject and attached.head.subject in copies["a.zip/b.msg/b.txt"].decode()
+    assert attached.text.strip() in copies["a.zip/b.msg/b.txt"].decode()
+    assert (tmp_path / "mail/a.zip~readable/b.msg~readable/errors.csv").exists()
+    assert not any("direct" in each for each in (*copies, *problems))
+
+
+def test_a_guessed_charset_is_reported(tmp_path):
+    _, (problem,) = converted(tmp_path, {"a.csv": "Ж,1\n".encode("cp1251")})
+    assert "letters may be wrong" in problem
 
 
 def test_names_in_a_zip_from_japanese_windows(tmp_path):

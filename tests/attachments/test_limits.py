@@ -17,6 +17,7 @@ from mailgate.convert.limits import MIB
 from mailgate.mail.filenames import safe_name
 from tests.attachments.files import (
     JAPANESE,
+    MSG,
     SAMPLES,
     converted,
     parts_of,
@@ -185,6 +186,7 @@ def test_damaged_files_of_every_kind(tmp_path, seed):
     files |= {"a.tif": picture("TIFF"), "a.bmp": picture("BMP"), "a.csv": JAPANESE.encode("cp932")}
     mail = b"From: a@example.org\nSubject: Leak\nContent-Type: text/html\n\n<p>It drips.</p>\n"
     members = {odd_name(rng): b"text" for _ in range(20)} | {"m.eml": damaged(rng, mail)}
+    members["m.msg"] = damaged(rng, MSG)
     archives = {"a.zip": zipped(members), "a.tar": tarred(members)}
     archives |= {"a.tgz": gzip.compress(archives["a.tar"], mtime=0)}
     for name, data in list(files.items()):
@@ -205,7 +207,7 @@ def test_damaged_files_of_every_kind(tmp_path, seed):
     assert copies["good.gz/good"] == b"fine"
     for name in archives:
         texts = [data for path, data in copies.items() if path.startswith(name)]
-        assert texts.count(b"text") == len(members) - 1
+        assert texts.count(b"text") == len(members) - 2
     accounted = {re.split("[/ ]", each)[0] for each in (*copies, *problems)}
     for name in files.keys() - accounted:
         files[name].decode()  # the damage has left plain text

@@ -7,6 +7,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
+from mailgate.convert import labels
 from mailgate.gateway.addresses import MAX_AGENTS, Addressees
 from mailgate.gateway.inbound.reading import Reading
 from mailgate.gateway.inbound.stages import Proven, Unproven
@@ -161,6 +162,7 @@ def _save(files: Sequence[Attachment], directory: Path) -> tuple[str, ...]:
     try:
         for name, file in zip(names, files, strict=True):
             write_durably(directory / name, file.data)
+        labels.save(directory, zip(names, files, strict=True))
     except OSError:
         shutil.rmtree(directory, ignore_errors=True)
         raise

@@ -112,7 +112,7 @@ class Contents:
                 Attachment(name, kind if kind in _MAILS else _MAILS[0], data), depth
             )
         else:
-            self._keep(name, kind, data)
+            self._keep(name, kind, data, part.option("charset"))
         return ""
 
     def _opened(self, opener: Callable[[bytes], bytes], file: Attachment) -> bytes | None:
@@ -159,9 +159,10 @@ class Contents:
         if self._parts > MAX_PARTS:
             raise Unreadable(TOO_MANY)
 
-    def _keep(self, name: str, kind: str, data: bytes) -> None:
+    def _keep(self, name: str, kind: str, data: bytes, charset: str = "") -> None:
         extension = mimetypes.guess_extension(kind) or ""
-        self.files.append(Attachment(name or f"part-{len(self.files) + 1}{extension}", kind, data))
+        name = name or f"part-{len(self.files) + 1}{extension}"
+        self.files.append(Attachment(name, kind, data, charset))
 
     def _keep_by_name(self, name: str, data: bytes) -> None:
         self._count_part()
