@@ -254,6 +254,34 @@ def memory():
         yield what, f"{size:.1f} MiB", "at most 70 MiB", size <= 70
 
 
+def idle():
+    in_twelve_hours = (time.localtime().tm_hour + 12) % 24
+    schedules = {
+        f"s{n}": {"cron": f"{n % 60} {in_twelve_hours} * * *", "agent": "instant", "prompt": "Go."}
+        for n in range(100)
+    }
+    seconds = 65  # long enough for every worker's look at the clock
+    with fresh() as without, fresh() as loaded:
+        gateways = (loaded.configure(schedules=schedules).start(), without.start())
+        processes = [psutil.Process(each.process.pid) for each in gateways]
+        for process in processes:
+            while process.cpu_percent(interval=2):
+                pass
+        assert loaded.sql("SELECT count(*) FROM schedules") == [(100,)]
+        before = [sum(process.cpu_times()[:2]) for process in processes]
+        time.sleep(seconds)
+        ours, baseline = (
+            sum(p.cpu_times()[:2]) - t for p, t in zip(processes, before, strict=True)
+        )
+    figure = f"{ours * 1000:.0f} ms in {seconds} s, against {baseline * 1000:.0f} ms"
+    yield (
+        "Idle CPU time with 100 schedules, against none",
+        figure,
+        "under 0.1%",
+        ours < seconds / 1000,
+    )
+
+
 def _longest_wait(port, stop, longest):
     imap = Imap(port, "me", PASSWORD)
     while not stop.wait(0.002):
@@ -389,10 +417,8 @@ def history():
 
 
 def main(names):
-    measures = {
-        each.__name__: each
-        for each in (reply, context, pickup, burst, scale, snapshots, history, stall, stop, memory)
-    }
+    known = (reply, context, pickup, burst, scale, snapshots, history, stall, stop, memory, idle)
+    measures = {each.__name__: each for each in known}
     if unknown := set(names) - measures.keys():
         sys.exit(f"No measure {', '.join(unknown)}. There are: {', '.join(measures)}.")
     missed = False
