@@ -239,3 +239,9 @@ def test_whatever_happens_mail_is_answered_once_and_no_thread_dies(world, seed):
         if "desk" not in mail["Reply-To"]:
             assert life.revives(mail), text(world.inbox[-1])
     life.check()
+
+
+def test_stop_with_words_for_a_removed_agent_gets_a_reply(world):
+    answer = world.start().ask("two", "Hello.")
+    del world.settings["agents"]["two"]
+    assert "no known agent" in text(world.configure().ask(answer, "/stop\nDo this instead."))

@@ -52,14 +52,19 @@ def route(mail: Placed, hosts: Iterable[str], scheduler: Scheduler, fault: str =
         elif command:
             command.run(call)
             if command.runs_words and intent.has_prompt:
-                dispatch(mail.writer, message)
+                _pass_on(mail)
         else:
-            if mail.to.help or mail.to.unknown or not mail.to.agents:
-                _introduce(mail)
-            dispatch(mail.writer, message)
+            _pass_on(mail)
         store.arrivals.describe(mail.queued.id, mail.person, message.subject, detail)
         store.arrivals.decide(mail.queued.id, rule, mail.identity)
     log.info(rule, thread=thread.id, agents=",".join(message.agents))
+
+
+def _pass_on(mail: Placed) -> None:
+    """Give a mail to its agents. If it is for any that we do not have, say which there are."""
+    if mail.to.help or mail.to.unknown or not mail.to.agents:
+        _introduce(mail)
+    dispatch(mail.writer, mail.message)
 
 
 def _introduce(mail: Placed) -> None:
