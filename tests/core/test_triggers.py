@@ -230,3 +230,10 @@ def test_a_bad_trigger_is_a_config_error(world, keys, fault):
     world.configure(projects={"app": {"path": "/"}, "trees": {"path": "/", "worktree": True}})
     with pytest.raises(ConfigError, match=fault):
         load_settings(world.add_trigger(**keys).home.config)
+
+
+def test_a_follow_up_keeps_the_limits_of_a_robots_mail_that_came_meanwhile(ci):
+    (answer,) = fire(ci)
+    ci.ask(answer, "task 0 later")
+    fire(ci, "It failed again.")
+    assert levels(ci.wait(1200))[2:] == [("read", True), ("read", True)]

@@ -21,7 +21,7 @@ from mailgate.gateway.settings import Config, ConfigFile
 from mailgate.gateway.work import jobs, schedules
 from mailgate.gateway.worker import LONGEST_WAIT, until_stored
 from mailgate.store.intents import Intent
-from mailgate.store.jobs import Executor, Origin
+from mailgate.store.jobs import Executor, Origin, Restriction
 from mailgate.store.messages import Message
 from mailgate.store.notify import Topic
 from mailgate.store.schedules import Source, StoredSchedule
@@ -114,7 +114,12 @@ class Timer:
                 text = f"The schedule `{stored.name}` has not run, and is paused: {objection}."
                 Writer(store, config).notice(mail, text)
             else:
-                jobs.queue(store, mail, Executor.AGENT, name, origin=Origin.SCHEDULE)
+                # A robot's mail may have reached a follow-up's session since it was set.
+                turns = store.turns.of_thread(mail.thread_id)
+                limit = turns[-1].restriction if turns else Restriction.NONE
+                jobs.queue(
+                    store, mail, Executor.AGENT, name, origin=Origin.SCHEDULE, restriction=limit
+                )
         log.info("schedule is due", schedule=stored.name, thread=mail.thread_id)
 
     def _follow_up(self, stored: StoredSchedule, agent: str) -> Message:
