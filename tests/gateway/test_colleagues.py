@@ -50,6 +50,7 @@ def test_a_review_loop_between_back_ends_ends_in_one_mail(gateway, api, on_codex
     said = text(answer)
     assert said.startswith("Fixed.\n\nMended.") and "Question to reviewer: Is it right?" in said
     assert "a.py +1" in said and "b.py (new) +1" in said
+    assert on_codex != "coder" or "was made: Is it right?" in json.dumps(api.requests[-1].body)
     assert "notes.txt" in [part.get_filename() for part in answer.iter_attachments()]
     assert "+two" in json.dumps(api.requests[-1].body) and "+two" in text(
         gateway.ask(answer, "/log")

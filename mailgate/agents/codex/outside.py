@@ -48,7 +48,10 @@ class Outside:
         if self._approved is None:
             return prompt
         if self._approved.call.get("tool") in delegation.NAMES and self._spec.decision:
-            return f"The result of your call:\n{self._spec.decision.words}\n\n{prompt}"
+            # Codex shows all the calls of that response as cancelled, so this names the right one.
+            shown = self._approved.shown[:200]
+            made = f"Of your last calls of ask_agent or schedule, only this was made: {shown}"
+            return f"{made}\n\nThe result of your call:\n{self._spec.decision.words}\n\n{prompt}"
         how = f"command. Call {NAME} with exactly the same text"
         if self._approved.kind is RequestKind.TOOL:
             how = "call. Make it again with exactly the same arguments"
