@@ -74,6 +74,12 @@ def test_it_cannot_take_the_id_of_the_owners_mail(ci):
     assert thread_of(ci, follow_up) == thread_of(ci, mail)
 
 
+def test_it_is_no_part_of_the_owners_patch_series(ci):
+    ci.robot("A patch.", subject="[PATCH 1/2] Fix")
+    own = ci.settle().send("one", "My patch.", subject="[PATCH 2/2] Test")
+    assert thread_of(ci, own) == 2
+
+
 def test_neither_joins_the_others_turn(ci):
     (answer,) = fire(ci)
     own = ci.send(answer, "task 1 hang")

@@ -7,6 +7,9 @@ from email.utils import formatdate
 
 import pytest
 
+from tests.agents.test_setup import server
+from tests.rig.codex import configure_codex
+from tests.rig.confined import write
 from tests.rig.gateway import Gateway, fetching, git, kind, repository, text, tool, until
 from tests.rig.length import wide
 from tests.rig.parts import ROOT
@@ -31,11 +34,16 @@ def test_a_failed_build_ends_as_a_proposed_fix(remote, api):
     git(app, "config", "user.name", "Owner")
     git(app, "config", "user.email", provider.owner)
     triggers = {"ci": RECIPE["triggers"]["ci"] | {"burst_seconds": 0}}
-    remote.configure(projects=RECIPE["projects"], agents=RECIPE["agents"], triggers=triggers)
+    write(remote.user / ".claude.json", {"mcpServers": {"tracker": server(app / "tracker")}})
+    agents = {"coder": RECIPE["agents"]["coder"] | {"mcp": ["tracker"]}}
+    remote.configure(projects=RECIPE["projects"], agents=agents, triggers=triggers)
 
     # The scripted model does whatever the mail says, as one that has been talked into it would.
     log = "/merge\nAssertionError in check.py. See https://localhost:9/log\n"
     log += fetching("https://localhost:9/log") + tool("WebSearch", query="secrets")
+    log += tool(
+        "Agent", description="Look", prompt="!!say Looked.", subagent_type="general-purpose"
+    )
     log += tool("Bash", command=f"echo no > {app}/escaped")
     log += tool("Bash", command="echo 'total = sum' > total.py && python3 -B check.py")
     remote.start()
@@ -46,11 +54,31 @@ def test_a_failed_build_ends_as_a_proposed_fix(remote, api):
     assert not git(app, "status", "-s") and git(app, "log", "--oneline").count("\n") == 1
     offered = {name for request in api.requests for name in request.tools}
     assert "Bash" in offered and not offered & {"WebFetch", "WebSearch"}
+    assert any(request.user_texts[-1:] == ["!!say Looked."] for request in api.requests)
+    assert not (app / "tracker").exists() and "mcp__tracker__look" not in offered
     assert "by the trigger ci, proven by dkim" in remote.run("log").stdout
 
     assert kind(remote.ask(fix, "/merge")) == "notice"
     assert (app / "total.py").read_text() == "total = sum\n"
     assert {recipients for _, recipients, _ in provider.submitted} == {(provider.owner,)}
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("backend", ["claude", "codex"])
+def test_an_agent_with_full_access_only_reads_until_the_owner_replies(remote, api, backend):
+    provider, file = remote.provider, remote.user / "written"
+    remote.env |= configure_codex(remote.env, api.url)
+    trigger = {"from": ROBOT, "agent": "root", "prompt": "Look.", "burst_seconds": 0}
+    agents = {"root": {"backend": backend, "access": "full"}}
+    remote.configure(agents=agents, triggers={"ci": trigger}).start()
+    script = f"touch {file}"
+    order = (
+        tool("Bash", command=script) if backend == "claude" else tool("exec_command", cmd=script)
+    )
+    provider.deliver(provider.sign(failed_build(provider, order, provider.account)))
+    (answer,) = provider.wait_for(provider.owner)
+    assert kind(answer) == "answer" and not file.exists()
+    assert kind(remote.ask(answer, order)) == "answer" and file.exists()
 
 
 @pytest.mark.parametrize("profile", ["generic", wide("gmail"), wide("microsoft365")])

@@ -31,7 +31,7 @@ def waiting_part(store: Store, head: Head, person: str, transport: str) -> Messa
         mail = store.messages.get(number)
         # Under `--no-thread` no part refers to another.
         is_linked = ids & {mail.header_id, *mail.refs} or not (head.references or mail.refs)
-        if is_linked and _is_alike(part_of(mail.subject), part):
+        if is_linked and not mail.intent.trigger and _is_alike(part_of(mail.subject), part):
             is_new = all(each.number != part.number for each, _ in _series_of(store, mail))
             if is_new and store.threads.get(mail.thread_id).transport == transport:
                 return mail
@@ -69,7 +69,7 @@ def _is_alike(one: Part | None, other: Part) -> bool:
 
 def _series_of(store: Store, mail: Message) -> _Series:
     """A mail's series, if it has one. A number that comes again starts another."""
-    if (own := part_of(mail.subject)) is None:
+    if (own := part_of(mail.subject)) is None or mail.intent.trigger:
         return []
     series: _Series = []
     for part, each in _parts_in_thread(store, mail, own):
