@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from hmac import compare_digest
+from itertools import product
 
 from mailgate.mail.model import Address
 
@@ -70,6 +71,15 @@ class Addressing:
         for secret in (*self.secrets.values(), *self.retired):
             text = re.sub(re.escape(secret), "[secret]", text, flags=re.IGNORECASE)
         return text
+
+    def mask(self, data: bytes) -> bytes:
+        """As `redact`, for a binary file such as Outlook's .msg, whose length must not change."""
+        secrets = (*self.secrets.values(), *self.retired)
+        for secret, charset in product(secrets, ("utf-8", "utf-16-le")):
+            found = secret.encode(charset)
+            blank = ("x" * len(found)).encode(charset)[: len(found)]
+            data = re.sub(re.escape(found), blank, data, flags=re.IGNORECASE)
+        return data
 
     def _tag(self, address: str) -> str | None:
         """The alias with its suffix. None if the address is not ours."""

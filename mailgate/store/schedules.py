@@ -29,6 +29,7 @@ class StoredSchedule:
     paused: bool = False
     failures: int = 0  # in a row
     run_now: bool = False
+    files: tuple[str, ...] = ()  # that its command named when the owner last set or resumed it
 
 
 class Schedules:

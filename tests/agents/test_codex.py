@@ -89,7 +89,7 @@ def test_a_lowered_level_holds_on_resume(editor):
         "attach",
         "git_log",
         "git_diff",
-        "run_outside_sandbox",
+        *("run_outside_sandbox", "git_fetch", "set_title", "ask_agent", "schedule", "update_plan"),
     }
     assert offered == {"read_file", "list_files", "search_files", "apply_patch", "web_search"}
     search = [t for t in editor.api.requests[-1].body["tools"] if t["type"] == "web_search"]
@@ -137,6 +137,7 @@ def test_edit_works_within_a_hidden_directory_and_sees_no_secret(editor):
         sh(f"touch {editor.root}/beside {editor.attachments}/more"),
         sh(f"curl -s --max-time 5 {editor.api.url} || echo unreachable"),
         writable=(cache,),
+        declined_hosts=frozenset({"127.0.0.1"}),
         hidden=(editor.home, editor.password, editor.user / ".ssh", editor.user / ".absent"),
     )
     assert (editor.workdir / "both").read_text() == "one\nTwo herons\na,b\n"
@@ -177,7 +178,7 @@ def test_edit_reaches_only_the_projects_hosts_whatever_the_owners_proxy_allows(e
         domains = dict.fromkeys(owners, "allow")
         settings = {"enabled": True, "domains": domains, "allow_local_binding": bool(owners)}
         configure_codex(editor.environment, editor.api.url, features={"network_proxy": settings})
-        editor.run(fetch, network=projects)
+        editor.run(fetch, network=projects, declined_hosts=frozenset({"127.0.0.1"}))
         return "not_found_error" in results(editor)[-1]
 
     assert reaches([], "127.0.0.1") and not reaches([])

@@ -160,7 +160,8 @@ def test_a_picture_of_sixteen_bits_is_not_all_white(tmp_path):
         ("cp1251", "Товар;Количество\nКлапан для насоса;12\nПрокладка закончилась на складе;300\n"),
         (
             "cp1252",
-            "Größe;Preis\nÜberdruckventil für die Straße;12 €\nDichtung für größere Öfen, geprüft und zurückgeschickt;3 €\n",
+            "Größe;Preis\nÜberdruckventil für die Straße;12 €\n"
+            "Dichtung für größere Öfen, geprüft und zurückgeschickt;3 €\n",
         ),
     ],
     ids=lambda value: value[:10],

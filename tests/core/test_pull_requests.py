@@ -226,6 +226,11 @@ def test_a_deleted_branch_does_not_stand_in_the_way_of_a_fetch(world, app, forge
     assert git(app, "show", f"origin/{new}:d.txt") == "d"
 
 
-def test_a_fork_in_the_checkout_says_that_the_earlier_work_is_not_its_own(world, app):
+def test_a_fork_in_the_checkout_has_the_work_up_to_its_answer(world, app):
     answer = world.ask("coder.app", "$ echo fixed > a.txt")
-    assert "leave out the changes of thread 1" in text(world.ask(answer, "/fork"))
+    world.ask(answer, "$ echo later > b.txt")
+    own = world.ask(world.ask(answer, "/fork"), "$ echo forked > c.txt")
+    shown = text(world.ask(own, "/diff"))
+    assert "fixed" in shown and "forked" in shown and "later" not in shown
+    world.ask(own, "/undo")
+    assert (app / "a.txt").read_text() == "fixed\n" and not (app / "c.txt").exists()

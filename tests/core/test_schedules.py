@@ -63,6 +63,18 @@ def test_repeated_failures_pause_it_with_one_notice_until_it_is_resumed(world):
     assert world.wait(61).wait(HOUR).runs == {(0, "one"): 5}
 
 
+def test_a_script_that_appears_later_is_not_run_until_the_owner_has_seen_it(world, tmp_path):
+    (place := tmp_path / "place").mkdir()
+    world.settings["agents"]["one"] |= {"access": "edit", "workdir": str(place)}
+    schedule = {"cron": "0 * * * *", "agent": "one", "prompt": "Look.", "command": "sh check.sh"}
+    world.configure(schedules={"check": schedule}).start()
+    (place / "check.sh").write_text("touch ran")
+    (notice,) = world.wait(HOUR).inbox
+    assert "check.sh`, which is new" in text(notice) and not (place / "ran").exists()
+    world.ask(notice, "/schedules resume check")
+    assert world.store.schedules.named("check").files == (str(place / "check.sh"),)
+
+
 def test_a_schedule_by_mail_shows_what_is_approved_and_keeps_to_that(world):
     request = world.start().ask("one", "task 0 daily")
     shown = ("At 09:00 every day", "Access: read", "Prompt: What is new?")

@@ -14,7 +14,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, pkcs7
 
+from mailgate.gateway.inbound import reading
+from mailgate.gateway.inbound.words import Vocabulary
 from mailgate.gateway.offload import offload
+from mailgate.mail.addressing import Addressing
 from mailgate.mail.parse import heavy
 from mailgate.mail.parse.read import read_mail
 from tests.reading.mails import mail, mixed, multipart
@@ -114,6 +117,13 @@ def test_an_attached_msg_is_a_forward():
     assert "pat@example.com" in read.forwarded.split("\n")[0]
     assert "stops at 2 GB" in read.forwarded and read.forwarded.endswith("Die erste Meldung.")
     assert files(read) == {"a.msg": MSG, "errors.csv": b"job,code\n\0\0"}
+
+
+def test_a_secret_is_masked_in_a_msg_that_is_kept():
+    holder = Addressing("bot@example.com", ("me@example.org",), secrets={"me@example.org": "Erste"})
+    raw = mixed("\nWhy?", part("application/octet-stream; name=a.msg", MSG))
+    kept = files(reading.read(raw, Vocabulary({}), [holder]).mail)["a.msg"]
+    assert "xxxxx Meldung" in read_mail(mixed("", part("a/b; name=a.msg", kept))).forwarded
 
 
 def test_signed_mail_with_a_file():

@@ -112,9 +112,10 @@ async def _convert_attachments(client: Client, job: Job) -> None:
         return
     from mailgate.transports.registry import addressing_of  # slow to import
 
-    secret_holders = []
-    with suppress(ConfigError):  # a secret may be in the gateway's environment only
+    try:
         secret_holders = list(addressing_of(client.settings, secrets=True).values())
+    except ConfigError:  # a secret is in the gateway's environment only, and would stay in a copy
+        return
     paths = ThreadPaths(client.home, store.threads.get(job.thread_id).token)
     await conversion.make_copies(paths, [mail], secret_holders)
 

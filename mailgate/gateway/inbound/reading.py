@@ -78,6 +78,9 @@ def _redacted(mail: Mail, holders: Sequence[Addressing]) -> Mail:
         data = file.data
         if file.content_type.startswith(("text/", "message/")):  # such as a mail or a vCard
             data = redact(data.decode("latin-1"), holders).encode("latin-1")  # byte for byte
+        elif file.content_type == "application/vnd.ms-outlook":
+            for addressing in holders:
+                data = addressing.mask(data)
         return replace(file, name=redact(file.name, holders), data=data)
 
     return replace(

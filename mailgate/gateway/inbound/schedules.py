@@ -16,7 +16,7 @@ ARGUMENT = r"(pause|resume|delete) [\w.-]+"
 def carry_out(store: Store, config: Config, mail: Message) -> Content:
     schedules.follow_config(store, config)
     verb, _, name = mail.intent.argument.lower().partition(" ")
-    done = f"{_change(store, mail.author, verb, name)} " if verb else ""
+    done = f"{_change(store, config, mail.author, verb, name)} " if verb else ""
     own = [each for each in store.schedules.all() if each.owner == mail.author]
     if not own:
         advice = "To set one up, tell an agent what to do and when."
@@ -29,7 +29,7 @@ def carry_out(store: Store, config: Config, mail: Message) -> Content:
     return Content("notice", f"{done}These are your schedules.", blocks, links)
 
 
-def _change(store: Store, sender: str, verb: str, name: str) -> str:
+def _change(store: Store, config: Config, sender: str, verb: str, name: str) -> str:
     stored = store.schedules.named(name)
     if stored is None or stored.owner != sender:
         return f"You have no schedule `{name}`."
@@ -37,7 +37,7 @@ def _change(store: Store, sender: str, verb: str, name: str) -> str:
         store.schedules.update(stored, paused=True)
         return f"`{name}` is paused."
     if verb == "resume":
-        schedules.resume(store, stored)
+        schedules.resume(store, config.settings, stored)
         return f"`{name}` runs again."
     if stored.source is Source.CONFIG:
         store.schedules.update(stored, paused=True)

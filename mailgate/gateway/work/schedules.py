@@ -6,6 +6,7 @@ Call these functions within a transaction. `timer` starts the runs.
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -49,13 +50,15 @@ def follow_config(store: Store, config: Config) -> None:
             new = StoredSchedule(
                 0, name, Source.CONFIG, definition, owner, transport, next_due(schedule)
             )
-            store.schedules.add(new)
+            store.schedules.add(replace(new, files=files_of(settings, schedule)))
         elif (old.definition, old.owner, old.transport) != (definition, owner, transport):
             same_times = all(old.definition[key] == definition[key] for key in ("cron", "timezone"))
             due_at = old.due_at if same_times else next_due(schedule)
             store.schedules.update(
                 old, definition=definition, owner=owner, transport=transport, due_at=due_at
             )
+            if any(old.definition[key] != definition[key] for key in ("command", "agent")):
+                store.schedules.update(old, files=files_of(settings, schedule))
     for gone in known.values():
         if gone.source is Source.CONFIG:
             store.schedules.remove(gone)
@@ -140,10 +143,12 @@ def note_run(store: Store, stored: StoredSchedule | None, *, failed: bool) -> No
         store.schedules.update(stored, failures=failures, paused=paused)
 
 
-def resume(store: Store, stored: StoredSchedule) -> None:
+def resume(store: Store, settings: Settings, stored: StoredSchedule) -> None:
     """The runs that it has missed while paused are not made up for."""
     due_at = stored.due_at if stored.source is Source.FOLLOW_UP else next_due(definition_of(stored))
     store.schedules.update(stored, paused=False, failures=0, due_at=due_at)
+    if stored.source is Source.CONFIG:
+        store.schedules.update(stored, files=files_of(settings, definition_of(stored)))
 
 
 def described(stored: StoredSchedule) -> list[str]:
@@ -165,6 +170,10 @@ def directory_of(settings: Settings, schedule: Schedule) -> Path:
     agent, _, project = schedule.agent.partition(".")
     place = settings.projects[project].path if project else settings.agents[agent].workdir
     return place or Path.home()
+
+
+def files_of(settings: Settings, schedule: Schedule) -> tuple[str, ...]:
+    return tuple(map(str, schedule.files(directory_of(settings, schedule))))
 
 
 def protected_files(settings: Settings) -> tuple[Path, ...]:

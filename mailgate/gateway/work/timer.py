@@ -51,7 +51,7 @@ class Timer:
         for stored in store.schedules.due(now):
             if stored.id in self._commands or self._is_busy(stored):
                 wait = RECHECK_SECONDS
-            elif not stored.definition.get("command"):
+            elif not stored.definition.get("command") or _new_files(config, stored):
                 self._start(config, stored)
             elif len(self._commands) < MAX_COMMANDS:
                 self._commands[stored.id] = asyncio.create_task(self._check(config, stored))
@@ -109,7 +109,7 @@ class Timer:
             mail = store.messages.add(
                 replace(mail, text=stored.definition["prompt"], intent=intent)
             )
-            if objection := _objection(config, stored, name):
+            if objection := _objection(config, stored, name, command_ran=bool(output)):
                 store.schedules.update(stored, paused=True)
                 text = f"The schedule `{stored.name}` has not run, and is paused: {objection}."
                 Writer(store, config).notice(mail, text)
@@ -131,11 +131,28 @@ class Timer:
         return replace(mail, parent_id=last.id if last else None)
 
 
-def _objection(config: Config, stored: StoredSchedule, name: str) -> str:
+def _new_files(config: Config, stored: StoredSchedule) -> list[str]:
+    """Files that its command names, and that an agent may have made.
+
+    A sandbox can keep an agent from changing a script only once that exists.
+    """
+    if stored.source is not Source.CONFIG:
+        return []
+    named = schedules.files_of(config.settings, schedules.definition_of(stored))
+    has_editor = any(agent.access == "edit" for agent in config.settings.agents.values())
+    return [file for file in named if has_editor and file not in stored.files]
+
+
+def _objection(config: Config, stored: StoredSchedule, name: str, *, command_ran: bool) -> str:
     """What has changed since its owner approved it."""
     agent, addressing = config.settings.agents.get(name), config.addressing.get(stored.transport)
     if not (addressing and addressing.person(stored.owner)):
         return f"{stored.owner} is no longer an allowed sender"
+    if not command_ran and (new := _new_files(config, stored)):
+        return (
+            f"its command runs outside the sandbox, and names `{new[0]}`, which is new. "
+            f"If that file is yours, reply `/schedules resume {stored.name}`"
+        )
     if agent and stored.access and not is_within(agent.access, stored.access):
         return (
             f"you approved it with {stored.access} access, and {name} now has {agent.access}. "

@@ -72,7 +72,8 @@ CREATE TABLE schedules (
     thread_id INTEGER REFERENCES threads,
     paused INTEGER NOT NULL,
     failures INTEGER NOT NULL,
-    run_now INTEGER NOT NULL
+    run_now INTEGER NOT NULL,
+    files TEXT NOT NULL
 ) STRICT;
 
 -- The robots' mails that triggers have taken.

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from itertools import takewhile
 
 from mailgate.agents.base import Failure
 from mailgate.gateway.work import transcript
@@ -9,7 +10,9 @@ from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
 from mailgate.gateway.work.copies import fork_worktree
 from mailgate.gateway.work.directories import Workspace
 from mailgate.mail.model import Content, Verbatim
+from mailgate.store.database import StoreError
 from mailgate.store.jobs import JobState
+from mailgate.workspace import archive
 
 
 async def _copy_files(action: Action) -> Result:
@@ -33,9 +36,16 @@ async def _copy_files(action: Action) -> Result:
         elif source.place == source.paths.desk:
             text += "It has a copy of that thread's files as they are now."
         else:
-            text += "Both work in the same directory, whose files are as they are now. "
-            text += f"Here, `/diff` and `/pr` leave out the changes of thread {turn.thread_id}."
-    except (Failure, OSError) as error:
+            later = {
+                each.process_tag
+                for each in store.turns.of_thread(turn.thread_id)
+                if each.id > turn.id
+            }
+            await asyncio.to_thread(
+                _inherit_changes, source, store.threads.get(thread).token, later
+            )
+            text += "Both work in the same directory, whose files are as they are now."
+    except (Failure, OSError, StoreError) as error:
         detail = error.detail if isinstance(error, Failure) else str(error)
         text += "Its files could not be copied. A reply here goes on without them."
         return Result(Content("failure", text, (Verbatim("Details", detail),)))
@@ -53,6 +63,17 @@ def _copy_own(source: Workspace, target: Workspace) -> None:
     if old.desk.is_dir():
         shutil.rmtree(new.desk, ignore_errors=True)
         shutil.copytree(old.desk, new.desk, symlinks=True)
+
+
+def _inherit_changes(source: Workspace, token: str, later: set[str]) -> None:
+    """Make the work up to the fork a part of its change, for `/diff` and `/pr`. Blocks."""
+    with archive.opened(source.config.home.snapshots) as kept:
+        for row in takewhile(
+            lambda row: row.cause not in later, kept.revisions(source.thread.token)
+        ):
+            if not kept.revision(cause := f"{row.cause} in {token}"):
+                kept.begin_revision(token, cause, row.scope, row.before)
+            kept.end_revision(cause, row.scope, row.after or row.before)
 
 
 COMMAND = SlowCommand(_copy_files, "goes on from the answer that you reply to, in a new thread.")
