@@ -102,9 +102,10 @@ def _print_agents(reader: str | None) -> None:
     }
     rows |= {name: ("group", "", "", ", ".join(all_)) for name, all_ in settings.groups.items()}
     rows = rows | {n: ("live session", "", "", "") for n in client.live_names() if n not in rows}
-    _print_rows(
-        [(book.address(n + "--SECRET" * secret), *row) for n, row in rows.items()], "agents"
-    )
+    shown = {
+        n: book.address(n + "--SECRET" * secret) if book.has_address(n) else f"@{n}" for n in rows
+    }
+    _print_rows([(shown[n], *row) for n, row in rows.items()], "agents")
     if found := registry.objections(settings):
         fail("\n".join([f"`mailgate serve` refuses {client.home.config}.", *found]))
 

@@ -44,6 +44,8 @@ def accounts(home: Home, settings: Settings) -> list[str]:
     if mailbox := settings.mailbox:
         user, _, domain = mailbox.address.partition("@")
         shape = f"NAME@{domain}" if mailbox.aliases == "domain" else f"{user}+NAME@{domain}"
+        if mailbox.aliases == "none":
+            shape = "it, starting with @NAME"
         lines += [f"Watching {mailbox.address}. Write to {shape}: {', '.join(names(settings))}", ""]
     return lines
 

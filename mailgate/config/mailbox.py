@@ -131,7 +131,7 @@ class Mailbox(Login):
     smtp: str
     ca_file: FilePath | None = None
     dns_server: str | None = None
-    aliases: Annotated[Literal["plus", "domain"], BeforeValidator(fold)] = "plus"
+    aliases: Annotated[Literal["plus", "domain", "none"], BeforeValidator(fold)] = "plus"
     alias_in_from: bool = False
     turns_per_hour: PositiveInt = 120
     senders: Annotated[tuple[Sender, ...], Field(min_length=1)]
@@ -177,6 +177,17 @@ class Mailbox(Login):
                 'oauth_client_id is for Microsoft: set provider to "microsoft365" or "outlook", '
                 "and oauth_authority, if at all, to an https:// URL. Others use token_command"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _senders_need_no_alias(self) -> Self:
+        for sender in self.senders if self.aliases == "none" else ():
+            if sender.address == self.address or sender.secret_env or sender.secret_file:
+                raise ValueError(
+                    f'{sender.address} needs a secret address, and aliases = "none" has no place '
+                    "for one. Write from another account, whose provider signs its mail with "
+                    "DKIM, or give the agents an account with plus addresses"
+                )
         return self
 
     @property

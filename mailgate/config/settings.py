@@ -132,6 +132,8 @@ class Settings(Table):
             return "from is the mailbox or an allowed sender; a robot needs an address of its own"
         if agent is None:
             return f"there is no agent {trigger.agent_name}; write NAME or NAME.PROJECT"
+        if trigger.has_secret and self.mailbox.aliases == "none":
+            return 'a secret goes into an address, and mailbox.aliases = "none" has no place for it'
         if trigger.project and project is None:
             return f"there is no project {trigger.project}"
         if trigger.access == "edit" and not (project and project.worktree):

@@ -75,4 +75,5 @@ class AddressBook:
         """A vCard for each agent and group, by name."""
         notes = {name: agent.description for name, agent in self.settings.agents.items()}
         notes |= {name: ", ".join(members) for name, members in self.settings.groups.items()}
+        notes = {name: notes[name] for name in notes if addressing.has_address(name, reader)}
         return {name: vcard(name, addressing.address(name, reader), notes[name]) for name in notes}

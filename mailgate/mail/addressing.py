@@ -2,6 +2,7 @@
 
 An alias is `NAME` or `NAME.PROJECT`. It is the whole local part where we own the domain, and the
 plus tag (RFC 5233) otherwise. A sender's secret, or else a mail's token, follows after two dashes.
+Where an address cannot hold the alias, the sender starts the mail with `@NAME` instead.
 """
 
 import re
@@ -11,6 +12,8 @@ from hmac import compare_digest
 from itertools import product
 
 from mailgate.mail.model import Address
+
+MAX_LOCAL_PART = 64  # octets (RFC 5321 §4.5.3.1.1)
 
 
 def canonical(address: str) -> str:
@@ -28,6 +31,7 @@ class Addressing:
     account: str
     senders: tuple[str, ...]  # the people who may write and be answered
     own_domain: bool = False  # agents are NAME@, not account+NAME@
+    account_only: bool = False  # no other address reaches the account, not even with a plus tag
     alias_in_from: bool = False  # the server lets an alias stand in From
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # by sender
     # Secrets that were revoked after a leak, each with the senders who had it.
@@ -55,16 +59,36 @@ class Addressing:
         return (self._tag(address) or "").partition("--")[2]
 
     def address(self, alias: str, reader: str | None = None, token: str = "") -> str:
-        """The address at which `reader` reaches an alias."""
+        """The address at which `reader` reaches an alias. It lacks one that it cannot hold."""
+        suffix = self.secrets.get(reader or "", token)
+        whole = self.tagged(f"{alias}--{suffix}" if suffix else alias)
         local, _, domain = self.account.partition("@")
-        if suffix := self.secrets.get(reader or "", token):
-            alias = f"{alias}--{suffix}"
+        if self.account_only:
+            return self.account
+        if len(whole.partition("@")[0].encode()) <= MAX_LOCAL_PART:
+            return whole
+        return f"{local}+--{suffix}@{domain}" if suffix else self.account
+
+    def has_address(self, alias: str, reader: str | None = None) -> bool:
+        """Whether an address alone takes `reader` to an alias, without `@NAME`."""
+        return bool(self.alias(self.address(alias, reader)))
+
+    def directions(self, alias: str, reader: str) -> str:
+        """How `reader` reaches an alias with a new mail, in Markdown."""
+        address = f"`{self.address(alias, reader)}`"
+        return address if self.has_address(alias, reader) else f"{address} with `@{alias}` first"
+
+    def tagged(self, alias: str) -> str:
+        """An address that holds an alias, whether or not a provider would deliver to it."""
+        local, _, domain = self.account.partition("@")
         return f"{alias}@{domain}" if self.own_domain else f"{local}+{alias}@{domain}"
 
     def author(self, alias: str, reader: str, token: str = "") -> tuple[Address, Address | None]:
         """From and Reply-To for a mail by an agent. Many providers rewrite or refuse an alias."""
         agent = Address(self.address(alias, reader, token), alias)
-        return (agent, None) if self.alias_in_from else (Address(self.account, alias), agent)
+        if self.alias_in_from or agent.address == self.account:
+            return agent, None
+        return Address(self.account, alias), agent
 
     def redact(self, text: str) -> str:
         """Take every sender's secret out of text that is bound for a prompt, a log or a reply."""

@@ -50,6 +50,7 @@ class Provider:
         self.submitted = []  # (envelope sender, recipients, bytes) of each mail accepted
         self.refuse_data = []  # SMTP replies for the next mails, one each
         self.refuse_recipient = {}  # address: SMTP reply
+        self.has_plus_addresses = True  # GMX and Yahoo have none
         self._imap_settings = imap_settings
         self._lock = threading.RLock()
         self._parse = cache(parse)  # tests wait by looking into an inbox again and again
@@ -146,6 +147,7 @@ class Provider:
         """Receive from outside, for `to` or else for everyone in To and Cc."""
         signatures = self.dns.verify(raw) if raw.startswith(b"DKIM") else []
         for recipient in [to] if to else _recipients(raw):
+            assert self.has_plus_addresses or "+" not in recipient, f"550 no user {recipient}"
             stored = self.profile.receive(raw, Checked(_domain(raw), signatures, recipient))
             self.store(stored, recipient, folder, arrived_at)
 

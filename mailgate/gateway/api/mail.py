@@ -40,7 +40,7 @@ def submit(
         raise Misused(objection)
     text = text.encode(errors="replace").decode()
     mail = EmailMessage(SMTP.clone(max_line_length=998))  # or long ids become encoded words
-    mail["From"], mail["To"] = addressing.senders[0], addressing.address(alias)
+    mail["From"], mail["To"] = addressing.senders[0], addressing.tagged(alias)
     mail["Subject"] = one_line(subject or text.strip().partition("\n")[0], 70)
     mail["Date"] = formatdate(localtime=True)
     mail["Message-ID"] = make_msgid(domain="shell.mailgate.invalid")

@@ -209,7 +209,7 @@ class SentFolder:
         people = (addressing.person(each.address) for each in (*head.to, *head.cc))
         if readers := tuple(dict.fromkeys(filter(None, people))):
             alias = head.sender.name if head.sender else ""  # which is our display name
-            about = replace(head, to=(Address(addressing.address(alias or HELP)),), cc=())
+            about = replace(head, to=(Address(addressing.tagged(alias or HELP)),), cc=())
             parent = alert_parent(writer, self._transport.name, readers[0], head.subject, about)
             message = replace(
                 parent,

@@ -29,10 +29,12 @@ def as_proven(given: Unproven, person: str, mail: Mail, proven: Head) -> Mail:
             messages.find(i, given.queued.transport) for i in ids[-4:]
         ):
             given.store.token_senders.put(person, time.time())
-            problems.append(
-                "Your provider did not sign which mail this answers, so it began a new thread. "
-                "From this answer on, Reply keeps the thread."
+            problem = (
+                "Your provider did not sign which mail this answers, so it began a new thread."
             )
+            if not addressing.account_only:  # which has no place for the token
+                problem += " From this answer on, Reply keeps the thread."
+            problems.append(problem)
     if not head.cc and any(addressing.alias(each.address) for each in mail.head.cc):
         problems.append("Your provider did not sign Cc, so it was ignored. Put every agent in To.")
     return replace(mail, head=head, problems=tuple(problems))

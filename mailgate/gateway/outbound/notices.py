@@ -25,18 +25,16 @@ them side by side, or start with `@NAME` to pick one. Forwards and attachments r
 As the first line of a reply:
 
 {commands}
-
-The attached cards put the agents in your address book.
 """
+_CARDS = "The attached cards put the agents in your address book."
 
 
 def welcome(book: AddressBook, addressing: Addressing, reader: str) -> Content:
     """A new sender's first mail. Like `introduction`, it is for that reader alone."""
     opening = f"Welcome to mailgate. Reply to this mail, and {book.first_agent} answers."
-    closing = (
-        "The attached cards put the agents in your address book. "
-        f"Write to `{addressing.address(HELP, reader)}` for the commands."
-    )
+    closing = f"Write to {addressing.directions(HELP, reader)} for the commands."
+    if book.cards(addressing, reader):
+        closing = f"{_CARDS} {closing}"
     lines = _addresses(book, addressing, reader, brief=True)
     body = "\n".join((f"{opening} Your agents are:", "", *lines, "", closing))
     return Content("notice", body, attachments=_cards(book, addressing, reader))
@@ -47,6 +45,8 @@ def introduction(
 ) -> Content:
     """The mail from `help@`. It holds the reader's secret, so it is for that reader alone."""
     manual = _MANUAL.format(commands="\n".join(f"- {command}" for command in commands))
+    if book.cards(addressing, reader):
+        manual += f"\n{_CARDS}\n"
     body = "\n".join((opening, "", *_addresses(book, addressing, reader, brief=False), manual))
     return Content("notice", body, attachments=_cards(book, addressing, reader))
 
@@ -56,7 +56,7 @@ def _addresses(book: AddressBook, addressing: Addressing, reader: str, *, brief:
     settings = book.settings
 
     def entry(alias: str, described: str) -> str:
-        return f"- `{addressing.address(alias, reader)}`: {described}"
+        return f"- {addressing.directions(alias, reader)}: {described}"
 
     lines = [entry(name, _described(agent, brief=brief)) for name, agent in settings.agents.items()]
     lines += [entry(name, ", ".join(members)) for name, members in settings.groups.items()]

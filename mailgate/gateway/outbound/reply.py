@@ -159,7 +159,11 @@ class Writer:
         others = [alias(name) for name in message.agents if name != message.author]
         copies = {}
         for (sender, reply_to), group in groups.items():
-            agents = (Address(addressing.address(other, group[0]), other) for other in others)
+            agents = (
+                Address(addressing.address(other, group[0]), other)
+                for other in others
+                if addressing.has_address(other, group[0])
+            )
             to, cc = (Address(readers[0]),), (*map(Address, readers[1:]), *agents)
             copies[tuple(group)] = replace(reply, sender=sender, reply_to=reply_to, to=to, cc=cc)
         return copies

@@ -15,6 +15,7 @@ def addressing(settings: Mailbox, *, secrets: bool = True) -> Addressing:
         account=settings.address,
         senders=tuple(sender.address for sender in settings.senders),
         own_domain=settings.aliases == "domain",
+        account_only=settings.aliases == "none",
         alias_in_from=settings.alias_in_from,
         secrets=settings.secrets() if secrets else {},
     )

@@ -52,7 +52,8 @@ class Pairing:
         address = head.sender.address
         if self._owner and canonical(address) != canonical(self._owner):
             raise Refused("stranger", f"it is from {address}, not from {self._owner}")
-        if [self._addresses.alias(one.address) for one in (*head.to, *head.cc)] != [ALIAS]:
+        aliases = [self._addresses.alias(one.address) for one in (*head.to, *head.cc)]
+        if aliases != [self._addresses.alias(self.address)]:
             raise Refused("not-addressed", f"it must go to {self.address} alone")
         known = (s for s in self._settings.senders if canonical(s.address) == canonical(address))
         signer = next((sender.signer for sender in known), None)
