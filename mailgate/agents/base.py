@@ -304,6 +304,9 @@ class Backend:
     # Says what is wrong with an agent's config and how to mend it. Starts no process.
     objection: Callable[[Agent], str | None] = lambda agent: None
     login_variables: tuple[str, ...] = ()  # patterns for the variables that can hold its login
+    # Each is a login by itself. If it has some and none is set, `serve` runs `check_program`.
+    key_variables: tuple[str, ...] = ()
+    cheap_models: tuple[str, ...] = ()  # `doctor --live` prefers an agent that has one
     path_variables: tuple[str, ...] = ()  # variables that move its files; a service keeps them
     # The program's arguments that open a session, by its id, in a terminal. Blocks.
     resume_arguments: Callable[[Agent | None, str], list[str]] | None = None

@@ -41,7 +41,9 @@ def private_temp() -> Path:
     path.mkdir(mode=0o700, exist_ok=True)
     found = path.lstat()
     if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
-        raise PermissionError(f"{path} is not a private directory; remove it")
+        raise PermissionError(
+            f"{path} belongs to another user, or is open to others. Remove it, as root if need be."
+        )
     return path
 
 

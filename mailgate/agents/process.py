@@ -1,7 +1,8 @@
 """Child processes: a clean environment, bounded output, and an end to all that they started.
 
 Shell commands leave their parent's process group and outlive it, so every process of a turn
-carries a tag in its environment, by which it is found again, even after our own crash.
+carries a tag in its environment, by which it is found again, even after our own crash. Where
+the system hides environments, `descendants` also keeps a record of them.
 """
 
 import asyncio
@@ -16,11 +17,14 @@ from typing import Any
 
 import psutil
 
+from mailgate.agents import descendants
 from mailgate.agents.base import Failure, TurnSpec
 
 Json = dict[str, Any]
 
 TAG_VARIABLE = "MAILGATE_TURN"
+SSH_AGENT = "SSH_AUTH_SOCK"  # only for commands that run outside a sandbox
+LINUX = psutil.LINUX
 GRACE_SECONDS = 5
 MAX_LINE = 64 * 1024 * 1024  # a message can hold a whole file that the agent read
 _STDERR_KEPT = 4000
@@ -42,6 +46,8 @@ def environment(extra: Iterable[str] = (), withheld: Collection[str] = ()) -> di
 
 def turn_environment(spec: TurnSpec, extra: Iterable[str] = ()) -> dict[str, str]:
     """The allow-listed environment with the agent's own `env` on top."""
+    if spec.agent.access == "full":
+        extra = (*extra, SSH_AGENT)
     return environment(extra, spec.withheld) | spec.agent.env
 
 
@@ -136,7 +142,12 @@ async def spawn(
         if starting.exception():
             return
         transport, child = starting.result()
+        recording = None
+        if not LINUX:
+            recording = asyncio.create_task(descendants.record(process_tag, transport.get_pid()))
         await asyncio.wait([pipes.exited, block_left], return_when=asyncio.FIRST_COMPLETED)
+        if recording:
+            recording.cancel()
         await end_processes({process_tag}, leader=transport.get_pid(), older=older)
         # Wait until asyncio has seen the exit, or closing would reap the child behind its back.
         # The wait is bounded, since a process that escaped us may hold the pipes open for ever.
@@ -172,7 +183,8 @@ async def end_processes(
     process_tags: Collection[str], *, leader: int | None = None, older: Collection[int] = ()
 ) -> None:
     """SIGTERM to every process of these turns, then SIGKILL to those that outlast the grace."""
-    found = await _find(process_tags, leader, older, [])
+    recorded = [] if LINUX else descendants.recorded(process_tags, leader)
+    found = await _find(process_tags, leader, older, recorded)
     _signal(found, signal.SIGTERM)
     loop = asyncio.get_running_loop()
     deadline = loop.time() + GRACE_SECONDS
@@ -180,9 +192,11 @@ async def end_processes(
         await asyncio.sleep(0.01)  # no portable event tells of the end of another's child
     for _ in range(100):  # they may fork as they die
         if not found or not (found := await _find(process_tags, leader, older, found)):
-            return
+            break
         _signal(found, signal.SIGKILL)
         await asyncio.sleep(0.01)
+    if not LINUX:
+        descendants.forget(process_tags, leader)
 
 
 async def _find(
@@ -216,6 +230,8 @@ async def _find(
 
 async def _tag_of(process: psutil.Process) -> str | None:
     """Read a process's tag. Retries while it runs, since during `exec` it shows no environment."""
+    if not LINUX:  # macOS calls every process running, and never shows some environments
+        return process.environ().get(TAG_VARIABLE)
     for _ in range(250):
         if environ := process.environ():
             return environ.get(TAG_VARIABLE)
@@ -251,5 +267,7 @@ def is_running(identity: str | None) -> bool:
 
 
 def _identity(process: psutil.Process) -> str:
+    if not LINUX:  # there, setting the clock moves the time of boot, but not that of a start
+        return descendants.identity(process)
     # Counted from boot, since the time of day of a start shifts when the clock is set.
     return f"{process.pid}:{round(process.create_time() - psutil.boot_time())}"

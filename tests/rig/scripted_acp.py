@@ -28,6 +28,8 @@ def main():
             case "initialize":
                 agent = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
                 send(id=number, result=agent | {"authMethods": [{"id": "cursor_login"}]})
+            case "authenticate" if "--logged-out" in sys.argv:
+                pass
             case "authenticate":
                 logged_in = params["methodId"] == "cursor_login"
                 send(id=number, result={})

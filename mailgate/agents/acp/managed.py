@@ -9,7 +9,7 @@ from typing import Self
 
 from mailgate.agents.acp.session import LOGIN, AcpSession, connect, text_of
 from mailgate.agents.base import SessionLost
-from mailgate.agents.process import Json, environment
+from mailgate.agents.process import SSH_AGENT, Json, environment
 
 
 class Managed:
@@ -33,7 +33,7 @@ class Managed:
         self.session = session or ""
         self._command, self._workspace = command, workspace
         self._ask, self._show = ask_permission, show
-        self._env = environment((*LOGIN, "MAILGATE_HOME")) | dict(env or {})
+        self._env = environment((*LOGIN, SSH_AGENT, "MAILGATE_HOME")) | dict(env or {})
         self._busy, self._asking = asyncio.Lock(), asyncio.Lock()
         self._agent: AcpSession
 

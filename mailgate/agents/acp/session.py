@@ -23,6 +23,7 @@ LOGIN = (
     *("GOOGLE_API_KEY", "GOOGLE_CLOUD_*", "GOOGLE_APPLICATION_CREDENTIALS"),
     *("ANTHROPIC_*", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "DBUS_SESSION_BUS_ADDRESS"),
 )
+LOGIN_SECONDS = 30
 _QUIET_SECONDS = 0.3
 _AUTH_REQUIRED = -32000
 
@@ -97,7 +98,12 @@ class AcpSession:
         self._capabilities = agent.get("agentCapabilities") or {}
         # Cursor uses its stored login only after this call. Other agents would start a new login.
         if any(method.get("id") == "cursor_login" for method in agent.get("authMethods") or ()):
-            await self.call("authenticate", methodId="cursor_login")
+            try:
+                async with asyncio.timeout(LOGIN_SECONDS):
+                    await self.call("authenticate", methodId="cursor_login")
+            except TimeoutError:  # when it is logged out, it never answers
+                advice = "Run `agent login` on the gateway's machine."
+                raise Unavailable(f"{self._name} is not logged in.", advice) from None
 
     async def open(
         self, session: str | None, *, fork: bool = False, meta: Json | None = None

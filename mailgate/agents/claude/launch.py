@@ -27,12 +27,12 @@ from mailgate.agents.files import private_temp, setup_of, temp_of
 from mailgate.agents.git import literal
 from mailgate.agents.guidance import Guidance
 from mailgate.agents.probe import Version
-from mailgate.agents.process import environment
+from mailgate.agents.process import SSH_AGENT, environment
 from mailgate.agents.skills import Skills
 from mailgate.config.secrets import files_named_in
 from mailgate.config.settings import Agent
 
-OLDEST = Version((2, 1, 248))  # earlier ones expand `@path` in a mail, whatever they are told
+OLDEST = Version((2, 1, 257))  # earlier ones lack `--system-prompt-snapshot`
 
 STREAMING = ("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
 
@@ -53,10 +53,15 @@ _CLAUDE_VARIABLES = (
 )
 _CLOUDS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_*",),
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": ("AWS_*",),
+    "CLAUDE_CODE_USE_MANTLE": ("AWS_*",),
     "CLAUDE_CODE_USE_VERTEX": ("GOOGLE_*", "GCLOUD_*", "CLOUDSDK_*", "CLOUD_ML_*", "VERTEX_*"),
     "CLAUDE_CODE_USE_FOUNDRY": ("AZURE_*",),
 }
-_SECRETS = ("ANTHROPIC_*", "CLAUDE_CODE_OAUTH_*", "CLAUDE_CODE_CLIENT_*", "AWS_*", "AZURE_*")
+_SECRETS = (
+    *("ANTHROPIC_*", "CLAUDE_CODE_OAUTH_*", "CLAUDE_CODE_CLIENT_*", "AWS_*", "AZURE_*"),
+    SSH_AGENT,
+)
 
 
 def config_directory(agent: Agent) -> Path:
@@ -122,6 +127,8 @@ def launch(access: Access) -> Launch:
     """
     spec, agent = access.spec, access.spec.agent
     env = login_environment(agent, spec.withheld)
+    if agent.writes:  # for approved commands and `full`; the sandbox takes it out again
+        env = environment([SSH_AGENT], spec.withheld) | env
     # A background task would keep the process, and so the turn, alive after its answer.
     env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
     # Without this, a deferred call blocks the session for good once the level lacks its tool.

@@ -42,6 +42,7 @@ from mailgate.config.settings import Agent
 _NOT_WORK = ("userMessage", "hookPrompt", "contextCompaction")  # kinds of item
 # A goal would start further turns by itself, but the process ends with this one.
 _NO_GOALS = ("-c", "features.goals=false")
+_LOGIN_IN_MEMORY = ("-c", 'cli_auth_credentials_store="ephemeral"')
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _GREETING = {
@@ -97,14 +98,21 @@ async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
     access = await asyncio.to_thread(Access, spec)
     sandboxed = access.boundary.writable if spec.agent.access == "edit" else []
     command = [*access.command(), *_NO_GOALS]
-    # Not in the project: Codex would start with the settings that it finds there.
-    async with (
-        placeholders.managed(sandboxed, access.boundary.rules.no_read, exclude=False),
-        spawn(command, cwd=spec.scratch, env=access.env, process_tag=spec.process_tag) as child,
-    ):
-        process = _CodexProcess(spec, access, child)
-        await process.connect()
-        yield process
+    # `app-server` ignores a key in its environment. If it has no login, it is started again and
+    # handed the key, which it must not store as the owner's login.
+    starts: list[tuple[list[str], str | None]] = [(command, None)]
+    if key := access.env.get("CODEX_API_KEY") or access.env.get("OPENAI_API_KEY"):
+        starts.append(([*command, *_LOGIN_IN_MEMORY], key))
+    tag = spec.process_tag
+    async with placeholders.managed(sandboxed, access.boundary.rules.no_read, exclude=False):
+        for words, api_key in starts:
+            # Not in the project: Codex would start with the settings that it finds there.
+            async with spawn(words, cwd=spec.scratch, env=access.env, process_tag=tag) as child:
+                process = _CodexProcess(spec, access, child)
+                if await process.connect(api_key):
+                    yield process
+                    return
+    raise Unavailable("Codex is not logged in.", errors.LOG_IN)
 
 
 class _Rejected(Failure):
@@ -129,16 +137,19 @@ class _CodexProcess(AgentProcess):
         self.denied: list[str] = []
         self.resets: float | None = None  # when a spent usage window ends
 
-    async def connect(self) -> None:
-        """Greet Codex, check its login and open the thread."""
+    async def connect(self, api_key: str | None) -> bool:
+        """Greet Codex and open the thread. False if it has no login."""
         await self.call("initialize", **_GREETING)
         self.child.write({"method": "initialized"})
         # First, since Codex goes on with its defaults if it cannot read the user's settings.
         settings = (await self.call("config/read"))["config"]
+        if api_key:
+            await self.call("account/login/start", type="apiKey", apiKey=api_key)
         account = await self.call("account/read")
         if account.get("requiresOpenaiAuth") and not account.get("account"):
-            raise Unavailable("Codex is not logged in.", errors.LOG_IN)
+            return False
         await self.open_thread(settings)
+        return True
 
     async def send(self, prompt: str) -> None:
         if self.spec.compact:  # it runs as a turn, whose id follows in an event

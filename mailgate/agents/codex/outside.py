@@ -13,7 +13,7 @@ from typing import Any
 from mailgate.agents import delegation, requests
 from mailgate.agents.base import Request, RequestKind, TurnSpec
 from mailgate.agents.codex.access import Access
-from mailgate.agents.process import spawn
+from mailgate.agents.process import SSH_AGENT, environment, spawn
 from mailgate.agents.reading import MAX_RESULT, ToolError
 
 _BLOCKED = re.compile(r'^Network access to "([^"]+)" was blocked: .*\Z', re.MULTILINE)
@@ -98,7 +98,8 @@ class Outside:
         request = Request(RequestKind.COMMAND, command, command, str(given.get("reason", "")))
         if not self._allows(request, granted=not asks or command in spec.commands):
             raise ToolError("Not run: the sender is being asked by mail.")
-        shell, env = self._access.outside(command), self._access.keyless
+        shell = self._access.outside(command)
+        env = environment([SSH_AGENT], spec.withheld) | self._access.keyless
         async with spawn(shell, cwd=spec.workdir, env=env, process_tag=spec.process_tag) as child:
             child.stdin.close()
             output = b""
