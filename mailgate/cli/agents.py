@@ -16,6 +16,7 @@ from mailgate.cli import dialogue, registries
 from mailgate.cli.common import fail, note
 from mailgate.cli.editing import absolute, changing
 from mailgate.config.base import ConfigError, Name, fold
+from mailgate.config.defaults import DEFAULT_AGENTS, is_own_source, repository
 from mailgate.config.file import load, parse, read_text
 from mailgate.config.home import Home
 from mailgate.config.settings import RESERVED, Access, Agent, Project, Settings
@@ -170,6 +171,38 @@ def _put_agent(
         "env": dict(pair.split("=", 1) for pair in env) if env else None,
     }
     _put("agents", name, values, unset, new=context.info_name == "add")
+
+
+@agents.command("move")
+def _move_agents(
+    path: Annotated[
+        Path | None, typer.Argument(help="Default: this repository, or else this directory.")
+    ] = None,
+    agent: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Move this one instead. Repeatable.")
+    ] = None,
+) -> None:
+    """Have the default agents work in another directory."""
+    if path is None:
+        path = repository(Path.cwd()) or Path.cwd()
+        if Path.home().resolve().is_relative_to(path):
+            fail(f"agents would get all of {path}; name the project's directory", 2)
+    place = str(_directory(path))
+    with _tables("agents") as data:
+        entries = data["agents"]
+        names = [_existing(data, "agents", name) for name in agent or ()]
+        if not agent:
+            names = [name for name in entries if fold(name) in DEFAULT_AGENTS]
+            if is_own_source(Path(place)):
+                names = [n for n in names if fold(entries[n].get("access", "read")) == "read"]
+                note("This is mailgate's own source, so only agents that read are moved.")
+        if not names:
+            fail("there is no default agent to move; name yours with --agent NAME")
+        for name in names:
+            entries[name]["workdir"] = place
+    print(f"Now working in {place}: {', '.join(map(fold, names))}")
+    if others := [fold(name) for name in entries if name not in names]:
+        print(f"Not moved: {', '.join(others)}")
 
 
 @agents.command("remove")

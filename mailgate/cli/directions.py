@@ -1,10 +1,13 @@
 """What `serve`, `init` and `service install` tell a newcomer."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
+from mailgate.config.defaults import repository
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
 
@@ -43,10 +46,15 @@ def accounts(home: Home, settings: Settings) -> list[str]:
         ]
     if mailbox := settings.mailbox:
         user, _, domain = mailbox.address.partition("@")
-        shape = f"NAME@{domain}" if mailbox.aliases == "domain" else f"{user}+NAME@{domain}"
+        with_secret = any(each.secret_env or each.secret_file for each in mailbox.senders)
+        alias = "NAME--SECRET" if with_secret else "NAME"
+        shape = f"{alias}@{domain}" if mailbox.aliases == "domain" else f"{user}+{alias}@{domain}"
         if mailbox.aliases == "none":
             shape = "it, starting with @NAME"
-        lines += [f"Watching {mailbox.address}. Write to {shape}: {', '.join(names(settings))}", ""]
+        lines += [f"Watching {mailbox.address}. Write to {shape}: {', '.join(names(settings))}"]
+        if with_secret:
+            lines.append(f"For the addresses with your secret: {program()} agents --vcard")
+        lines.append("")
     return lines
 
 
@@ -57,7 +65,21 @@ def places(settings: Settings) -> list[str]:
         label = f"{name} ({agent.access} access)" if agent.writes else name
         found.setdefault(str(agent.workdir or "an empty directory"), []).append(label)
     lines = [f"Working in {place}: {', '.join(agents)}" for place, agents in found.items()]
-    return [*lines, f"For another directory: {program()} projects add NAME PATH"]
+    here = repository(Path.cwd())
+    used = [agent.workdir for agent in settings.agents.values() if agent.workdir]
+    used += [project.path for project in settings.projects.values()]
+    if here is None or here in map(Path.resolve, used):
+        return [*lines, f"For another directory: {program()} projects add NAME PATH"]
+    name = "-".join(re.findall("[a-z0-9]+", here.name.lower()))
+    if not name or name in settings.projects:
+        name = "NAME"
+    path = shlex.quote(str(here))
+    return [
+        *lines,
+        f"No agent works in this repository, {here}.",
+        f"  To add it, as AGENT.{name}@:  {program()} projects add {name} {path}",
+        f"  To move the default agents here:  {program()} agents move {path}",
+    ]
 
 
 def missing_programs(settings: Settings) -> list[str]:

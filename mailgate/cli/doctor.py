@@ -1,4 +1,4 @@
-"""`mailgate doctor`: checks what a mail needs on its way, and asks no model anything.
+"""`mailgate doctor`: checks what a mail needs on its way. Only `--live` asks a model.
 
 A check returns a few words on what it found. It raises ConfigError or Temporary with the cause
 and the fix, or Caution for what works today.
@@ -46,11 +46,18 @@ def doctor(
         typer.Option("--mail/--no-mail", help="Send a test mail. One at a provider stays there."),
     ] = True,
     wait: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For that mail.")] = 90,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also run real turns on each back end, which cost money.")
+    ] = False,
 ) -> None:
-    """Check the config, the agents' programs, the logins and a mail round trip. No model runs."""
+    """Check the config, the agents' programs, the logins and a mail round trip.
+
+    No model runs without --live.
+    """
     from mailgate.cli import doctor_agents, doctor_mail, doctor_queue
 
     home, report = Home.find(), Report()
+    summary: list[str] = []
     if report.check("config", _config, home):
         settings = load(home.config)
         doctor_agents.examine(report, settings)
@@ -59,10 +66,16 @@ def doctor(
             doctor_queue.examine(report, Client(home))
             if home.serving():
                 report.check("gateway", _troubles, home)
+        if live:
+            from mailgate.cli import doctor_live
+
+            summary = doctor_live.examine(report, home, settings)
+    say(f"\n{report.failures} of the checks failed." if report.failures else "\nNo check failed.")
+    if summary:
+        print("\nFor a bug report. What follows holds no secret, address or path:\n")
+        print(*summary, sep="\n")
     if report.failures:
-        say(f"\n{report.failures} of the checks failed.")
         raise typer.Exit(1)
-    say("\nNo check failed.")
 
 
 def _config(home: Home) -> str:

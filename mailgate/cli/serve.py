@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import logging
+import os
+import shutil
 import signal
 import sys
 from collections.abc import Callable
@@ -14,6 +16,7 @@ import typer
 
 from mailgate.cli import directions
 from mailgate.cli.common import fail, note
+from mailgate.config.base import ConfigError
 from mailgate.config.defaults import first_config
 from mailgate.config.disk import write_private
 from mailgate.config.file import load
@@ -28,7 +31,10 @@ if TYPE_CHECKING:
 
 def serve() -> None:
     """Run the gateway. With no config, write one and start the built-in post office."""
-    run_gateway(prepared_home())
+    home = prepared_home()
+    if home.serving():  # the start is about to fail, and the user may only want agents here
+        print(*directions.places(load(home.config)), sep="\n")
+    run_gateway(home)
 
 
 def prepared_home() -> Home:
@@ -54,7 +60,16 @@ def run_gateway(home: Home) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await gateway.run(stop, lambda: print(_greeting(home, settings)))
+        # Mail is served meanwhile: asking a program for its login can take a second.
+        logins = asyncio.create_task(asyncio.to_thread(_login_warnings, settings))
+
+        def greet(_: object = None) -> None:
+            if not logins.done():
+                logins.add_done_callback(greet)
+            elif not stop.is_set() and not logins.cancelled():
+                print(_greeting(home, settings, logins.result()))
+
+        await gateway.run(stop, greet)
 
     # The loop gives up the GIL at each system call. At the usual 5 ms to get it back from a thread
     # that reads a mail, one command would take a tenth of a second.
@@ -92,11 +107,36 @@ def _log_to_stderr(redact: Callable[[str], str]) -> None:
     )
 
 
-def _greeting(home: Home, settings: Settings) -> str:
+def _login_warnings(settings: Settings) -> list[str]:
+    """A warning for each installed program that has no login, or is too old. Blocks."""
+    from mailgate.agents.registry import backend
+
+    alike: dict[str, list[str]] = {}
+    for name, agent in settings.agents.items():
+        alike.setdefault(repr((agent.backend, agent.command, agent.env)), []).append(name)
+    warnings = []
+    for names in alike.values():
+        agent = settings.agents[names[0]]
+        chosen, env = backend(agent.backend), os.environ | agent.env
+        if not chosen.key_variables or any(map(env.get, chosen.key_variables)):
+            continue
+        program, *arguments = agent.command or (agent.backend,)
+        path = shutil.which(os.path.expanduser(program), path=env.get("PATH"))
+        try:
+            if path and os.path.isabs(path) and chosen.check_program:
+                chosen.check_program([path, *arguments], agent, settings.secret_variables())
+        except (ConfigError, OSError) as error:
+            warnings.append(f"Warning: {', '.join(names)} cannot answer. {error}")
+    return warnings
+
+
+def _greeting(home: Home, settings: Settings, login_warnings: list[str]) -> str:
     lines = ["", *directions.accounts(home, settings), *directions.places(settings), ""]
     send = f'{directions.program()} send {directions.names(settings)[0]} "Hello" --wait'
-    lines += [f"Without a mail client: {send}", *directions.missing_programs(settings)]
-    return "\n".join([*lines, "mailgate is ready. Ctrl-C stops it.", ""])
+    warnings = [*directions.missing_programs(settings), *login_warnings]
+    lines += [f"Without a mail client: {send}", *warnings]
+    but = " for mail, but the agents in the warning above are not" if warnings else ""
+    return "\n".join([*lines, f"mailgate is ready{but}. Ctrl-C stops it.", ""])
 
 
 def profile(

@@ -31,6 +31,16 @@ _AGENTS: dict[str, dict[str, Any]] = {
     },
 }
 
+DEFAULT_AGENTS = tuple(_AGENTS)
+
+
+def is_own_source(directory: Path) -> bool:
+    """Whether this is mailgate's own source, which agents that edit are kept out of by default.
+
+    A gateway installed from there would run their changes after its next upgrade.
+    """
+    return (directory / "mailgate" / "config" / "defaults.py").exists()
+
 
 def repository(start: Path) -> Path | None:
     """The git repository around a directory, unless that is the user's home or the root."""
@@ -48,9 +58,7 @@ def first_config(started_in: Path, *, local: bool = True) -> str:
     if local:
         tables["local"] = Local().model_dump(exclude_none=True)
     tables["agents"] = {name: {"access": "read", **a, **where} for name, a in _AGENTS.items()}
-    if workdir and (workdir / "mailgate" / "config" / "defaults.py").exists():
-        # This is mailgate's own source. Keep the editing agent out of it: a gateway installed
-        # from here would run the agent's changes after its next upgrade.
+    if workdir and is_own_source(workdir):
         del tables["agents"]["coder"]["workdir"]
     tables["groups"] = {"all": ["opus", "sonnet", "haiku"]}
     heading = "# mailgate's settings. Changes to agents, projects and groups need no restart.\n\n"

@@ -29,9 +29,12 @@ def read_secret(
     else:
         return None
     # Password managers print notes below the first line.
-    if not (lines := value.splitlines()) or not lines[0]:
+    secret = next(iter(value.splitlines()), "")
+    if file and not env:  # a space that was pasted with it cannot be seen in an editor
+        secret = secret.strip()
+    if not secret:
         raise ConfigError(if_empty)
-    return lines[0]
+    return secret
 
 
 def _run(key: str, command: str) -> str:

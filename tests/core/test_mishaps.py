@@ -1,5 +1,7 @@
 """A yes that is overtaken, a `/stop` at a bad moment, and faults in the gateway's own code."""
 
+import os
+
 import pytest
 
 from mailgate.gateway.inbound import checks
@@ -122,3 +124,14 @@ def test_a_job_that_breaks_the_scheduler_is_parked(world, monkeypatch):
     monkeypatch.setattr(scheduler, "blockers", blockers)
     assert "fault in mailgate" in text(world.start().ask("two", "Hello"))
     assert kind(world.ask("one", "Hello")) == "answer"
+
+
+def test_another_users_temporary_directory_is_not_called_a_full_disk(world, monkeypatch):
+    world.start()
+    other = 4_000_000 + os.getpid()  # so the directory that is made for this id is not its own
+    monkeypatch.setattr(os, "getuid", lambda: other)
+    try:
+        said = text(world.ask("one", "Hello"))
+    finally:
+        os.rmdir(f"/tmp/mailgate-{other}")
+    assert "belongs to another user" in said and "disk" not in said

@@ -236,6 +236,9 @@ class Runner:
             self._conclude(await self._work())
         except Failure as error:
             self._conclude(error)
+        except PermissionError as error:
+            advice = "Check its owner and its permissions."
+            self._conclude(Failure("A file could not be used.", advice, str(error)))
         except (OSError, StoreError) as error:
             self._conclude(Failure("A file could not be used.", "Is the disk full?", str(error)))
         except Exception as error:
