@@ -25,7 +25,10 @@ from mailgate.transports.local.wire import BadCommand, Bye, ImapCommand, Wire, s
 log = structlog.get_logger()
 
 BUSY = b"* BYE [UNAVAILABLE] Too many connections; try again later\r\n"
-_EXTENSIONS = f"APPENDLIMIT={MAX_SIZE} CHILDREN IDLE MOVE NAMESPACE SPECIAL-USE UIDPLUS UNSELECT"
+_EXTENSIONS = (
+    f"APPENDLIMIT={MAX_SIZE} CHILDREN IDLE MOVE NAMESPACE SORT SPECIAL-USE "
+    "THREAD=ORDEREDSUBJECT THREAD=REFERENCES UIDPLUS UNSELECT"
+)
 
 # A handler returns the response code of its OK, if there is one.
 Handler = Callable[[ImapCommand], Awaitable[str | None]]
@@ -133,7 +136,9 @@ class ImapConnection:
                 "EXPUNGE": selection.expunge,
                 "FETCH": selection.fetch,
                 "SEARCH": selection.search,
+                "SORT": selection.sort,
                 "STORE": selection.store,
+                "THREAD": selection.thread,
             }
         for verbs, handler in handlers.items():
             if request.verb in verbs.split():

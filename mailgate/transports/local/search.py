@@ -15,6 +15,7 @@ from pymap.parsing.specials import SearchKey, SequenceSet
 from mailgate.transports.local.fetch import MailFile
 from mailgate.transports.local.folder import SYSTEM_FLAGS
 from mailgate.transports.local.mime import Part, slices
+from mailgate.transports.local.structure import NO_DOMAIN, mailboxes
 from mailgate.transports.local.wire import BadCommand
 
 Test = Callable[[MailFile], bool]
@@ -25,6 +26,7 @@ MAX_ENCODED_FIELD = 16 * 1024  # the rest of a longer one is searched as it is
 
 _FLAGS = {name[1:].upper(): name for name in SYSTEM_FLAGS.values()}
 _DATES = {"BEFORE": operator.lt, "ON": operator.eq, "SINCE": operator.ge}
+_ADDRESS_FIELDS = (b"from", b"to", b"cc", b"bcc")
 _HEADERS = HeaderRegistry(use_default_map=False)  # reads every field as plain text
 
 
@@ -63,7 +65,7 @@ def _test(key: SearchKey, chosen: Chosen, depth: int) -> Test:
         case "FROM" | "TO" | "CC" | "BCC" | "SUBJECT" | "HEADER":
             field, words = key.filter_header if name == "HEADER" else (name, key.filter_str)
             wanted, words = field.lower().encode(), _fold(words)
-            return lambda mail: any(words in _header(v) for v in mail.whole.values(wanted))
+            return lambda mail: any(words in text for text in _spellings(mail.whole, wanted))
         case "BODY" | "TEXT":
             words = _fold(key.filter_str)
             return lambda mail: _contains(mail.whole, words, with_header=name == "TEXT")
@@ -86,12 +88,26 @@ def _sent(mail: MailFile) -> date:
         return mail.received.date()
 
 
+def _spellings(mail: Part, field: bytes) -> Iterator[str]:
+    """Yield a field's values, and the addresses in them without their comments and spaces."""
+    for value in mail.values(field):
+        yield _header(value)
+        if field in _ADDRESS_FIELDS:
+            for mailbox in mailboxes(value):
+                if mailbox.local and mailbox.domain not in (None, NO_DOMAIN):
+                    yield _header(b"%b@%b" % (mailbox.local, mailbox.domain))
+
+
 def _header(value: bytes) -> str:
+    return _fold(decoded_field(value))
+
+
+def decoded_field(value: bytes) -> str:
     text = value.decode(errors="replace")
     if "=?" in text:  # RFC 2047
         with suppress(ValueError):
             text = str(_HEADERS("field", text[:MAX_ENCODED_FIELD])) + text[MAX_ENCODED_FIELD:]
-    return _fold(text)
+    return text
 
 
 def _contains(part: Part, words: str, with_header: bool) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pymap.parsing.specials import SequenceSet
 
-from mailgate.transports.local import fetch, search
+from mailgate.transports.local import fetch, search, sorting, threads
 from mailgate.transports.local.fetch import MailFile
 from mailgate.transports.local.folder import (
     DELETED,
@@ -30,6 +30,11 @@ T = TypeVar("T")
 
 _BATCH_MAILS = 200  # the most that a reader thread takes at a time
 _BATCH_BYTES = 1024 * 1024  # it stops early once it has read this much
+_BY_NUMBER = ("FETCH", "SEARCH", "SORT", "STORE", "THREAD")  # no EXPUNGE may be sent during these
+
+
+def _numbers(verb: str, numbers: Iterable[int]) -> bytes:
+    return _untagged([" ".join([verb, *map(str, numbers)])])
 
 
 def _set(uids: Iterable[int]) -> str:
@@ -57,7 +62,7 @@ class Selection:
         """Tell the client what has changed, as far as RFC 3501 §7.4.1 allows after a command."""
         if after.verb != "FETCH":
             self._last = None
-        await self._report(after.by_uid or after.verb not in ("FETCH", "STORE", "SEARCH"))
+        await self._report(after.by_uid or after.verb not in _BY_NUMBER)
 
     async def push(self, until: asyncio.Future[Any]) -> None:
         """Report changes as they happen (RFC 2177)."""
@@ -88,22 +93,24 @@ class Selection:
         return "EXPUNGEISSUED" if answered < done else None
 
     async def search(self, request: ImapCommand) -> None:
-        command = await request.parse()
-        await self._report(expunges=False)
-        try:
-            fits = await self._maildir.run(search.criteria, command.keys, self._chosen)
-        except RecursionError:
-            raise BadCommand("[LIMIT] The search is nested too deeply") from None
+        found = await self._matching(request, lambda _: None)
+        await self._wire.send(_numbers("SEARCH", (number for number, _ in found)))
 
-        def hit(mail: MailFile) -> bytes:
-            return b" %d" % (mail.uid if request.by_uid else mail.number) if fits(mail) else b""
+    async def sort(self, request: ImapCommand) -> None:
+        criteria, query = request.as_search()
+        order = sorting.Order(criteria)
+        found = await self._matching(query, order.values)
+        numbers = await self._loop.run_in_executor(self._maildir.readers, order.sort, found)
+        await self._wire.send(_numbers("SORT", numbers))
 
-        done, found = 0, []
-        while done < len(self._uids):
-            count, hits = await self._read(self._uids[done : done + _BATCH_MAILS], hit)
-            done += count
-            found += hits
-        await self._wire.send(b"* SEARCH%b\r\n" % b"".join(found))
+    async def thread(self, request: ImapCommand) -> None:
+        algorithm, query = request.as_search()
+        if algorithm not in threads.ALGORITHMS:
+            raise BadCommand(f"THREAD takes {' or '.join(threads.ALGORITHMS)}")
+        found = await self._matching(query, threads.summary)
+        readers = self._maildir.readers
+        line = await self._loop.run_in_executor(readers, threads.response, algorithm, found)
+        await self._wire.send(line.encode())
 
     async def store(self, request: ImapCommand) -> None:
         command = await request.parse()
@@ -145,6 +152,28 @@ class Selection:
             folder.expunge([e.uid for e in entries if e and DELETED in folder.flags(e)])
 
         await self._maildir.run(expunge)
+
+    async def _matching(
+        self, request: ImapCommand, use: Callable[[MailFile], T]
+    ) -> list[tuple[int, T]]:
+        """Run a search. Return each hit's sequence number or UID, with what `use` makes of it."""
+        command = await request.parse()
+        await self._report(expunges=False)
+        try:
+            fits = await self._maildir.run(search.criteria, command.keys, self._chosen)
+        except RecursionError:
+            raise BadCommand("[LIMIT] The search is nested too deeply") from None
+
+        def hit(mail: MailFile) -> tuple[int, T] | None:
+            return (mail.uid if request.by_uid else mail.number, use(mail)) if fits(mail) else None
+
+        done = 0
+        found: list[tuple[int, T]] = []
+        while done < len(self._uids):
+            count, hits = await self._read(self._uids[done : done + _BATCH_MAILS], hit)
+            done += count
+            found += filter(None, hits)
+        return found
 
     async def _report(self, expunges: bool) -> None:
         await self._wire.send(await self._maildir.run(self._changes, expunges))

@@ -6,21 +6,31 @@ since that is what clients are tested against.
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
 from mailgate.transports.local.mime import Parameters, Part, tokens, unquoted, with_parameters
 from mailgate.transports.local.wire import listed, string
 
+NO_DOMAIN = b"MISSING_DOMAIN"
 _NO_PARTS = Part(b"", 0, 0)  # the grammar has no multipart without a part
 
 Words = list[tuple[bytes, bool]]
-Mailbox = tuple[bytes | None, bytes | None, bytes | None]  # name, local part, domain
+
+
+class Mailbox(NamedTuple):
+    """An address, with its fields in ENVELOPE's order."""
+
+    name: bytes | None = None
+    route: bytes | None = None
+    local: bytes | None = None
+    domain: bytes | None = None
 
 
 def envelope(mail: Part) -> bytes:
     def people(name: bytes) -> bytes | None:
-        found = (mailbox for value in mail.values(name) for mailbox in _mailboxes(value))
-        each = [listed(map(string, (name, None, local, domain))) for name, local, domain in found]
+        found = (mailbox for value in mail.values(name) for mailbox in mailboxes(value))
+        each = [listed(map(string, mailbox)) for mailbox in found]
         return b"(%b)" % b"".join(each) if each else None
 
     def text(name: bytes) -> bytes:
@@ -39,21 +49,21 @@ def envelope(mail: Part) -> bytes:
     )
 
 
-def _mailboxes(value: bytes) -> Iterator[Mailbox]:
+def mailboxes(value: bytes) -> Iterator[Mailbox]:
     """Yield a field's addresses. A group gives its name, its members, then an empty entry."""
     words: Words = []
     in_group = in_angles = False
     for token, spaced in [*tokens(value), (b"", False)]:
         in_angles = token == b"<" or (in_angles and token not in (b">", b""))
         if token == b":" and not in_angles and not in_group:
-            yield None, _phrase(words), None
+            yield Mailbox(local=_phrase(words))
             words, in_group = [], True
         elif token in (b",", b";", b"") and not in_angles:
             if any(not word.startswith(b"(") for word, _ in words):
                 yield _mailbox(words)
             words = []
             if in_group and token != b",":
-                yield None, None, None
+                yield Mailbox()
                 in_group = False
         else:
             words.append((token, spaced))
@@ -61,10 +71,14 @@ def _mailboxes(value: bytes) -> Iterator[Mailbox]:
 
 def _mailbox(words: Words) -> Mailbox:
     signs = [word for word, _ in words]
+    route = None
     if b"<" in signs:
         opening = signs.index(b"<")
         closing = signs.index(b">", opening) if b">" in signs[opening:] else len(signs)
         name, address = _phrase(words[:opening]), _phrase(words[opening + 1 : closing])
+        if address.startswith(b"@") and b":" in address:  # a source route (RFC 5322 §4.4)
+            route, _, address = address.partition(b":")
+            route = route.replace(b" ", b"")
     else:  # the old style, with the name in a comment
         name = next((unquoted(sign) for sign in reversed(signs) if sign.startswith(b"(")), b"")
         address = _phrase(words)
@@ -72,7 +86,8 @@ def _mailbox(words: Words) -> Mailbox:
     if not at:
         local, domain = domain, b""
     # NIL would mark a group.
-    return name or None, local.strip() or b"MISSING_MAILBOX", domain.strip() or b"MISSING_DOMAIN"
+    local, domain = local.strip() or b"MISSING_MAILBOX", domain.strip() or NO_DOMAIN
+    return Mailbox(name or None, route, local, domain)
 
 
 def _phrase(words: Words) -> bytes:

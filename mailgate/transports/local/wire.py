@@ -7,30 +7,41 @@ a login, and keeps what a client sent ahead of STARTTLS.
 import asyncio
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pymap.parsing.command.auth
 import pymap.parsing.specials.mailbox
-from pymap.parsing import Params
+from pymap.parsing import Params, Parseable
+from pymap.parsing.command.auth import ListCommand
 from pymap.parsing.commands import Commands, InvalidCommand
+from pymap.parsing.specials import AString
 
 from mailgate.mail.model import MAX_SIZE
 from mailgate.transports.local.listener import Client
 
 MAX_COMMAND = 256 * 1024  # without an APPEND's mail; a list of some 35,000 single UIDs
 MAX_COMMAND_BEFORE_LOGIN = 4096
+MAX_ID_BEFORE_LOGIN = 32 * 1024  # 30 names and values of the greatest length (RFC 2971 §3.3)
 QUIET_SECONDS = 60 * 60  # at least 30 minutes (RFC 3501 §5.4)
 _SLICE = 256 * 1024
 
 _OPENING = re.compile(rb'([^\0- \x7f-\xff(){%*"\\+]+) *(UID +)?([A-Z]*\b)?', re.IGNORECASE)
 _LITERAL = re.compile(rb"\{([0-9]{1,20})(\+?)\}\r?\n\Z")
+_ORDERED = re.compile(rb" +(?:UID +)?[A-Z]+ +(\([A-Z ]*\)|[A-Z]+) +", re.IGNORECASE)
 _COMMANDS = Commands()
 # A bare set in UID SEARCH holds sequence numbers (RFC 3501 §6.4.8); pymap takes it for UIDs.
 _COMMANDS.commands[b"UID SEARCH"] = _COMMANDS.commands[b"SEARCH"]
 # Folder names stay as they are on the wire. pymap's decoder never returns from a name like "&x".
 for _module in (pymap.parsing.command.auth, pymap.parsing.specials.mailbox):
     vars(_module)["modutf7_decode"] = lambda name: name.decode("latin-1")
+# An atom may hold "}" (RFC 3501 §9), which pymap's patterns leave out.
+for _class, _name in (
+    (Parseable, "_atom_pattern"),
+    (AString, "_pattern"),
+    (ListCommand, "_list_mailbox_pattern"),
+):
+    setattr(_class, _name, re.compile(getattr(_class, _name).pattern.replace(b"[", b"[}", 1)))
 
 
 class BadCommand(Exception):
@@ -55,6 +66,14 @@ class ImapCommand:
         if len(self.text) > MAX_COMMAND_BEFORE_LOGIN:
             return await asyncio.to_thread(self._parse)
         return self._parse()
+
+    def as_search(self) -> tuple[str, "ImapCommand"]:
+        """Split SORT or THREAD into its first argument and a SEARCH. Raises BadCommand."""
+        found = _ORDERED.match(self.text, len(self.tag))
+        if not found:
+            raise BadCommand(f"Cannot read the arguments of {self.verb}")
+        text = b"%b SEARCH CHARSET %b" % (self.tag, self.text[found.end() :])
+        return found[1].decode().upper(), replace(self, text=text)
 
     def _parse(self) -> Any:
         try:
@@ -145,7 +164,9 @@ class Wire:
         opening = _OPENING.match(line)
         tag, uid, verb = opening.groups(b"") if opening else (b"*", b"", b"")
         request = ImapCommand(tag, verb.decode().upper(), bool(uid), b"")
-        limit = MAX_COMMAND if self._client.logged_in else MAX_COMMAND_BEFORE_LOGIN
+        limit = MAX_COMMAND
+        if not self._client.logged_in:
+            limit = MAX_ID_BEFORE_LOGIN if request.verb == "ID" else MAX_COMMAND_BEFORE_LOGIN
         text = bytearray()
         while True:
             literal = _LITERAL.search(line, max(0, len(line) - 30))
