@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -34,7 +35,7 @@ class Boundary:
         own = (spec.workdir, spec.attachments, *spec.copies)
         self.places = _resolved((*own, *spec.writable, *spec.readable))
         # The owner may open a credential store, such as ~/.npmrc, by naming exactly that.
-        opened = set(_resolved(spec.readable)) & set(credential_stores())
+        opened = set(_resolved(spec.readable)) & set(credential_stores() if spec.readable else ())
         self.hidden = _resolved((*(path for path in spec.hidden if path not in opened), *private))
         # Git's settings files that hold a credential, with the content that git may see.
         found = git_config.with_credentials(self.places if spec.agent.access != "full" else ())
@@ -98,6 +99,7 @@ class Boundary:
         )
 
 
+@cache
 def _own_code() -> list[Path]:
     """The code that the gateway runs. An agent that changed it could lift every limit."""
     paths = [_PACKAGE, Path(sys.executable), Path(site.getusersitepackages())]

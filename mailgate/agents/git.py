@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from mailgate.agents.files import is_placeholder
+from mailgate.agents.files import is_placeholder, read_exactly
 from mailgate.agents.process import environment
 
 SECONDS = 120
@@ -74,6 +74,16 @@ class Git:
         env = {"GIT_DEFAULT_HASH": algorithm, "GIT_DEFAULT_REF_FORMAT": "files"}
         _run(["init", "--quiet", "--bare", "--template=", "repository"], scratch, env)
         return cls(path, scratch / "repository")
+
+    def common_directory(self) -> Path:
+        """What its worktrees share (gitrepository-layout(5)). Quicker than asking git."""
+        try:
+            named = read_exactly(self.directory.resolve() / "commondir", 4096)
+        except FileNotFoundError:
+            named = b""
+        except OSError as error:
+            raise GitError(str(error)) from None
+        return (self.directory / os.fsdecode(named).rstrip("\r\n")).resolve()
 
     def with_env(self, **env: str | Path) -> Self:
         return replace(self, env=self.env | {name: str(value) for name, value in env.items()})

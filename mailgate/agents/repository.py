@@ -54,7 +54,7 @@ def repository_of(directory: Path, allowed: Iterable[Path] = ()) -> Repository |
     if not (top := top_of(directory)) or not (git := Git.around(directory)) or git.top != top:
         return None
     with suppress(GitError, OSError):
-        common = (top / git.text("rev-parse", "--git-common-dir")).resolve()
+        common = git.common_directory()
         if common == top / ".git" or within(common, allowed) or _points_back(git, common):
             return Repository(git, common)
     return None

@@ -115,7 +115,7 @@ class Sandbox:
         around = {above for path in (*self.readable, self._home) for above in path.parents}
         around |= {self._home} | set(Path("/").iterdir()) - {Path("/dev"), Path("/proc")}
         real = (*self.readable, *self._boundary.writable)
-        empty = [p for p in around if p.is_dir() and p.resolve() == p and not within(p, real)]
+        empty = [p for p in around if not within(p, real) and p.is_dir() and p.resolve() == p]
         # Outside the sandbox this would lock the real directories, so it first proves where it is.
         shown, unseen = self._temp / "shown", self._boundary.spec.scratch / "unseen"
         shown.touch()

@@ -58,7 +58,7 @@ class Scope:
         shared = None
         if git:
             with suppress(GitError):
-                common = (git.top / git.text("rev-parse", "--git-common-dir")).resolve()
+                common = git.common_directory()
                 shared = None if common.is_relative_to(directory) else common
         places = dict.fromkeys(filter(None, (directory, shared, *others)))
         roots = tuple(p for p in places if not any(above in places for above in p.parents))

@@ -214,11 +214,11 @@ def _clear(directory: Path, repository: Repository | None) -> None:
 
 def _remove(files: Iterable[Path], directories: Iterable[Path]) -> None:
     """Remove those that are empty. One that a link leads to is not ours."""
-    for path in files:
+    for path in filter(os.path.lexists, files):
         with suppress(OSError):
             if path.resolve() == path and path.stat().st_size == 0:
                 path.unlink()
-    for path in directories:
+    for path in filter(os.path.lexists, directories):
         with suppress(OSError):
             if path.resolve() == path:
                 path.rmdir()
