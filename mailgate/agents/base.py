@@ -289,6 +289,13 @@ class AgentProcess(ABC):
         """Ask the program to end the turn and keep the session. `events` raises Interrupted."""
         raise NotImplementedError("see Capabilities.interrupts")
 
+    async def leave_directory(self) -> bool:
+        """After a turn that could write: tidy its directory, if nothing can change it any more.
+
+        True if that is done, so that the answer need not wait for the program's exit.
+        """
+        return False
+
     @abstractmethod
     async def close(self) -> None:
         """Let the program exit by itself after a finished turn."""

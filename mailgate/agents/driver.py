@@ -31,7 +31,8 @@ async def _attempt(spec: TurnSpec) -> Outcome:
         finally:
             spec.progress.process = None
         # An agent that is held to reading can change nothing while it exits.
-        if chosen.capabilities.confines and not spec.agent.writes and not outcome.request:
+        only_reads = chosen.capabilities.confines and not spec.agent.writes
+        if not outcome.request and (only_reads or await process.leave_directory()):
             spec.progress.on_outcome(outcome)
         await process.close()
     return outcome

@@ -5,7 +5,7 @@ Its Python SDK is not used, because that hands our whole environment to the chil
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from pathlib import Path
 
 from mailgate.agents.base import AgentProcess, Backend, Capabilities, TurnSpec
@@ -30,17 +30,19 @@ READY_SECONDS = 20  # for a spare process
 async def start(spec: TurnSpec) -> AsyncIterator[AgentProcess]:
     access = await asyncio.to_thread(access_of, spec)
     denied = access.boundary.rules.no_read
-    async with placeholders.managed(_sandboxed(access), denied, exclude=True):
+    async with AsyncExitStack() as in_directory:
+        managed = placeholders.managed(_sandboxed(access), denied, exclude=True)
+        await in_directory.enter_async_context(managed)
         plan, command, stamp = await _prepare(access)
         if spec.spare and spec.spare.fits(stamp) and not spec.decision:
             async with aclosing(spec.spare):
-                yield ClaudeProcess(spec, spec.spare.child, plan, greeted=True)
+                yield ClaudeProcess(spec, spec.spare.child, plan, in_directory, greeted=True)
             return
         if spec.spare:
             await spec.spare.aclose()
         tag = spec.process_tag
         async with spawn(command, cwd=spec.workdir, env=plan.env, process_tag=tag) as child:
-            yield ClaudeProcess(spec, child, plan)
+            yield ClaudeProcess(spec, child, plan, in_directory)
 
 
 async def prestart(spec: TurnSpec) -> Spare:

@@ -27,6 +27,10 @@ class Calls:
         self._calls: dict[str, tuple[str, Json]] = {}  # each one's tool and input, by its id
         self.denied: list[str] = []  # tools that the level removes; a result's denials omit them
 
+    @property
+    def has_command(self) -> bool:
+        return any(tool == "Bash" for tool, _ in self._calls.values())
+
     def started(self, call: str, tool: str, given: Json) -> Iterator[Event]:
         if call not in self._calls:
             self._calls[call] = tool, given

@@ -5,7 +5,7 @@ import json
 import re
 import uuid
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from mailgate.agents.answer import CUT_OFF, compacted
@@ -31,9 +31,16 @@ _LARGE_CONTEXT = 50_000  # tokens; below it no context is nearly full, so its si
 
 class ClaudeProcess(AgentProcess):
     def __init__(
-        self, spec: TurnSpec, child: Child, plan: Launch, *, greeted: bool = False
+        self,
+        spec: TurnSpec,
+        child: Child,
+        plan: Launch,
+        in_directory: AsyncExitStack | None = None,
+        *,
+        greeted: bool = False,
     ) -> None:
         self._spec, self._child, self._plan, self._greeted = spec, child, plan, greeted
+        self._in_directory = in_directory  # closing it clears the sandbox's placeholders
         self._sandboxed = spec.agent.access == "edit" and not sandbox_problem()
         tools = Tools(plan.guidance.boundary)
         self._gate = Gate(spec, plan.rules, tools.delegation, sandboxed=self._sandboxed)
@@ -109,6 +116,14 @@ class ClaudeProcess(AgentProcess):
     async def interrupt(self) -> None:
         self._interrupted, self._earlier_turn_open = True, False
         self._control("interrupt", cancel_queued=True)
+
+    async def leave_directory(self) -> bool:
+        """Only a command, a server or a hook can have left a process that still writes."""
+        agent = self._spec.agent
+        if not self._in_directory or agent.access != "edit" or agent.mcp or self._calls.has_command:
+            return False
+        await self._in_directory.aclose()
+        return True
 
     async def close(self) -> None:
         """Give the program time to exit, since it writes its transcript as it does."""
