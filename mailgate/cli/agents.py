@@ -82,7 +82,7 @@ def _print_cards(reader: str | None) -> None:
 
     settings = load(Home.find().config)
     book, person = _book(settings, reader, secrets=True)
-    sys.stdout.buffer.write(b"".join(AddressBook(settings).cards(book, person).values()))
+    sys.stdout.buffer.write(AddressBook(settings).cards(book, person))
     if person in book.secrets:
         note(f"These cards hold the secret of {person}. Share them with nobody.")
 

@@ -3,12 +3,15 @@
 import getpass
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from shutil import get_terminal_size
 
 from mailgate.cli.common import fail, note
 from mailgate.mail.sanitize import sanitize
+
+QR_BORDER = 4  # modules of quiet zone (ISO/IEC 18004)
+_BLACK_ON_WHITE, _PLAIN = "\x1b[38;5;16;48;5;231m", "\x1b[0m"  # whatever the terminal's theme
 
 
 def is_interactive() -> bool:
@@ -53,10 +56,40 @@ def agrees(question: str, *, default: bool) -> bool:
     return ask(question, "", clean, "yes" if default else "no") == "y"
 
 
-def ask_password() -> str:
-    while not (password := _read_input(lambda: getpass.getpass("Password (not shown): "))):
+def choose(question: str, choices: Sequence[str], default: str) -> str:
+    """Ask for one of these words. Its first letters are enough."""
+
+    def clean(answer: str) -> str:
+        fitting = [choice for choice in choices if choice.startswith(answer.lower())]
+        if len(fitting) != 1:
+            raise ValueError(f"Answer {' or '.join(choices)}.")
+        return fitting[0]
+
+    return ask(f"{question} ({'/'.join(choices)})", "", clean, default)
+
+
+def ask_password(empty: str = "") -> str:
+    """Ask without echo. `empty` says what Enter alone does; without it, that asks again."""
+    prompt = f"Password (not shown; Enter to {empty}): " if empty else "Password (not shown): "
+    while not (password := _read_input(lambda: getpass.getpass(prompt))) and not empty:
         pass
     return password
+
+
+def show_qr_code(text: str, caption: str) -> None:
+    """Draw a QR code, if the output is a terminal that has the width and the characters for it."""
+    import segno
+
+    if not sys.stdout.isatty() or sys.stdout.encoding.lower() != "utf-8":
+        return
+    rows = [list(row) for row in segno.make_qr(text, error="L").matrix_iter(border=QR_BORDER)]
+    if len(rows) + 2 > get_terminal_size().columns:
+        return
+    say(caption)
+    rows.append([0] * len(rows))  # their number is odd, and a line of text holds two
+    for upper, lower in zip(rows[::2], rows[1::2], strict=True):
+        line = "".join(" ▄▀█"[2 * above + below] for above, below in zip(upper, lower, strict=True))
+        print(f"  {_BLACK_ON_WHITE}{line}{_PLAIN}")
 
 
 def _read_input(read: Callable[[], str]) -> str:
@@ -67,7 +100,7 @@ def _read_input(read: Callable[[], str]) -> str:
         raise
     except EOFError:
         print()
-        fail("the input ended. Nothing was changed.")
+        fail("the input ended before an answer.")
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-"""`mailgate init`: its flags. `init_account` and `init_owner` do the work."""
+"""`mailgate init`: its flags. `init_account`, `init_login` and `init_owner` do the work."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from mailgate.cli import service
 from mailgate.cli.common import fail
 from mailgate.cli.editing import absolute
 from mailgate.config.home import Home
@@ -43,8 +44,12 @@ def init(
     user: Annotated[str | None, _option(_ACCOUNT, "The login, if not the address.", "NAME")] = None,
     smtp_user: Annotated[str | None, _option(_ACCOUNT, "If SMTP has another.", "NAME")] = None,
     aliases: Annotated[
-        Literal["plus", "domain"] | None,
-        _option(_ACCOUNT, "bot+NAME@, or NAME@ on a catch-all domain.", case_sensitive=False),
+        Literal["plus", "domain", "none"] | None,
+        _option(
+            _ACCOUNT,
+            "bot+NAME@; NAME@ on a catch-all domain; or @NAME in the mail.",
+            case_sensitive=False,
+        ),
     ] = None,
     ca_file: Annotated[Path | None, _option(_ACCOUNT, "A private CA to trust.", "FILE")] = None,
     dns_server: Annotated[
@@ -65,6 +70,9 @@ def init(
     oauth_authority: Annotated[
         str | None, _option(_LOGIN, "With it, for a single-tenant application.", "URL")
     ] = None,
+    device_code: Annotated[
+        bool, _option(_LOGIN, "With it, sign in on another device.", None, "--device-code")
+    ] = False,
     owner: Annotated[
         str | None, _option(_OWNER, "Your own address. Default: whoever mails the code.", "ADDRESS")
     ] = None,
@@ -84,7 +92,7 @@ def init(
     ] = None,
 ) -> None:
     """Set up a mailbox at a provider: find its servers, log in, and pair with your address."""
-    from mailgate.cli import init_account, init_owner
+    from mailgate.cli import init_account, init_login, init_owner
 
     # A flag that is named like a key of [mailbox] sets that key.
     keys = [str(flag.name) for flag in context.command.params if flag.name in Mailbox.model_fields]
@@ -103,8 +111,10 @@ def init(
             if secret and pair is False and not owner:
                 fail("--secret needs --owner, or pairing", 2)
             setup.find_servers(given)
-            setup.log_in(password_stdin=password_stdin)
+            init_login.log_in(setup, password_stdin=password_stdin, device_code=device_code)
+            setup.choose_aliases()
             person = init_owner.admit(setup, owner, pair=pair, secret=secret, seconds=wait)
             init_owner.finish(setup, person, owner)
     except Temporary as error:
         fail(f"{str(error).rstrip('.')}. Nothing was changed.")
+    service.offer()

@@ -1,14 +1,11 @@
-"""The first half of `mailgate init`: the account's servers and a login that works.
+"""The `[mailbox]` table that `mailgate init` builds, and its first step: the account's servers.
 
 Until `MailboxSetup.save`, the config is untouched and new secrets stay in a staging directory.
 """
 
-import asyncio
 import os
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from copy import deepcopy
 from email.utils import parseaddr
 from pathlib import Path
@@ -18,8 +15,9 @@ import tomli_w
 from pydantic import TypeAdapter, ValidationError
 
 from mailgate.cli.common import fail, note
-from mailgate.cli.dialogue import ask, ask_password, busy, is_interactive, say
+from mailgate.cli.dialogue import agrees, ask, busy, choose, is_interactive, say
 from mailgate.cli.editing import absolute, changing, checked
+from mailgate.cli.init_staging import staging_in
 from mailgate.config.base import ConfigError, EmailAddress, fold
 from mailgate.config.defaults import first_config
 from mailgate.config.disk import write_private
@@ -28,19 +26,17 @@ from mailgate.config.file import read_text
 from mailgate.config.home import Home
 from mailgate.config.mailbox import Mailbox, name_server_at, server_at, untagged
 from mailgate.config.providers import PRESETS
-from mailgate.transports.mailbox import checks, oauth
-from mailgate.transports.mailbox.login import LoginFailed
+from mailgate.transports.mailbox import oauth
 
-OAUTH_LOGINS = ("token_command", "oauth_client_id")
-LOGINS = ("password_env", "password_file", "password_command", *OAUTH_LOGINS)
+LOGINS = ("password_env", "password_file", "password_command", "token_command", "oauth_client_id")
 PASSWORD_FILE = "mailbox-password"
-ATTEMPTS = 3  # more wrong passwords in a row can lock an account
 
 _DOMAIN_KEYS = ("provider", "imap", "smtp", "ca_file", "aliases", "alias_in_from")
 _STARTTLS_PORTS = ("25", "143", "587", "1025", "1143", "2525")
 _WELCOME = (
-    "Your agents need a mailbox. A new account just for them is best: mailgate then sees none of "
-    "your other mail, and yours is easier to prove.\n"
+    "Your agents need a mail account. The one that you already have will do: they get addresses "
+    "such as you+coder@gmail.com, and your other mail is left alone. An account of their own "
+    "works too.\n"
 )
 _PLACEHOLDER_SENDERS = [{"address": "nobody@example.org"}]  # stands in until the owner is known
 
@@ -57,7 +53,7 @@ def _account(text: str) -> str:
     return untagged(mail_address(text))
 
 
-def _url(service: str) -> Callable[[str], str]:
+def server_url(service: str) -> Callable[[str], str]:
     def clean(text: str) -> str:
         if "://" not in (text := text.strip().lower()):
             starttls = text.rpartition(":")[2] in _STARTTLS_PORTS
@@ -74,7 +70,7 @@ def _provider(text: str) -> str:
     return str(fold(text))
 
 
-def _file(text: str) -> str:
+def certificate_file(text: str) -> str:
     if not os.path.isfile(path := str(absolute(text))):
         raise ValueError(f"There is no file {path}.")
     return path
@@ -91,8 +87,8 @@ def from_flag(key: str, value: str, clean: Callable[[str], Any]) -> Any:
 @contextmanager
 def setting_up(home: Home) -> Iterator["MailboxSetup"]:
     home.create()
-    with tempfile.TemporaryDirectory(prefix=".init-", dir=home.path) as directory:
-        yield MailboxSetup(home, Path(directory))
+    with staging_in(home.path) as directory:
+        yield MailboxSetup(home, directory)
 
 
 class MailboxSetup:
@@ -122,10 +118,13 @@ class MailboxSetup:
         return mailbox
 
     @property
+    def staged(self) -> Home:
+        return Home(self._staging)
+
+    @property
     def tokens(self) -> Home:
         """The directory with the newest Microsoft sign-in: the staging directory or the home."""
-        staged = Home(self._staging)
-        return staged if oauth.cache_file(staged).exists() else self.home
+        return self.staged if oauth.cache_file(self.staged).exists() else self.home
 
     @property
     def new_secrets(self) -> bool:
@@ -155,8 +154,10 @@ class MailboxSetup:
 
     def find_servers(self, flags: dict[str, Any]) -> None:
         """Settle the address and its servers: from flags, the old table, a look-up or by asking."""
-        cleaners = {"address": _account, "provider": _provider, "ca_file": _file}
-        for key, clean in (cleaners | {"imap": _url("imap"), "smtp": _url("smtp")}).items():
+        cleaners: dict[str, Callable[[str], str]]
+        cleaners = {"address": _account, "provider": _provider, "ca_file": certificate_file}
+        cleaners |= {"imap": server_url("imap"), "smtp": server_url("smtp")}
+        for key, clean in cleaners.items():
             if key in flags:
                 flags[key] = from_flag(key, flags[key], clean)
         if "dns_server" in flags:
@@ -165,27 +166,51 @@ class MailboxSetup:
         if "address" not in flags:
             if is_interactive() and not old:
                 say(_WELCOME)
-            flags["address"] = ask("The agents' mail address", "--address", _account, old)
+            flags["address"] = ask("The account's mail address", "--address", _account, old)
         address = flags["address"]
         if old and address != old:  # one account's password must not go to another's server
-            self._drop(*LOGINS, "oauth_authority", "user", "smtp_user")
+            self.drop(*LOGINS, "oauth_authority", "user", "smtp_user")
+            for file in list(self._staging.iterdir()):
+                file.unlink()
             if address.partition("@")[2] != old.partition("@")[2]:
-                self._drop(*_DOMAIN_KEYS)
+                self.drop(*_DOMAIN_KEYS)
         if any(key in flags for key in LOGINS):
-            self._drop(*LOGINS)
+            self.drop(*LOGINS)
         self.table = {"address": address} | self.table | flags
         if not self.table.keys() & {"provider", "imap", "smtp"}:
-            self.table |= self._discover(address) | self.table
+            found = self._discover(address)
+            if not found and not agrees(f"Is {address} spelled right?", default=True):
+                self.find_servers({key: flags[key] for key in flags if key != "address"})
+                return
+            self.table |= found | self.table
         preset = PRESETS.get(str(fold(self.table.get("provider"))), PRESETS["generic"])
         for service in ("imap", "smtp"):
             if not preset.imap and service not in self.table:
                 question = f"Its {service.upper()} server, as HOST or HOST:PORT"
                 self.table[service] = ask(
-                    question, "--imap and --smtp, or --provider", _url(service)
+                    question, "--imap and --smtp, or --provider", server_url(service)
                 )
         settings = self.settings
         title = "Servers" if settings.provider == "generic" else settings.preset.title
         say(f"{title}: IMAP {settings.imap_server}, SMTP {settings.smtp_server}")
+
+    def choose_aliases(self) -> None:
+        """Settle how a new account's agents are addressed. It asks if the preset does not know."""
+        settings = self.settings
+        if "aliases" in self.table or fold(self.before.get("address")) == settings.address:
+            return
+        aliases = settings.preset.aliases
+        if aliases is None and is_interactive():
+            local, _, domain = settings.address.partition("@")
+            say(
+                f"\nWhich other addresses reach this account?\n"
+                f"  plus    {local}+NAME@{domain}, as at most providers\n"
+                f"  domain  every NAME@{domain}\n"
+                "  none    no others: you start a mail with @NAME to pick the agent"
+            )
+            aliases = choose("Addresses", ("plus", "domain", "none"), "plus")
+        if aliases and aliases != "plus":
+            self.table["aliases"] = aliases
 
     def _discover(self, address: str) -> dict[str, str]:
         from mailgate.transports.mailbox.discovery import discover
@@ -200,65 +225,6 @@ class MailboxSetup:
             note("Its servers could not be looked up. Your provider's help pages name them.")
         return found
 
-    def _drop(self, *keys: str) -> None:
+    def drop(self, *keys: str) -> None:
         for key in keys:
             self.table.pop(key, None)
-
-    def log_in(self, *, password_stdin: bool) -> None:
-        """Get a login, and try it on both servers. Raises Temporary or ConfigError."""
-        settings = self.settings
-        has_no_login = not any(key in self.table for key in LOGINS)
-        if has_no_login and not password_stdin:
-            say(f"\n{settings.preset.login_help}")
-        if settings.provider == "proton" and not settings.ca_file:
-            self.table["ca_file"] = ask("The exported cert.pem", "--ca-file", _file)
-        if has_no_login and settings.preset.authority and not password_stdin:
-            self.table["oauth_client_id"] = ask("The application's id", "--oauth-client-id")
-        elif has_no_login or password_stdin:
-            self._take_password(stdin=password_stdin)
-        if "oauth_client_id" in self.table:
-            self._sign_in()
-        for attempt in range(1, ATTEMPTS + 1):
-            try:
-                with busy("Logging in"):
-                    asyncio.run(self._try_logins())
-                break
-            except LoginFailed as error:
-                if attempt == ATTEMPTS or not is_interactive() or self.table.keys() & OAUTH_LOGINS:
-                    raise
-                say(str(error))
-                usual = self.settings.imap_login
-                if (user := ask("Login name", "--user", default=usual)) != usual:
-                    self.table["user"] = user
-                self._take_password(stdin=False)
-        say("Logged in to IMAP and SMTP.")
-
-    def _take_password(self, *, stdin: bool) -> None:
-        if is_interactive():
-            password = ask_password()
-        elif stdin:
-            password = sys.stdin.buffer.readline(4096).decode("utf-8-sig", "replace").rstrip("\r\n")
-        else:
-            ways = "--password-stdin, --password-env, --password-file or --password-command"
-            fail(f"there is no terminal to ask at: give {ways}", 2)
-        if not password:
-            fail("--password-stdin: there is no password on standard input", 2)
-        self._drop(*LOGINS)
-        self.table["password_file"] = PASSWORD_FILE
-        self.keep(PASSWORD_FILE, password)
-
-    def _sign_in(self) -> None:
-        with suppress(ConfigError, LoginFailed), busy("Logging in"):
-            return asyncio.run(checks.try_imap(self.settings, self.home))  # still signed in
-        with ExitStack() as stack:
-
-            def show(instruction: str) -> None:
-                say(f"\n{instruction}\nSign in as {self.table['address']}.")
-                stack.enter_context(busy("Waiting for you to sign in"))
-
-            return oauth.sign_in(self.settings, Home(self._staging), show)
-
-    async def _try_logins(self) -> None:
-        await checks.try_imap(self.settings, self.tokens)
-        async with checks.try_smtp(self.settings, self.tokens):
-            pass

@@ -1,15 +1,16 @@
-"""The second half of `mailgate init`: who may write, and what is left ready for the gateway."""
+"""The last steps of `mailgate init`: who may write, and what is left ready for the gateway."""
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from mailgate.cli import directions
 from mailgate.cli.common import fail, note
-from mailgate.cli.dialogue import agrees, busy, is_interactive, say
+from mailgate.cli.dialogue import agrees, busy, is_interactive, say, show_qr_code
 from mailgate.cli.init_account import MailboxSetup
 from mailgate.config.base import ConfigError, fold
 from mailgate.config.home import Home
@@ -29,11 +30,17 @@ HINT_SECONDS = 60
 DNS_PAUSE = 5
 SECRET_FILE = "sender-secret-"  # and a random word
 
+T = TypeVar("T")
+
 _PROOFS = {
     "dkim": "its DKIM signature",
     "verdict": "the provider's check of its DKIM signature",
     "tenant": "coming from inside the Microsoft 365 tenant",
 }
+_NO_SECRETS = (
+    'That needs a secret address, and this account has no place for one (aliases = "none"). Write '
+    "from an account whose mail is signed, such as Gmail or Fastmail."
+)
 _HINT = (
     "Nothing yet. If you sent it, look in the agents' Junk folder and move it to the inbox. "
     "If it bounced, the provider may not deliver to addresses of this form."
@@ -49,16 +56,17 @@ def admit(
     seconds: float | None,
 ) -> str | None:
     """Add or update a sender, and give the address. None if the senders stay as they are."""
+    if pair is None and not (owner or setup.senders) and _has_one_account(setup):
+        # The login has shown whose account it is. Only an unknown provider's aliases need a trial.
+        owner, pair = setup.settings.address, setup.settings.preset.aliases is None
     if pair is None:
         pair = not (_entry(setup, owner) if owner else setup.senders) or (secret and not owner)
         if not (pair or owner):
             say(f"\nAllowed to write: {', '.join(s.address for s in setup.settings.senders)}")
             pair = agrees("Pair another address, or one of these again?", default=False)
-    paired = _pair(setup, owner, seconds) if pair else None
+    paired = _pair_with_user(setup, owner, seconds) if pair else None
     if not (address := owner or (paired and paired.address)):
         return None
-    if not owner and not agrees(f"The code came from {address}. Is that you?", default=True):
-        fail("nothing was changed. Run `mailgate init` again, and write from your own address.")
     if not (entry := _entry(setup, address)):
         setup.senders.append(entry := {"address": address})
     elif not (paired or secret):
@@ -67,11 +75,15 @@ def admit(
     itself = canonical(address) == canonical(setup.settings.address)
     unsigned = None if paired else _known_unsigned(address, setup.settings)
     if secret or (paired.proof == "secret" if paired else itself or unsigned):
+        if setup.settings.aliases == "none":
+            fail(f"{address} cannot be proven by a signature. {_NO_SECRETS} Nothing was changed.")
         if secret or not has_secret:
             _issue_secret(setup, entry)
         entry["proof"] = "secret"
         why = ""
-        if paired and paired.why:
+        if itself:
+            why = " Mail that an account sends to itself has no signature to prove it."
+        elif paired and paired.why:
             why = f" {paired.why}. Nothing else can prove its mail."
         elif unsigned:
             why = f" {unsigned}, so nothing else can prove its mail."
@@ -95,9 +107,36 @@ def admit(
             say("That replaces its secret, which no longer proves anything.")
     else:
         say(f"\n{address} may write. Its mail needs a DKIM signature, which was not tried.")
-    if itself:
-        say("The account writes to itself. That works, but a separate one for the agents is safer.")
     return address
+
+
+def _has_one_account(setup: MailboxSetup) -> bool:
+    if setup.settings.aliases == "none":
+        say("\nWithout plus addresses, this account cannot write to itself. Write from another.")
+        return False
+    question = f"\nWill you write to your agents from {setup.settings.address} itself?"
+    return is_interactive() and agrees(question, default=True)
+
+
+def _pair_with_user(setup: MailboxSetup, owner: str | None, seconds: float | None) -> Paired:
+    """Pair, each time with a new code, until the mail is from the person at the terminal."""
+    while True:
+        paired = _despite_outages(lambda: _pair(setup, owner, seconds))
+        unusable = paired.proof == "secret" and setup.settings.aliases == "none"
+        if unusable and is_interactive() and not owner:
+            say(f"{paired.why}. {_NO_SECRETS}")
+        elif owner or agrees(f"The code came from {paired.address}. Is that you?", default=True):
+            return paired
+
+
+def _despite_outages(step: Callable[[], T]) -> T:
+    """Run a step that needs the server. At a terminal, an outage does not cost the answers."""
+    while True:
+        try:
+            return step()
+        except Temporary as error:
+            if not (is_interactive() and agrees(f"{error}\nTry again?", default=True)):
+                raise
 
 
 def _known_unsigned(address: str, mailbox: Mailbox) -> str | None:
@@ -135,7 +174,9 @@ def _pair(setup: MailboxSetup, owner: str | None, seconds: float | None) -> Pair
         async with checks.watch(setup.settings, setup.tokens) as arrivals, asyncio.timeout(seconds):
             say(f"\nNow send a new mail from {owner or 'your own address'}:\n")
             print(f"  To:      {pairing.address}\n  Subject: {pairing.code}\n")
-            print(f"  mailto:{quote(pairing.address, '@')}?subject={pairing.code}\n")
+            link = f"mailto:{quote(pairing.address, '@')}?subject={quote(pairing.code)}"
+            print(f"  {link}\n")
+            show_qr_code(link, "Or point your phone's camera at this, and send the mail it opens:")
             loop = asyncio.get_running_loop()
             loop.call_later(HINT_SECONDS, note, _HINT)
             with busy("Waiting for that mail. Ctrl-C gives up."):
@@ -144,7 +185,7 @@ def _pair(setup: MailboxSetup, owner: str | None, seconds: float | None) -> Pair
                         if paired := await pairing.judge(arrival := await arrivals.get()):
                             return paired
                     except Refused as refusal:
-                        note(f"A mail with the code came, but {refusal.detail}. Send another.")
+                        note(f"A mail came, but {refusal.detail}. Send another.")
                     except Temporary as error:
                         note(f"The mail came, but {error}. Trying again.")
                         loop.call_later(DNS_PAUSE, arrivals.put_nowait, arrival)
@@ -158,8 +199,12 @@ def _pair(setup: MailboxSetup, owner: str | None, seconds: float | None) -> Pair
 def finish(setup: MailboxSetup, person: str | None, owner: str | None) -> None:
     """Write everything, and say what comes next. `person` is new or changed; `owner` was named."""
     home, mailbox = setup.home, setup.settings
-    with busy("Noting where the old mail ends"):
-        cursors = asyncio.run(checks.baseline(mailbox, setup.tokens))
+
+    def baseline() -> dict[str, str]:
+        with busy("Noting where the old mail ends"):
+            return asyncio.run(checks.baseline(mailbox, setup.tokens))
+
+    cursors = _despite_outages(baseline)
     changed = setup.new_secrets or setup.before != setup.table | {"senders": setup.senders}
     new_login = setup.new_login
     setup.save()
@@ -189,12 +234,16 @@ def finish(setup: MailboxSetup, person: str | None, owner: str | None) -> None:
     configured = reader.secret() if is_interactive() and reader.secret_file else None
     shown = {reader.address: current_secret(configured or "SECRET", read_leaks(home))}
     book = replace(addressing(mailbox, secrets=False), secrets=shown if secret else {})
-    first, help_ = (
-        book.address(n, reader.address) for n in ([*settings.agents, "help"][0], "help")
-    )
-    say(f"Write to {first}, or to {help_} for the list of agents.")
+    agent = [*settings.agents, "help"][0]
+    first, help_ = book.address(agent, reader.address), book.address("help", reader.address)
+    if book.has_address(agent, reader.address):
+        say(f"Write to {first}, or to {help_} for the list of agents.")
+    else:
+        say(f"Write to {first}, and start with @{agent}, or with @help for the list of agents.")
     if secret and shown[reader.address] == "SECRET":
         say(_where_secret_is(home, reader))
+    elif person:
+        show_qr_code(f"mailto:{quote(first, '@')}", "Point your phone's camera at this to write:")
     say("`mailgate doctor` checks the rest, such as the agents' login.")
     if (program := directions.program()) != "mailgate":
         say(f"`mailgate` is not on your PATH. Type this for it: {program}")

@@ -16,7 +16,7 @@ import typer
 from mailgate.agents.registry import BACKENDS, backend
 from mailgate.cli import directions
 from mailgate.cli.common import fail, note
-from mailgate.cli.dialogue import busy, say
+from mailgate.cli.dialogue import agrees, busy, is_interactive, say
 from mailgate.config.disk import write_private
 from mailgate.config.file import load
 from mailgate.config.home import Home
@@ -138,25 +138,64 @@ def install(
     if (lost := _lost_secrets(settings)) and not force:
         fail(f"{lost} If your service manager sets it, give --force.")
     _warn_of_lost_logins(settings)
-    if reinstalling := manager.file.exists():
+    earlier = manager.file.read_text() if manager.file.exists() else None
+    if earlier is not None:
         _stop(manager)
     manager.file.parent.mkdir(parents=True, exist_ok=True)
     write_private(manager.file, _file_text(manager, home))
-    say(f"Wrote {manager.file}")
+    try:
+        outcome = _start(manager, home)
+    except BaseException:  # also an exit, or Ctrl-C
+        _roll_back(manager, earlier)
+        raise
+    say(f"Wrote {manager.file}\n{outcome}")
+    say(f"Its log: {manager.log}\n{manager.hint}".strip())
+    if earlier is None:  # the gateway says this too, but into its log
+        print("", *directions.accounts(home, settings), *directions.places(settings), sep="\n")
+    for warning in directions.missing_programs(settings):
+        note(warning)
+
+
+def offer() -> None:
+    """At a terminal, offer to install the service, if no gateway runs and one could."""
+    home = Home.find()
+    if not is_interactive() or home.serving():
+        return
+    manager = _manager(None, home)
+    if not shutil.which(manager.stop[0]) or _lost_secrets(load(home.config)):
+        return
+    question, replaces = "\nStart mailgate now, and at each login?", manager.file.exists()
+    if replaces:  # it may serve another home
+        question += f" That replaces {manager.file}."
+    try:
+        if agrees(question, default=not replaces):
+            install()
+    except SystemExit:  # the cause has been printed, and the set-up itself has succeeded
+        say("The mailbox is set up. `mailgate serve` runs the gateway in this terminal.")
+
+
+def _start(manager: _Manager, home: Home) -> str:
+    """Start the service, and say how it stands. Exits if it does not run."""
     other = home.serving()
     for command in manager.start:
         _call(command)
     if other:
-        say(f"A gateway already runs as process {other}. Stop it, and the service takes over.")
-    elif process := _started(home):
-        say(f"The gateway runs as process {process}, and starts at each login.")
-    else:
+        return f"A gateway already runs as process {other}. Stop it, and the service takes over."
+    if not (process := _started(home)):
         fail(f"the service did not stay up. See {manager.log}, or run `mailgate doctor`.")
-    say(f"Its log: {manager.log}\n{manager.hint}".strip())
-    if not reinstalling:  # the gateway says this too, but into its log
-        print("", *directions.accounts(home, settings), *directions.places(settings), sep="\n")
-    for warning in directions.missing_programs(settings):
-        note(warning)
+    return f"The gateway runs as process {process}, and starts at each login."
+
+
+def _roll_back(manager: _Manager, earlier: str | None) -> None:
+    """Undo a failed installation, or it would start at the next login."""
+    _stop(manager)
+    if earlier is None:
+        manager.file.unlink()
+    else:
+        write_private(manager.file, earlier)
+    for command in manager.after_removal if earlier is None else manager.start:
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    note("No service was installed." if earlier is None else "The earlier service file is back.")
 
 
 @service.command()

@@ -145,6 +145,8 @@ class Mailbox(Login):
         name = fold(table.get("provider", usual))
         preset = PRESETS.get(str(name), PRESETS["generic"])
         defaults = {"imap": preset.imap, "smtp": preset.smtp, "alias_in_from": preset.alias_in_from}
+        if "provider" in table:  # a host alone changes nobody's addresses
+            defaults["aliases"] = preset.aliases
         return {key: value for key, value in defaults.items() if value} | table | {"provider": name}
 
     @field_validator("provider")
@@ -208,13 +210,19 @@ class Mailbox(Login):
 
     @property
     def imap_login(self) -> str:
-        short = self.preset.short_login
+        short = self.preset.short_login or self.preset.local_login
         return self.user or (self.address.partition("@")[0] if short else self.address)
 
     @property
     def smtp_login(self) -> str:
-        usual = self.user or self.address
-        return self.smtp_user or (self.address if self.preset.short_login else usual)
+        if self.smtp_user:
+            return self.smtp_user
+        if not self.preset.short_login:
+            return self.imap_login
+        # iCloud's SMTP wants a whole address, and one at a custom domain is no login.
+        if not self.user or provider_of(self.address) == self.provider:
+            return self.address
+        return self.user if "@" in self.user else f"{self.user}@{self.preset.domains[0]}"
 
     @property
     def authority(self) -> str:

@@ -1,6 +1,7 @@
 """What is known of each provider: its servers, its login and its quirks.
 
-These come from providers' help pages and users' reports. None was tried on a live account.
+These come from providers' help pages, Thunderbird's and Delta Chat's provider databases, and users'
+reports. None was tried on a live account.
 """
 
 from dataclasses import dataclass
@@ -19,17 +20,35 @@ class Preset:
     mx: tuple[str, ...] = ()  # patterns for the MX hosts of its customers' domains
     authority: str | None = None  # where to sign in, if it takes OAuth and no password
     max_size: int | None = None  # on the wire; its servers may advertise more than they deliver
+    aliases: str | None = "plus"  # the default of mailbox.aliases; None if it is not known
     short_login: bool = False  # IMAP wants the local part alone
+    local_login: bool = False  # both IMAP and SMTP want the local part alone
     alias_in_from: bool = False  # it drops Reply-To, and keeps a plus tag in From
     saves_sent: bool = False  # it copies mail sent by SMTP into Sent
     tag_folders: bool = False  # it may file mail in the folder named by the plus tag
     verdict_ids: tuple[str, ...] = ()  # its authserv-ids, if it alters signed mail in storage
     reorders: bool = False  # it reorders header fields, so position proves nothing
+    refusals: tuple[tuple[str, str], ...] = ()  # words in a refused login's reply, and what to do
+
+    def advice_on(self, reply: str) -> str | None:
+        return next((advice for words, advice in self.refusals if words in reply), None)
 
 
 _MICROSOFT_HELP = (
-    "Microsoft takes no password. Register an application at https://entra.microsoft.com, allow "
-    "public client flows, and set oauth_client_id to its id."
+    "Microsoft takes no password. Register an application at https://entra.microsoft.com, with the "
+    "platform Mobile and desktop applications and the redirect URI http://localhost. Its id is "
+    "the oauth_client_id."
+)
+_SMTP_OFF = "SmtpClientAuthentication is disabled"
+_IMAP_OFF = (
+    "authenticated but not connected",
+    "IMAP is turned off for this mailbox, or you signed in as another account.",
+)
+_YAHOO_HELP = "Make an app password on the account's security page."
+_GMX_HELP = "Allow POP3 and IMAP in the account's mail settings, then use its password."
+_ZOHO_HELP = (
+    "Turn on IMAP Access under Settings, Mail Accounts. Use the account's password, or an app "
+    "password if it has two-step login."
 )
 _MICROSOFT_IDS = ("", "mx.microsoft.com")
 
@@ -37,6 +56,7 @@ PRESETS = {
     "generic": Preset(
         "Another provider",
         "Use the mailbox's password, or an app password if the account has two-step login.",
+        aliases=None,
         tag_folders=True,
     ),
     "gmail": Preset(
@@ -52,7 +72,9 @@ PRESETS = {
     ),
     "outlook": Preset(
         "Outlook.com",
-        _MICROSOFT_HELP,
+        f"{_MICROSOFT_HELP} A personal account can register one only in a directory, which comes "
+        "with an Azure sign-up. Do not make a new Outlook.com account for this: Microsoft may "
+        "refuse it SMTP.",
         "imaps://outlook.office365.com:993",
         "smtp://smtp-mail.outlook.com:587",
         domains=(
@@ -64,6 +86,14 @@ PRESETS = {
         max_size=25 * MB,
         saves_sent=True,
         verdict_ids=_MICROSOFT_IDS,
+        refusals=(
+            _IMAP_OFF,
+            (
+                _SMTP_OFF,
+                "Microsoft refuses SMTP to some Outlook.com accounts, mostly new ones, and no "
+                "setting is known to change that. Use an older account, or another provider.",
+            ),
+        ),
     ),
     "microsoft365": Preset(
         "Microsoft 365",
@@ -76,6 +106,14 @@ PRESETS = {
         max_size=35 * MB,
         saves_sent=True,
         verdict_ids=_MICROSOFT_IDS,
+        refusals=(
+            _IMAP_OFF,
+            (
+                _SMTP_OFF,
+                "An administrator must turn on Authenticated SMTP for this mailbox: see "
+                "https://aka.ms/smtp_auth_disabled.",
+            ),
+        ),
     ),
     "fastmail": Preset(
         "Fastmail",
@@ -90,7 +128,8 @@ PRESETS = {
     ),
     "icloud": Preset(
         "iCloud Mail",
-        "Make an app-specific password at https://account.apple.com, under Sign-In and Security.",
+        "Make an app-specific password at https://account.apple.com, under Sign-In and Security. "
+        "With a custom domain, the login (user) is the account's primary iCloud address.",
         "imaps://imap.mail.me.com:993",
         "smtp://smtp.mail.me.com:587",
         domains=("icloud.com", "me.com", "mac.com"),
@@ -111,6 +150,70 @@ PRESETS = {
         saves_sent=True,
         verdict_ids=("*.protonmail.ch",),
         reorders=True,
+    ),
+    "yahoo": Preset(
+        "Yahoo Mail",
+        _YAHOO_HELP,
+        "imaps://imap.mail.yahoo.com:993",
+        "smtps://smtp.mail.yahoo.com:465",
+        domains=(
+            *("yahoo.com", "ymail.com", "rocketmail.com"),
+            *("yahoo.??", "yahoo.com.??", "yahoo.co.uk", "yahoo.co.nz"),  # yahoo.co.jp is another
+        ),
+        mx=("*.am0.yahoodns.net",),
+        aliases="none",
+    ),
+    "aol": Preset(
+        "AOL Mail",
+        _YAHOO_HELP,
+        "imaps://imap.aol.com:993",
+        "smtps://smtp.aol.com:465",
+        domains=("aol.com", "aim.com"),
+        mx=("*.gm0.yahoodns.net",),
+        aliases="none",
+    ),
+    "gmx": Preset(
+        "GMX",
+        _GMX_HELP,
+        "imaps://imap.gmx.net:993",
+        "smtps://mail.gmx.net:465",
+        domains=tuple(f"gmx.{end}" for end in ("net", "de", "at", "ch", "eu", "org", "info")),
+        aliases="none",
+    ),
+    "gmx.com": Preset(
+        "GMX.com",
+        _GMX_HELP,
+        "imaps://imap.gmx.com:993",
+        "smtps://mail.gmx.com:465",
+        domains=tuple(f"gmx.{end}" for end in ("com", "us", "co.uk", "fr", "es", "it", "ca")),
+        aliases="none",
+    ),
+    "web.de": Preset(
+        "WEB.DE",
+        _GMX_HELP,
+        "imaps://imap.web.de:993",
+        "smtps://smtp.web.de:465",
+        domains=("web.de",),
+        local_login=True,
+        aliases="none",
+    ),
+    "zoho": Preset(
+        "Zoho Mail",
+        _ZOHO_HELP,
+        "imaps://imap.zoho.com:993",
+        "smtps://smtp.zoho.com:465",
+        domains=("zoho.com", "zohomail.com"),
+        aliases=None,
+        tag_folders=True,
+    ),
+    "zoho.eu": Preset(
+        "Zoho Mail in Europe",
+        _ZOHO_HELP,
+        "imaps://imap.zoho.eu:993",
+        "smtps://smtp.zoho.eu:465",
+        domains=("zohomail.eu",),
+        aliases=None,
+        tag_folders=True,
     ),
 }
 

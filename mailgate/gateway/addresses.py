@@ -71,9 +71,9 @@ class AddressBook:
             return f"A thread has one project, not {' and '.join(addressees.projects)}."
         return None
 
-    def cards(self, addressing: Addressing, reader: str | None = None) -> dict[str, bytes]:
-        """A vCard for each agent and group, by name."""
+    def cards(self, addressing: Addressing, reader: str | None = None) -> bytes:
+        """The address book as one file, with a vCard for each agent and group."""
         notes = {name: agent.description for name, agent in self.settings.agents.items()}
         notes |= {name: ", ".join(members) for name, members in self.settings.groups.items()}
         notes = {name: notes[name] for name in notes if addressing.has_address(name, reader)}
-        return {name: vcard(name, addressing.address(name, reader), notes[name]) for name in notes}
+        return b"".join(vcard(n, addressing.address(n, reader), notes[n]) for n in notes)

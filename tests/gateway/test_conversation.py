@@ -219,10 +219,10 @@ def test_the_welcome_is_short_and_names_a_directory_once(gateway, tmp_path):
 def test_the_welcome_mail_comes_once_and_can_be_answered(gateway):
     (welcome,) = until(gateway.start().inbox)
     assert "`opus@mailgate.internal`: claude opus; read access" in text(welcome)
-    assert b"EMAIL" in attached(welcome)["opus.vcf"]
+    assert b"FN:opus (mailgate)" in attached(welcome)["mailgate.vcf"]
     gateway.stop()
     assert text(gateway.start().ask(welcome, "!!say hello")).startswith("hello")
-    assert "cat.vcf" in attached(gateway.ask("help", ""))
+    assert list(attached(gateway.ask("help", ""))) == ["mailgate.vcf"]
     assert len(gateway.inbox()) == 3
 
 

@@ -93,7 +93,7 @@ def test_a_secret_proves_its_sender_and_reaches_nobody_else(remote):
 
     help_mail = remote.compose(f"help--{new}", "", cc=[COLLEAGUE])
     remote.provider.deliver(help_mail.as_bytes(), to=secret)
-    assert b"bot+cat--" in attached(remote.replies(help_mail)[0])["cat.vcf"]
+    assert b"bot+cat--" in attached(remote.replies(help_mail)[0])["mailgate.vcf"]
     assert len(remote.provider.inbox(COLLEAGUE)) == 1
 
 

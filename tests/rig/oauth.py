@@ -1,6 +1,7 @@
-"""A loopback stand-in for Microsoft's sign-in service: device flow (RFC 8628) and refresh."""
+"""A loopback stand-in for Microsoft's sign-in service: browser, device code and refresh."""
 
 import base64
+import hashlib
 import json
 import secrets
 import ssl
@@ -52,6 +53,8 @@ class OAuth:
         self.lifetime = 3600
         self.tokens = {}  # access token: user
         self.refresh_tokens = set()
+        self.refusals = []  # error descriptions for the next sign-ins, one each
+        self.authorized = {}  # the query of the last request from a browser
         self.grants = []  # the form of each request for a token
 
     def close(self):
@@ -80,10 +83,19 @@ class OAuth:
                 "interval": 1,
                 "message": f"Open {self.authority}/device and enter the code ABCD-EFGH.",
             }
+        if endpoint == "authorize":  # gives the form that the page would post to the redirect URI
+            self.authorized = form
+            return {"code": "granted", "state": form["state"]}
         if endpoint == "whose":
             user = self.tokens.get(form.get("token"))
             return {"email": user} if user else {"error": "invalid_token"}
         self.grants.append(form)
+        if self.refusals:
+            return {"error": "invalid_grant", "error_description": self.refusals.pop(0)}
+        if form["grant_type"] == "authorization_code":
+            digest = hashlib.sha256(form["code_verifier"].encode()).digest()
+            if base64.urlsafe_b64encode(digest).decode()[:-1] != self.authorized["code_challenge"]:
+                return {"error": "invalid_grant"}
         if form["grant_type"] == "refresh_token":
             if form["refresh_token"] not in self.refresh_tokens:
                 return {"error": "invalid_grant", "error_description": "The grant has expired."}
@@ -92,6 +104,8 @@ class OAuth:
         now = int(time.time())
         claims = {"iss": f"{self.authority}/v2.0", "aud": form["client_id"], "sub": self.user}
         claims |= {"iat": now, "exp": now + 3600, "preferred_username": self.user}
+        if form["grant_type"] == "authorization_code":
+            claims["nonce"] = self.authorized["nonce"]
         return {
             "token_type": "Bearer",
             "access_token": self.issue(self.user),

@@ -25,6 +25,7 @@ class Newcomer(Gateway):
         table = provider.settings(senders=None, password_file=None, token_command=None)
         if provider.profile.oauth_only:
             table |= {"oauth_client_id": "app", "oauth_authority": provider.oauth.authority}
+            table["device_code"] = True
         else:
             table["password_stdin"] = True
         named = {f"--{k.replace('_', '-')}": v for k, v in (table | changes).items() if v}

@@ -78,7 +78,7 @@ def test_help_imports_nothing_heavy(gateway):
     done = gateway.run("-h", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.M))
     assert done.returncode == 0 and "doctor" in done.stdout and "typer" in imported
-    heavy = {"tomlkit", "requests", "msal", "dkim", "cryptography", "aioimaplib", "pymap"}
+    heavy = {"tomlkit", "requests", "msal", "segno", "dkim", "cryptography", "aioimaplib", "pymap"}
     assert not imported & heavy
 
 

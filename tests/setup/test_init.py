@@ -1,13 +1,12 @@
 """`mailgate init`: pairing, an existing config, a terminal, and what a failure leaves behind."""
 
 import os
-import pty
 import re
 import signal
 
 import pytest
 
-from tests.rig.gateway import kind, repository, text, until
+from tests.rig.gateway import kind, repository, text
 
 EXISTING = """\
 # My settings.
@@ -32,7 +31,7 @@ def test_a_default_signer_is_pinned_and_only_the_right_mail_pairs(newcomer):
         typed = code.upper().replace("-", " ")
         provider.deliver(provider.sign(provider.mail(to, typed, "Hello"), signer))
     status, said = newcomer.ended
-    assert status == 0 and said.count("Send another") == 3
+    assert status == 0 and said.count("Send another") == 4 and "its code is wrong" in said
     sender = {"address": provider.owner, "proof": "dkim", "signer": signer}
     assert newcomer.mailbox["senders"] == [sender]
 
@@ -45,8 +44,8 @@ def test_a_tenant_pairs_and_a_lapsed_sign_in_is_renewed(newcomer):
     before = newcomer.config.read_text()
     provider.oauth.tokens.clear()
     provider.oauth.refresh_tokens.clear()
-    assert "ABCD-EFGH" in newcomer.succeed("init")
-    assert "ABCD-EFGH" not in newcomer.succeed("init")
+    assert "ABCD-EFGH" in newcomer.succeed("init", "--device-code")
+    assert "ABCD-EFGH" not in newcomer.succeed("init", "--device-code")
     assert newcomer.config.read_text() == before
 
 
@@ -121,10 +120,20 @@ def test_a_failure_names_its_cause_and_writes_nothing(shared, changes, typed, st
     assert not os.listdir(shared.home)
 
 
-def test_an_interrupt_gives_130_and_writes_nothing(shared):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGTERM])
+def test_an_interrupt_or_a_closed_terminal_leaves_nothing(shared, number):
     with shared.pairing():
-        shared.init.send_signal(signal.SIGINT)
-    assert shared.ended[0] == 130 and "Traceback" not in shared.ended[1]
+        shared.init.send_signal(number)
+    assert shared.ended[0] == 128 + number and "Traceback" not in shared.ended[1]
+    assert not os.listdir(shared.home)
+
+
+def test_the_next_run_removes_what_a_killed_one_left_but_not_a_running_ones(shared):
+    with shared.pairing():
+        shared.run("init")
+        assert list(shared.home.glob(".init-*/mailbox-password"))
+        shared.init.kill()
+    shared.run("init")
     assert not os.listdir(shared.home)
 
 
@@ -164,46 +173,3 @@ def test_it_says_where_the_agents_work_and_keeps_coder_out_of_mailgate(shared, t
     place = re.search(r"Working in (.*): .*coder \(edit access\)", said)[1]
     assert place == ("an empty directory" if ours else str(app))
     assert f"Working in {app}: opus" in said
-
-
-def test_at_a_terminal_it_asks_and_forgives_slips(shared):
-    provider, (keyboard, terminal), seen = shared.provider, pty.openpty(), []
-    os.set_blocking(keyboard, False)
-
-    def expect(pattern):
-        def look():
-            try:
-                seen.append(os.read(keyboard, 65536).decode(errors="replace"))
-            except BlockingIOError:
-                assert process.poll() is None, "".join(seen)
-            return re.search(pattern, "".join(seen))
-
-        return until(look, pattern)
-
-    flags = shared.flags(address=None, smtp=None, password_stdin=None)
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    with shared.spawn("init", *flags, start_new_session=True, **streams) as process:
-        try:
-            for question, answer in (
-                ("mail address: ", "bot"),
-                ("(?s)not a mail address.*: ", " Bot@Example.com"),
-                ("SMTP server.*: ", f"127.0.0.1:{provider.smtps_port}"),
-                ("Password.*: ", "wrong"),
-                ("Login name.*: ", ""),
-                ("(?s)Login name.*Password.*: ", provider.password),
-            ):
-                expect(question)
-                os.write(keyboard, f"{answer}\n".encode())
-            code = expect(r"Subject: (\S+)\s")[1]
-            expect("Waiting for that mail")
-            provider.from_owner(provider.mail("bot+help@example.com", "", code))
-            expect("Is that you")
-            os.write(keyboard, b"Y\n")
-            expect("Next: `mailgate serve`")
-            assert process.wait(30) == 0
-        finally:
-            process.kill()
-            os.close(keyboard)
-            os.close(terminal)
-    assert provider.password not in "".join(seen)
-    assert (shared.home / shared.mailbox["password_file"]).read_text() == provider.password + "\n"

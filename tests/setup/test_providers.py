@@ -44,7 +44,7 @@ def test_init_doctor_a_conversation_and_a_forger(newcomer, api):
     provider.forge(provider.mail("bot+haiku@example.com", "!!say forged"))
     assert "!!say quince" in text(newcomer.ask(answer, "!!recall"))
     welcome = provider.inbox(provider.owner)[0]
-    assert "Welcome" in welcome["Subject"] and "haiku.vcf" in attached(welcome)
+    assert "Welcome" in welcome["Subject"] and "mailgate.vcf" in attached(welcome)
     assert len(provider.inbox(provider.owner)) == 3 and turns(newcomer) == 2
     refused = [line for line in newcomer.log.splitlines() if "refused" in line]
     assert len(refused) == 2 and "rule=own-mail" in refused[0]  # the doctor's mail

@@ -64,10 +64,15 @@ def test_install_runs_a_gateway_without_the_shells_secrets(gateway, manager):
     until(lambda: not process.is_running() or process.as_dict(["status"])["status"] == "zombie")
 
 
-def test_a_manager_that_fails_is_reported(gateway):
+def test_a_manager_that_fails_is_reported_and_leaves_no_new_file(gateway):
     stand_in(gateway, "systemctl", "echo Failed to connect to bus >&2; exit 1")
     done = gateway.run("service", "install", "--manager", "systemd", "--force")
     assert done.returncode == 1 and "Failed to connect to bus" in done.stderr
+    file = gateway.user / FILES["systemd"]
+    assert not file.exists()
+    file.write_text("an earlier one")
+    assert gateway.run("service", "install", "--manager", "systemd", "--force").returncode == 1
+    assert file.read_text() == "an earlier one"
 
 
 def test_odd_paths_survive(gateway, tmp_path):

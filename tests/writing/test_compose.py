@@ -443,8 +443,9 @@ def test_vcard():
     assert card.decode().replace("\r\n ", "").split("\r\n") == [
         "BEGIN:VCARD",
         "VERSION:3.0",
-        "N:;a\\;b;;;",
-        "FN:a\\;b",
+        "N:;a\\;b (mailgate);;;",
+        "FN:a\\;b (mailgate)",
+        "CATEGORIES:mailgate",
         "EMAIL;TYPE=INTERNET:opus@example.com",
         "NOTE:" + "設計\\, " * 30 + "\\nEND:VCARD",
         "END:VCARD",

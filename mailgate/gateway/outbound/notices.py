@@ -89,7 +89,7 @@ def _described(agent: Agent, *, brief: bool) -> str:
 
 def _cards(book: AddressBook, addressing: Addressing, reader: str) -> tuple[Attachment, ...]:
     cards = book.cards(addressing, reader)
-    return tuple(Attachment(f"{name}.vcf", "text/vcard", card) for name, card in cards.items())
+    return (Attachment("mailgate.vcf", "text/vcard", cards),) if cards else ()
 
 
 def is_due(store: Store, alert: str, every: float | None = HOUR) -> bool:

@@ -8,8 +8,9 @@ WIDTH = 75  # bytes in a line (RFC 2425 §5.8.1)
 
 
 def vcard(name: str, address: str, note: str) -> bytes:
-    """One card. Give each its own file: iOS is said to show only the first of several."""
-    lines = ["BEGIN:VCARD", "VERSION:3.0", f"N:;{_value(name)};;;", f"FN:{_value(name)}"]
+    """One card. A search of the contacts for "mailgate" finds them all, and no person."""
+    shown = _value(f"{name} (mailgate)")
+    lines = ["BEGIN:VCARD", "VERSION:3.0", f"N:;{shown};;;", f"FN:{shown}", "CATEGORIES:mailgate"]
     lines.append(f"EMAIL;TYPE=INTERNET:{_value(address)}")
     if note:
         lines.append(f"NOTE:{_value(note)}")

@@ -102,6 +102,7 @@ class Credentials:
         fix = self.settings.preset.login_help
         if self.bearer:
             fix = f"Check that the token is for this account, and that it may use {service}."
+        fix = self.settings.preset.advice_on(reply) or fix
         reply = reply_line(reply.replace(secret, "[secret]"))
         return LoginFailed(f"{service} login as {user} was refused ({reply}). {fix}")
 

@@ -39,9 +39,9 @@ class Pairing:
         self.code = f"{random_word(4)}-{random_word(4)}"
 
     async def judge(self, arrival: Arrival) -> Paired | None:
-        """Return the result of pairing, or None if the mail lacks the code.
+        """Return the result of pairing, or None if the mail has nothing to do with it.
 
-        Raises Refused if the code came in an unacceptable mail, and Temporary for DNS trouble.
+        Raises Refused for a wrong code or an unacceptable mail, and Temporary for DNS trouble.
         """
         if not (head := self._holding_code(arrival)):
             return None
@@ -75,10 +75,18 @@ class Pairing:
             mail = read_mail(arrival.raw) if arrival.size <= MAX_SIZE else None
         except Unreadable:
             return None
-        words = f"{mail.head.subject[:SEARCHED]} {mail.text[:SEARCHED]}".lower() if mail else ""
-        return (
-            mail.head if mail and self.code.replace("-", "") in re.sub(r"\W", "", words) else None
-        )
+        if not mail:
+            return None
+        head = mail.head
+        words = f"{head.subject[:SEARCHED]} {mail.text[:SEARCHED]}".lower()
+        if self.code.replace("-", "") in re.sub(r"\W", "", words):
+            return head
+        aliases = [self._addresses.alias(one.address) for one in head.to]
+        if self._addresses.alias(self.address) in aliases or re.fullmatch(
+            r"\w{4}-\w{4}", head.subject.strip()
+        ):
+            raise Refused("secret", f"its code is wrong: the subject must be {self.code}")
+        return None
 
     def _prover(self, address: str, signer: str | None) -> Prover:
         sender = Sender.model_construct(address=address, signer=signer)
