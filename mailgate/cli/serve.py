@@ -8,7 +8,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,8 +47,17 @@ def prepared_home() -> Home:
     return home
 
 
-def run_gateway(home: Home) -> None:
-    """Serve until a signal says to stop."""
+def stop_on_signals() -> asyncio.Event:
+    """An event that is set when the process is told to end."""
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def run_gateway(home: Home, beside: AbstractAsyncContextManager[None] | None = None) -> None:
+    """Serve until a signal says to stop. `beside` is kept open on the same loop meanwhile."""
     from mailgate.gateway.api.serving import gateway_on
     from mailgate.gateway.settings import ConfigFile
 
@@ -56,10 +65,7 @@ def run_gateway(home: Home) -> None:
     settings = config_file.current().settings
 
     async def run(gateway: "Gateway") -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop = stop_on_signals()
         # Mail is served meanwhile: asking a program for its login can take a second.
         logins = asyncio.create_task(asyncio.to_thread(_login_warnings, settings))
 
@@ -69,7 +75,8 @@ def run_gateway(home: Home) -> None:
             elif not stop.is_set() and not logins.cancelled():
                 print(_greeting(home, settings, logins.result()))
 
-        await gateway.run(stop, greet)
+        async with beside or nullcontext():
+            await gateway.run(stop, greet)
 
     # The loop gives up the GIL at each system call. At the usual 5 ms to get it back from a thread
     # that reads a mail, one command would take a tenth of a second.

@@ -6,7 +6,8 @@ An anchor is a JSON object, made against the version that was mailed. Its `kind`
 - `text`: a `quote`, with `prefix`, `suffix`, and whether it was known to be `unique`. With
   `excerpt`, it was made from a diff's hunk and not from the whole file.
 - `element`: the same in the visible text of HTML, with the `selector`, `label` and `text` of the
-  element in which the quote ends.
+  element in which the quote ends. With a `tag`, it is of one element that was clicked in a
+  browser, and which may have no text: see `elements.py`.
 - `unplaced`: a `quote` that has no single place. The `reason` is `missing` (not in the file),
   `ambiguous`, or `removed` (on the old side of a diff).
 
@@ -14,14 +15,18 @@ Line numbers are never stored. A passage that is gone, reworded or ambiguous is 
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from mailgate.mail.diff import GAP, START, files_in, path_of
 from mailgate.mail.sanitize import clipped, sanitize
 from mailgate.review.comments import Comment
-from mailgate.review.passages import CONTEXT, Span, describe, find_again, find_quote
+from mailgate.review.elements import Elements
+from mailgate.review.passages import CONTEXT, Normalized, Span, describe, find_again, find_quote
 
 if TYPE_CHECKING:
     from mailgate.mail.parse.elements import Block
@@ -51,30 +56,67 @@ def anchor(document: str, comment: Comment, *, html: bool, markdown: bool = Fals
         return _unplaced(comment.quote, "ambiguous" if spans else "missing")
     made = _text_anchor(text, spans[0], CONTEXT)
     if html and made["kind"] == "text":
-        made |= _element(_within(elements, spans[0])[-1])
+        made |= _element(_Blocks(elements).within(spans[0])[-1])
     return made
+
+
+def in_lines(document: str, first: int, last: int, selected: Comment, *, markdown: bool) -> Anchor:
+    """The anchor for words selected within some lines, or else for those lines as a whole."""
+    text = quotable(document, html=False)
+    lines = text.split("\n")
+    start = sum(map(len, lines[: first - 1])) + first - 1
+    part = "\n".join(lines[first - 1 : last]).rstrip()
+    if not part:
+        return _unplaced(selected.quote, "missing")
+    spans = find_quote(part, selected, markdown=markdown)
+    begin, end = spans[0] if len(spans) == 1 else (0, len(part))
+    return _text_anchor(text, (start + begin, start + end), CONTEXT)
 
 
 def resolve(anchor: Anchor, document: str, *, html: bool) -> Anchor:
     """The anchor with its `state` in this version, plus `line` and `end_line` if it is attached."""
-    anchor = {key: value for key, value in anchor.items() if key not in ("line", "end_line")}
-    if anchor["kind"] == "file":
-        last = sanitize(document).removesuffix("\n").count("\n") + 1
-        return anchor | {"state": "attached", "line": 1, "end_line": last}
-    if anchor["kind"] == "unplaced":
-        return anchor | {"state": "orphaned"}
-    text, elements = _visible(document, html)
-    described = (anchor[key] for key in ("prefix", "quote", "suffix", "unique"))
-    span = find_again(text, *described, excerpt=anchor.get("excerpt", False))
-    if not span:
-        return anchor | {"state": "orphaned"}
-    if html:
-        found = _within(elements, span)
-        anchor |= _element(found[-1])
-        first, last = found[0].line, found[-1].end_line
-    else:
-        first, last = (text.count("\n", 0, offset) + 1 for offset in span)
-    return anchor | {"state": "attached", "line": first, "end_line": last}
+    return Version(document, html=html).resolve(anchor)
+
+
+class Version:
+    """One version of a document, which is parsed once for any number of anchors."""
+
+    def __init__(self, document: str, *, html: bool) -> None:
+        self._document, self._html = document, html
+
+    @cached_property
+    def _parsed(self) -> tuple[str, Normalized, "_Blocks"]:
+        text, blocks = _visible(self._document, self._html)
+        return text, Normalized(text), _Blocks(blocks)
+
+    @cached_property
+    def _elements(self) -> Elements:
+        return Elements(self._document)
+
+    def resolve(self, anchor: Anchor) -> Anchor:
+        anchor = {key: value for key, value in anchor.items() if key not in ("line", "end_line")}
+        if anchor["kind"] == "file":
+            last = sanitize(self._document).removesuffix("\n").count("\n") + 1
+            return anchor | {"state": "attached", "line": 1, "end_line": last}
+        if anchor["kind"] == "unplaced":
+            return anchor | {"state": "orphaned"}
+        if "tag" in anchor:
+            if not (node := self._elements.find(anchor)):
+                return anchor | {"state": "orphaned"}
+            place = {"selector": node.selector, "line": node.line, "end_line": node.end_line}
+            return anchor | place | {"state": "attached"}
+        text, normalized, blocks = self._parsed
+        described = (anchor[key] for key in ("prefix", "quote", "suffix", "unique"))
+        span = find_again(normalized, *described, excerpt=anchor.get("excerpt", False))
+        if not span:
+            return anchor | {"state": "orphaned"}
+        if self._html:
+            found = blocks.within(span)
+            anchor |= _element(found[-1])
+            first, last = found[0].line, found[-1].end_line
+        else:
+            first, last = (text.count("\n", 0, offset) + 1 for offset in span)
+        return anchor | {"state": "attached", "line": first, "end_line": last}
 
 
 def in_diff(diff: str, comment: Comment) -> tuple[str, Anchor] | None:
@@ -133,13 +175,16 @@ def _visible(document: str, html: bool) -> tuple[str, list["Block"]]:
     return "\n\n".join(block.text for block in elements), elements
 
 
-def _within(elements: list["Block"], span: Span) -> list["Block"]:
-    found, start = [], 0
-    for block in elements:
-        if start < span[1] and span[0] < start + len(block.text):
-            found.append(block)
-        start += len(block.text) + 2
-    return found
+class _Blocks:
+    """The blocks of an HTML file, by their offsets in its visible text."""
+
+    def __init__(self, blocks: list["Block"]) -> None:
+        self._blocks = blocks
+        self._starts = [0, *accumulate(len(block.text) + 2 for block in blocks)]
+
+    def within(self, span: Span) -> list["Block"]:
+        first = bisect_right(self._starts, span[0]) - 1
+        return self._blocks[first : bisect_left(self._starts, span[1])]
 
 
 def _element(block: "Block") -> Anchor:

@@ -31,7 +31,7 @@ _IN_MARKDOWN = re.compile(
 )
 
 
-class _Normalized:
+class Normalized:
     """A text without the ignored characters. Spans are offsets in `text` unless named original."""
 
     def __init__(self, original: str, ignored: re.Pattern[str] = _IN_FILES) -> None:
@@ -95,7 +95,7 @@ def find_quote(document: str, comment: Comment, *, markdown: bool = False) -> li
 
 
 def _find(document: str, comment: Comment, ignored: re.Pattern[str]) -> list[Span]:
-    text = _Normalized(document, ignored)
+    text = Normalized(document, ignored)
     lines = [ignored.sub("", line) for line in comment.quote.split("\n")]
     before, after = (ignored.sub("", side) for side in (comment.before, comment.after))
     for skipped in range(len(lines)):  # our own title may have run into the first paragraph
@@ -109,7 +109,7 @@ def _find(document: str, comment: Comment, ignored: re.Pattern[str]) -> list[Spa
     return []
 
 
-def _best(text: _Normalized, spans: list[Span], before: str, after: str) -> list[Span]:
+def _best(text: Normalized, spans: list[Span], before: str, after: str) -> list[Span]:
     """The occurrence whose surroundings best match the quoted ones; two if there is a tie."""
     if not 1 < len(spans) <= MAX_MATCHES:
         return spans[:2]
@@ -158,7 +158,7 @@ def describe(
     Prefix and suffix are each long enough to tell the passage from every duplicate. Otherwise,
     after the passage was deleted, a duplicate next to it could be taken for it.
     """
-    text = _Normalized(document)
+    text = Normalized(document)
     span = text.offset(original[0]), text.offset(original[1])
     others = [other for other in text.find(text.text[span[0] : span[1]]) if other != span]
     sizes = []
@@ -177,14 +177,13 @@ def describe(
 
 
 def find_again(
-    document: str, prefix: str, quote: str, suffix: str, unique: bool, *, excerpt: bool
+    text: Normalized, prefix: str, quote: str, suffix: str, unique: bool, *, excerpt: bool
 ) -> Span | None:
     """Where a passage from `describe` is now. None if it is gone or ambiguous.
 
     `excerpt` says that only a part of the document was described.
     """
-    text = _Normalized(document)
-    was = _Normalized(prefix + quote + suffix)  # together: ">" is ignored only at a line's start
+    was = Normalized(prefix + quote + suffix)  # together: ">" is ignored only at a line's start
     old = was.offset(len(prefix)), was.offset(len(prefix + quote))
     before, passage, after = was.text[: old[0]], was.text[old[0] : old[1]], was.text[old[1] :]
     spans = text.find(passage)

@@ -25,6 +25,7 @@ _ORPHANS = {
     None: "the passage has changed, gone or been repeated",
     "missing": "the quote is not in the file",
     "ambiguous": "the quote fits several places",
+    "scripted": "it was found in the browser but not in the source, so a script may make it",
     "removed": "the diff removed these lines",
 }
 

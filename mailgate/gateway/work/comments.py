@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -66,20 +67,24 @@ def open_in(store: Store, batch: Sequence[Job]) -> list[Comment]:
     return [each for job in batch for each in store.comments.open_in(job.id) if each.anchor]
 
 
-def locate(comment: Comment) -> dict[str, Any] | None:
-    """A comment's anchor in its file as that is now. Blocks."""
-    anchor, file = comment.anchor, comment.file
-    if not anchor:
-        return None
-    if file is None:  # on an answer, or on a part of it that is no diff
-        state = "attached" if anchor["kind"] == "file" else "orphaned"
-        return anchor | {"file": None, "state": state}
-    try:
-        document = read_document(file)[1]
-    except OSError:
-        return anchor | {"file": file, "state": "orphaned"}
-    html = report.is_html(file) and anchor["kind"] == "element"
-    return anchors.resolve(anchor, document, html=html) | {"file": file}
+def locate(comments: Sequence[Comment]) -> dict[int, dict[str, Any]]:
+    """By their ids, the anchors of those that have one, in their files as they are now. Blocks."""
+
+    @cache
+    def version(file: str, html: bool) -> anchors.Version:
+        return anchors.Version(read_document(file)[1], html=html)
+
+    def place(anchor: dict[str, Any], file: str | None) -> dict[str, Any]:
+        if file is None:  # on an answer, or on a part of it that is no diff
+            state = "attached" if anchor["kind"] == "file" else "orphaned"
+            return anchor | {"file": None, "state": state}
+        try:
+            now = version(file, report.is_html(file) and anchor["kind"] == "element")
+        except OSError:
+            return anchor | {"file": file, "state": "orphaned"}
+        return now.resolve(anchor) | {"file": file}
+
+    return {each.id: place(each.anchor, each.file) for each in comments if each.anchor}
 
 
 def listing(comments: Sequence[Comment], loan: Loan | None) -> str:
@@ -87,10 +92,13 @@ def listing(comments: Sequence[Comment], loan: Loan | None) -> str:
     if not comments:
         return ""
     lines = ["\n\nThe sender's review comments, numbered:"]
+    places = locate(comments)
     for comment in comments:
-        place = locate(comment) or {}
+        place = places.get(comment.id, {})
         file = loan.copy if loan and comment.file == str(loan.original) else comment.file
         lines.append(f"\n#{comment.id} on {file or 'your answer'} {report.where(place)}")
+        if "tag" in place or place.get("reason") == "scripted":
+            lines.append(f"> [{place['label']}] at {place['selector']}")
         lines += [f"> {line}" for line in place.get("quote", "").splitlines()]
         lines += [f"  {line}" for line in comment.text.splitlines()]
     return "\n".join([*lines, "", report.INSTRUCTION])
@@ -127,11 +135,11 @@ async def with_outcomes(
 def _with_outcomes(
     content: Content, comments: Sequence[Comment], reviewed: str | None
 ) -> tuple[Content, str]:
-    outcomes = []
+    outcomes, places = [], locate(comments)
     for each in comments:
         name = Path(each.file).name if each.file and not reviewed else ""
         done = each.state is CommentState.RESOLVED
-        heading = report.outcome(each.id, each.state, name, locate(each) or {}, done=done)
+        heading = report.outcome(each.id, each.state, name, places.get(each.id, {}), done=done)
         outcomes.append(Rendered(heading, exchange(each)))
     footer = (*content.footer, "Reply under a comment's outcome to reopen it.")
     listed = replace(content, blocks=(*outcomes, *content.blocks), footer=footer)

@@ -89,6 +89,7 @@ async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
         if context := await _context(store, job, writing):
             texts[-1] += f"\n\n{context}"
     files = [*(attachments / name for name in mail.files), *conversion.copies(attachments, mail)]
+    places = comments.locate(items)
     return [
         {
             "id": item.id,
@@ -98,7 +99,7 @@ async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
             "subject": mail.subject,
             "text": text,
             "attachments": list(map(str, files)),
-            "anchor": comments.locate(item),
+            "anchor": places.get(item.id),
         }
         for item, text in zip(items, texts, strict=True)
     ]

@@ -36,6 +36,18 @@ class Block:
 
 
 @dataclass
+class Node:
+    """Any element, even one without text. Its offsets are in the page's text without spaces."""
+
+    tag: str
+    selector: str
+    line: int
+    end_line: int
+    start: int
+    end: int
+
+
+@dataclass
 class _Element:
     tag: str
     selector: str
@@ -45,11 +57,21 @@ class _Element:
 
 
 def blocks(html: str) -> list[Block]:
+    return _read(html, _Reader()).blocks
+
+
+def nodes(html: str) -> tuple[str, list[Node]]:
+    """The visible text without its white space, and every element with its place in that."""
+    reader = _NodeReader()
+    _read(html, reader)
+    return "".join(reader.words), reader.nodes
+
+
+def _read(html: str, reader: "_Reader") -> "_Reader":
     source = _END_OF_PAGE.sub("", sanitize(html).removeprefix("\ufeff")).encode()
     root = etree.fromstring(source, etree.HTMLParser(encoding="utf-8", huge_tree=True))
     if root is None:
-        return []
-    reader = _Reader()
+        return reader
     for event, node in etree.iterwalk(root, events=("start", "end", "comment")):
         if event == "start":
             reader.start(node)
@@ -61,7 +83,7 @@ def blocks(html: str) -> list[Block]:
             reader.line += (node.text or "").count("\n")
         reader.add(node.tail or "")
     reader.end_block()
-    return reader.blocks
+    return reader
 
 
 class _Reader:
@@ -127,3 +149,29 @@ class _Reader:
         joint = " " if (parent.tag, tag) == ("table", "tr") else " > "
         name = re.sub(r"[^\w-]", r"\\\g<0>", tag[:100])
         return f"{parent.selector}{joint}{name}:nth-of-type({parent.children[tag]})"
+
+
+class _NodeReader(_Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+        self.words: list[str] = []
+        self._size = 0
+        self._unclosed: list[Node] = []
+
+    def start(self, node: etree._Element) -> None:
+        start = self._size
+        super().start(node)
+        self.nodes.append(Node(node.tag, self._open[-1].selector, self.line, 0, start, 0))
+        self._unclosed.append(self.nodes[-1])
+
+    def end(self) -> None:
+        super().end()
+        node = self._unclosed.pop()
+        node.end, node.end_line = self._size, self.line
+
+    def add(self, text: str) -> None:
+        super().add(text)
+        if not self._open[-1].hidden:
+            self.words.append("".join(text.split()))
+            self._size += len(self.words[-1])

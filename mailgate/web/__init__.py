@@ -1,0 +1,1 @@
+"""The pages of `mailgate preview`, and their server. Nothing else imports this package."""

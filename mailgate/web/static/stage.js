@@ -1,0 +1,93 @@
+// The sandboxed frame. Whatever it says may come from the page's scripts, so it can only ever
+// propose: a place for a draft that the person has yet to write, or a host to allow.
+
+import { $, make } from "./dom.js";
+
+const TEXTS = ["quote", "prefix", "suffix", "selector", "label", "text", "tag"];
+
+export class Stage {
+  version = null; // of the file in the frame, once that is ready
+  found = null; // the keys of the marks that it has placed
+  #frame = null;
+  #loaded = null;
+  #scrolled = JSON.parse(sessionStorage.getItem("scrolled") ?? "{}");
+  #marks = null;
+  #on;
+
+  constructor(handlers) {
+    this.#on = handlers;
+    addEventListener("message", ({ source, data }) => {
+      if (source && source === this.#frame?.contentWindow) this.#hear(data ?? {});
+    });
+  }
+
+  /** Load the page behind the one that shows, which stays until the new one is in position. */
+  load(page, loads) {
+    if (this.#loaded === `${page} ${loads}`) return;
+    this.#loaded = `${page} ${loads}`;
+    this.version = this.found = null;
+    const frame = make("iframe", { title: "The page under review", src: page });
+    frame.sandbox = "allow-scripts allow-forms";
+    frame.onload = () => setTimeout(() => this.#show(frame), 200);
+    $("stage").prepend((this.#frame = frame));
+  }
+
+  mark(marks) {
+    if (this.#marks !== JSON.stringify(marks)) this.#tell("marks", marks);
+    this.#marks = JSON.stringify(marks);
+  }
+
+  point(key, reveal) {
+    this.#tell("current", { key, reveal });
+  }
+
+  focus() {
+    this.#frame?.focus();
+  }
+
+  #tell(type, fields) {
+    this.#frame?.contentWindow.postMessage({ type, ...fields }, "*");
+  }
+
+  #show(frame) {
+    while (frame.nextSibling) frame.nextSibling.remove();
+  }
+
+  #hear(data) {
+    const byPerson = document.activeElement === this.#frame && navigator.userActivation.isActive;
+    if (data.type === "ready") {
+      [this.version, this.#marks] = [String(data.version), null];
+      this.#tell("scroll", { scrolled: this.#scrolled });
+      this.#on.change();
+    } else if (data.type === "shown") {
+      this.#show(this.#frame);
+    } else if (data.type === "scroll") {
+      this.#scrolled = data.scrolled;
+      sessionStorage.setItem("scrolled", JSON.stringify(data.scrolled ?? {}));
+    } else if (data.type === "found" && Array.isArray(data.keys)) {
+      this.found = new Set(data.keys);
+      this.#on.change();
+    } else if (data.type === "blocked" && URL.canParse(data.url)) {
+      this.#on.blocked(new URL(data.url).origin);
+    } else if (data.type === "pick" && byPerson) {
+      this.#on.pick(checked(data.pick ?? {}), String(data.version).slice(0, 64));
+    } else if (data.type === "open" && byPerson) {
+      this.#on.open(String(data.key));
+    } else if (data.type === "leave" && byPerson) {
+      this.#on.leave();
+    }
+  }
+}
+
+/** A pick with only the keys and types that the server takes. */
+function checked(given) {
+  const text = (key) => String(given[key] ?? "").slice(0, key === "tag" ? 100 : 20000).toWellFormed();
+  const count = (value, least) => (Number.isSafeInteger(value) ? Math.max(value, least) : least);
+  return {
+    ...Object.fromEntries(TEXTS.map((key) => [key, text(key)])),
+    unique: given.unique === true,
+    length: count(given.length, 0),
+    twins: count(given.twins, 1),
+    lines: given.lines ? [count(given.lines[0], 1), count(given.lines[1], 1)] : null,
+  };
+}

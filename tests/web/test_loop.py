@@ -1,0 +1,127 @@
+"""The whole loop in Chromium, with the real `claude` on the scripted model."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.live.test_review import flowed
+from tests.live.test_terminals import WAIT, Follower
+from tests.rig.gateway import attached, fetching, repository, tool, until
+from tests.rig.parts import API_KEY, claude
+from tests.rig.terminal import Terminal
+
+PRICING = Path(__file__).with_name("pricing.html").read_text()
+
+
+class Model(Follower):
+    """Plays `plan` for the next batch, so that comments can read as a person's would."""
+
+    plan = ""
+
+    def next_step(self, request, latest):
+        if self.plan:
+            step = re.match(r"!!tool .*\n|(?s:.*)", self.plan)[0]
+            self.plan = self.plan.removeprefix(step)
+            return step
+        return super().next_step(request, latest) if self.rearms else None
+
+
+@pytest.fixture
+def api():
+    with Model() as server:
+        yield server
+
+
+def test_a_review_begins_in_the_browser_and_ends_by_mail(gateway, work, api, preview):
+    gateway.configure(agents={"coder": {"access": "edit"}})  # and no gateway runs
+    file = repository(work / "app", pricing_html=PRICING) / "pricing.html"
+    page = preview.open(file).page
+    preview.comment("section:last-child button", "Make this one stand out.")
+    preview.select("#lead", "whenever you like")
+    preview.write("Shorter.")
+    page.get_by_role("button", name="Suggest text").last.click()
+    page.keyboard.insert_text("any time")
+    preview.comment("svg", "Add the months.")
+    api.plan = tool("Read", file_path=str(file))
+    for old, new in (
+        ("whenever you like", "any time"),
+        ("of projects.</p><button>", 'of projects.</p><button style="background: #c2410c">'),
+    ):
+        api.plan += tool("Edit", file_path=str(file), old_string=old, new_string=new)
+    api.plan += "!!say #1 done: It is orange now.\\n#2 done: Replaced.\\n#3 skipped: Which months?"
+    preview.send()
+    preview.expect_state("stand out", "resolved")
+    preview.expect_state("Shorter.", "resolved", "orphaned")
+    preview.expect_state("Which months?", "dismissed")
+    expect(preview.frame.locator("#lead")).to_contain_text("Cancel any time.")
+    prompt = next(t for r in api.requests for t in r.user_texts if "comments, numbered" in t)
+    button = "body > div:nth-of-type(1) > section:nth-of-type(2) > button:nth-of-type(1)"
+    assert f"#1 on {file} (line 16)\n> [button: Choose] at {button}\n" in prompt
+    assert (
+        "(line 13)\n> whenever you like\n  Shorter.\n  \n  Replace it with:\n  any time" in prompt
+    )
+    assert f"#3 on {file} (line 19)\n> [svg] at body > svg:nth-of-type(1)" in prompt
+    if picture := os.environ.get("PREVIEW_SCREENSHOT"):  # the manual's
+        preview.comment("h1", "Name the product here.")
+        expect(preview.frame.get_by_role("button", name="D1")).to_be_visible()
+        page.screenshot(path=picture)
+        preview.button("Discard").click()
+    preview.button("Changes").click()
+    expect(page.locator("#diff .added").first).to_contain_text("Cancel any time.")
+    page.keyboard.press("Escape")
+
+    (outcome,) = until(lambda: [m for m in gateway.inbox() if "pricing.html" in m["Subject"]])
+    assert attached(outcome)["pricing.html"].replace(b"\r", b"") == file.read_bytes()
+    under = {"Which months": "!!say #3 done: January to June."}
+    gateway.replies(gateway.submit(flowed(gateway, outcome, "", under)))
+    preview.expect_state("January to June", "resolved")
+    expect(preview.card("January to June")).to_contain_text("Round 2")
+
+
+@pytest.mark.wide
+def test_a_request_is_answered_and_a_failed_turn_is_tried_again(gateway, work, api, preview):
+    gateway.start()
+    (file := work / "plan.md").write_text("# Plan\n")
+    preview.open(file, "--as", "opus").comment("h1", fetching("https://localhost:9/"))
+    preview.send()
+    preview.expect_status("opus waits for your answer")
+    expect(preview.page.locator(".request pre").first).to_have_text("https://localhost:9/")
+    expect(preview.page.locator(".request")).to_contain_text("Always approves this host for")
+    preview.button("No").click()
+    preview.expect_status("opus is ready")
+    assert gateway.sql("SELECT state FROM approvals") == [("denied",)]
+
+    preview.comment("h1", "!!fail 400")
+    preview.send()
+    preview.expect_status("The turn of opus has failed")
+    expect(preview.page.locator("#status p")).to_contain_text("400")
+    api.plan = "!!say #2 done: At last."
+    preview.button("Try again").click()
+    preview.expect_state("opus At last.", "resolved")
+
+
+@pytest.mark.wide
+def test_a_live_claude_is_woken_by_a_batch(gateway, work, api, preview):
+    api.rearms = True
+    state = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": [API_KEY[-20:]]},
+        "projects": {str(work): {"hasTrustDialogAccepted": True}},
+    }
+    (gateway.user / ".claude/.claude.json").write_text(json.dumps(state))
+    allowed = {"permissions": {"allow": ["Bash(mailgate next *)", "Bash(mailgate done *)"]}}
+    (gateway.user / ".claude/settings.json").write_text(json.dumps(allowed))
+    (file := work / "pricing.html").write_text(PRICING)
+    preview.open(file, "--as", "desk").expect_status("Nobody is listening as desk")
+    listen = "Listen.\n" + tool("Bash", command=WAIT, run_in_background=True)
+    with Terminal([claude(), "--permission-mode=manual", listen], gateway.env, work) as terminal:
+        preview.expect_status("desk is listening")
+        terminal.type("A typed line")
+        terminal.expect("echo: A typed line")
+        preview.comment("h1", "louder")
+        preview.send()
+        preview.expect_state("It's LOUDER", "resolved")
