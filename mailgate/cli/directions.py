@@ -42,6 +42,7 @@ def accounts(home: Home, settings: Settings) -> list[str]:
             f"  IMAP            {local.host}, port {local.imap_port}, {security}",
             f"  SMTP            {local.host}, port {local.smtp_port}, {security}",
             f"  Write to        {', '.join(f'{name}@{local.domain}' for name in names(settings))}",
+            f"For Thunderbird, quit it and run: {program()} thunderbird",
             "",
         ]
     if mailbox := settings.mailbox:

@@ -70,7 +70,13 @@ _group(
     inspect=inspect.inspect,
 )
 app.add_typer(schedules.schedules, name="schedules", rich_help_panel="Running")
-_group("Setting up", init=init.init, doctor=doctor.doctor, profile=serve.profile)
+_group(
+    "Setting up",
+    init=init.init,
+    doctor=doctor.doctor,
+    profile=serve.profile,
+    thunderbird=serve.thunderbird,
+)
 app.add_typer(agents.agents, name="agents", rich_help_panel="Setting up")
 app.add_typer(agents.projects, name="projects", rich_help_panel="Setting up")
 app.add_typer(service.service, name="service", rich_help_panel="Setting up")

@@ -136,6 +136,9 @@ class Thunderbird:
         self._stack.callback(self._marionette.delete_session, send_request=False)
         self._marionette.set_context("chrome")
         self._marionette.timeout.script = 90
+        self._log_in(owner)
+
+    def _log_in(self, owner):
         self.run(
             """
             for (const origin of ["imap://127.0.0.1", "smtp://127.0.0.1"]) {
