@@ -20,8 +20,8 @@ from mailgate.gateway.work.blockers import LASTING, Situation, blockers
 from mailgate.gateway.work.closer import Closer
 from mailgate.gateway.work.directories import Workspace
 from mailgate.gateway.work.ending import Ending
+from mailgate.gateway.work.limits import TICK
 from mailgate.gateway.work.reserve import Reserve
-from mailgate.gateway.work.runner import TICK
 from mailgate.gateway.worker import until_stored
 from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.store import Store

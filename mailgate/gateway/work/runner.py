@@ -4,15 +4,13 @@ Whatever happens in between ends in a mail to the sender, and the turn is never 
 """
 
 import asyncio
-import os
 import secrets
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 import structlog
 
@@ -21,20 +19,20 @@ from mailgate.agents.driver import run_turn
 from mailgate.agents.events import Event, Mark, Steered
 from mailgate.agents.registry import backend
 from mailgate.agents.spare import Spare
-from mailgate.config.settings import Agent
 from mailgate.gateway.formatting import duration, money
 from mailgate.gateway.outbound import activity
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.redaction import Redactor
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work import jobs, progress_mail, questions, snapshots, steering
-from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, CutShort, Stopped, cut_off
+from mailgate.gateway.work.attempts import REBUILT, Attempts, Context, Stopped
 from mailgate.gateway.work.blockers import Claim, Situation
 from mailgate.gateway.work.briefing import Briefing, is_read_only
 from mailgate.gateway.work.closer import Closer
 from mailgate.gateway.work.directories import Workspace, agent_in
 from mailgate.gateway.work.ending import Ending
 from mailgate.gateway.work.holds import Account
+from mailgate.gateway.work.limits import Limits
 from mailgate.gateway.work.recorder import Recorder
 from mailgate.gateway.work.reserve import Reserve
 from mailgate.gateway.work.spares import Spares, remove_scratch
@@ -50,11 +48,6 @@ from mailgate.store.turns import TurnOutcome
 from mailgate.workspace.changes import Changes
 
 log = structlog.get_logger()
-
-Result = TypeVar("Result")
-
-TICK = 1  # seconds
-LEAST_BUDGET = 0.0001  # US dollars; to an agent program, none at all would mean no limit
 
 
 class Runner:
@@ -72,7 +65,7 @@ class Runner:
         store, config, first = situation.store, situation.config, batch[0]
         self._store, self._config, self._config_file = store, config, config_file
         self._batch, self._reserve, self._preparing = batch, reserve, preparing
-        self._situation_now, self._spares, self.settings = situation_now, spares, config.settings
+        self._spares, self.settings = spares, config.settings
         self._mails = [store.messages.get(job.message_id) for job in batch]
         source, question = questions.source_of(store, first)
         agent = agent_in(store, config.settings, first.thread_id, first.agent)
@@ -101,9 +94,9 @@ class Runner:
         )
         self._attempts = Attempts(self._session, reporting)
         self._began = time.monotonic()
-        self._halt: asyncio.Future[Message | None] = asyncio.Future()
         self._result: asyncio.Future[Outcome | Failure] = asyncio.Future()
         self._scratch = config.home.scratch_of(first.thread_id, first.agent)
+        self._limits = Limits(self.turn, self._attempts, self._scratch, situation_now)
         self._notes: list[str] = []
         self._redact = Redactor(config)
         self._recorder = Recorder(store, self.turn.id, self._redact)
@@ -148,17 +141,13 @@ class Runner:
 
     def stop(self, asked_by: Message | None) -> None:
         """End the turn, for a `/stop` mail or else for the gateway's shutdown."""
-        if not self._halt.done():
-            self._halt.set_result(asked_by)
+        if not self._limits.halt.done():
+            self._limits.halt.set_result(asked_by)
 
     @property
     def is_ending(self) -> bool:
         """Whether it is too late to stop it."""
-        return self._result.done() or self._halt.done()
-
-    @property
-    def _stop_mail(self) -> Message | None:
-        return self._halt.result() if self._halt.done() else None
+        return self._result.done() or self._limits.halt.done()
 
     async def run(self) -> None:
         structlog.contextvars.bind_contextvars(
@@ -171,7 +160,7 @@ class Runner:
         working = asyncio.create_task(self._work_to_result())
         result = await self._result
         announcing.cancel()
-        if self._stop_mail and not (isinstance(result, Outcome) and not result.request):
+        if self._limits.stop_mail and not (isinstance(result, Outcome) and not result.request):
             result = Stopped("")  # it came just as the turn ended, and nothing may follow now
         await self._close(self._ending(result))
         await working
@@ -228,7 +217,7 @@ class Runner:
             fork=False,
             decision=None,
             spare=None,
-            budget=self._budget(),
+            budget=self._limits.budget(),
         )
 
     async def _work_to_result(self) -> None:
@@ -261,10 +250,12 @@ class Runner:
                 store.turns.set_workdir(self.turn.id, str(workdir))
                 self.turn = replace(self.turn, workdir=str(workdir))
                 self._session = replace(self._session, workdir=str(workdir))
-            await self._limited(workspace.set_up(workdir, self.turn.process_tag), agent)
+            await self._limits.run(workspace.set_up(workdir, self.turn.process_tag), agent)
             attachments = await workspace.attachments(workdir)
         if agent.writes:
-            self._notes += await self._limited(snapshots.before_turn(workspace, self.turn), agent)
+            self._notes += await self._limits.run(
+                snapshots.before_turn(workspace, self.turn), agent
+            )
         briefing = Briefing(
             store=store,
             workspace=workspace,
@@ -275,10 +266,10 @@ class Runner:
             mails=self._mails,
             attachments=attachments,
             scratch=self._scratch,
-            budget=self._budget(),
+            budget=self._limits.budget(),
             preparing=self._preparing,
         )
-        await self._limited(briefing.convert_attachments(), agent)
+        await self._limits.run(briefing.convert_attachments(), agent)
         if briefing.approval and briefing.lapse:
             store.approvals.close(briefing.approval, ApprovalState.LAPSED)
             self._notes.append(f"The request lapsed, so nothing was approved: {briefing.lapse}.")
@@ -293,15 +284,6 @@ class Runner:
         finally:
             passing_on.cancel()
 
-    def _budget(self) -> float | None:
-        now = self._situation_now()
-        unattended = now.unattended_left if self.turn.unattended else None
-        # All the turns behind one answer share its budget.
-        spent = sum(each.cost or 0 for each in self._store.turns.unmailed(self.turn.lead))
-        for_mail = self._config.settings.budget.turn
-        limits = (for_mail and for_mail - spent, now.budget_left, unattended)
-        return min((max(each, LEAST_BUDGET) for each in limits if each is not None), default=None)
-
     async def _attempt(self, briefing: Briefing, context: Context) -> Outcome:
         spare = None if self._last_spec else self._spare
         if not spare:  # an earlier attempt, or a turn that was killed, may have left files
@@ -309,48 +291,13 @@ class Runner:
             self._scratch.mkdir(parents=True)
         spec, self._attempts.prompted_up_to = await briefing.spec(self._attempts.progress, context)
         self._last_spec = spec
-        return await self._limited(run_turn(replace(spec, spare=spare)), spec.agent)
+        return await self._limits.run(run_turn(replace(spec, spare=spare)), spec.agent)
 
     def _opened(self, program_id: str) -> None:
         """Store a new session's id at once, so that it survives a crash."""
         if program_id != self._session.program_id:
             new = replace(self._session, program_id=program_id, must_fork=False, memory={})
             self._store.sessions.save(replace(new, heard_up_to=self._attempts.heard_before))
-
-    async def _limited(self, work: Coroutine[Any, Any, Result], agent: Agent) -> Result:
-        """Run until done, stopped or out of time. Ticks are counted, so a laptop's sleep is not."""
-        task = asyncio.create_task(work)
-        left = agent.timeout
-        while left > 0 and not (task.done() or self._halt.done() or self._overspent()):
-            waited: list[asyncio.Future[Any]] = [task, self._halt]
-            await asyncio.wait(waited, timeout=min(left, TICK), return_when="FIRST_COMPLETED")
-            left -= TICK
-            with suppress(OSError):  # after a crash, this tells how long the turn was watched
-                os.utime(self._scratch)
-        if task.done():
-            return task.result()
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
-        if self._halt.done():
-            raise Stopped("") if self._stop_mail else cut_off("was shut down")
-        if left > 0:
-            key = self._overspent() or "budget.day"
-            raise CutShort("The turn was stopped at the day's budget.", f"Raise `{key}`.")
-        # A session that hangs before the model has answered may be beyond repair.
-        kind = CutShort if self._attempts.progress.worked else Failure
-        raise kind(
-            f"It timed out after {duration(agent.timeout)}. Its processes have been ended.",
-            f"For longer work, raise `timeout` under `[agents.{self.turn.agent}]`.",
-        )
-
-    def _overspent(self) -> str | None:
-        """The key of a daily budget that this and parallel turns have used up, if there is one."""
-        if not self._attempts.progress.usage.cost:
-            return None
-        now = self._situation_now()
-        if (now.budget_left or 0) < 0:
-            return "budget.day"
-        return "budget.unattended" if self.turn.unattended and now.unattended_left < 0 else None
 
     def _ending(self, result: Outcome | Failure) -> Ending:
         attempts, progress = self._attempts, self._attempts.progress
@@ -380,7 +327,7 @@ class Runner:
                     self._batch, cut_off=isinstance(ending.result, Failure)
                 )
                 closer = Closer(
-                    writer, self.workspace, self.turn, batch, self._account, self._stop_mail
+                    writer, self.workspace, self.turn, batch, self._account, self._limits.stop_mail
                 )
                 await closer.close(ending, await closer.changes() if with_changes else Changes())
             except StoreError:
