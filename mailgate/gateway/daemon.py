@@ -13,6 +13,7 @@ from mailgate.gateway.addresses import AddressBook
 from mailgate.gateway.inbound.admission import Admission
 from mailgate.gateway.inbound.backlog import Backlog
 from mailgate.gateway.inbound.intake import StoringIntake
+from mailgate.gateway.inbound.relevance import tidy_up
 from mailgate.gateway.inbound.sent_folder import SentFolder
 from mailgate.gateway.outbound import notices
 from mailgate.gateway.outbound.delivery import Delivery
@@ -63,6 +64,7 @@ class Gateway:
         if recovering.cancel():
             return
         recovering.result()
+        await tidy_up(store, config_file.current())
         async with AsyncExitStack() as stack:
             stack.enter_context(store.notifier.listening())
             for name, transport in self._transports.items():

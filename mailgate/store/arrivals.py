@@ -134,6 +134,24 @@ class Arrivals:
                  ) WHERE total > ?"""
         return dict(self._db.rows(sql, size))
 
+    def never_admitted(self, transport: str) -> list[QueuedMail]:
+        """A transport's mail that is refused or not judged yet, and is in no thread."""
+        source = """arrivals WHERE transport = ? AND rule != 'accepted' AND NOT from_shell
+                    AND identity IS NULL
+                    AND NOT EXISTS (SELECT 1 FROM messages WHERE arrival_id = arrivals.id)"""
+        return self._db.all(QueuedMail, source, transport)
+
+    def remove(self, number: int) -> str | None:
+        """Delete a mail, and give its spool file for the caller to discard."""
+        kept = self.raw(number)
+        self._db.run("DELETE FROM arrivals WHERE id = ?", number)
+        return kept if isinstance(kept, str) else None
+
+    def erase_removed(self) -> None:
+        """Rewrite the database, whose free pages and log still hold deleted rows."""
+        self._db.run("VACUUM")
+        self._db.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def forget_raw(self, number: int) -> None:
         self._db.update("arrivals", number, raw=None)
 

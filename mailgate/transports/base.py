@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
 from mailgate.config.settings import Settings
@@ -31,12 +32,21 @@ class Refused(Exception):
         self.detail = detail
 
 
+class Wanted(Enum):
+    """How much of a mail in a provider's folder the gateway takes."""
+
+    NOTHING = auto()
+    HEADER = auto()  # enough for the log to say why it did not run
+    WHOLE = auto()
+    UNSURE = auto()  # a bounce: ask again with its body, and take it only if then `WHOLE`
+
+
 @dataclass(frozen=True)
 class Arrival:
     """A mail as a transport received it."""
 
     transport: str
-    raw: bytes  # only the header when `size` is over the limit
+    raw: bytes  # only the header when `size` is over the limit, or no more is wanted
     size: int
     arrived_at: float  # at the provider, which may be long before we saw it
     recipients: tuple[str, ...] = ()  # the SMTP envelope, where we ran the server
@@ -92,6 +102,12 @@ class Intake(Protocol):
 
     async def take(self, arrival: Arrival, cursor: tuple[str, str] | None = None) -> None:
         """Store a mail durably, with a cursor's name and new value. Raises Temporary."""
+
+    async def wants(self, raw: bytes) -> Wanted:
+        """Say from a mail's header how much of it to download and hand over."""
+
+    def caught_up(self) -> None:
+        """Note that a backlog has ended with a mail that was not handed over."""
 
     def cursor(self, name: str) -> str | None:
         """Return the stored value of a cursor."""

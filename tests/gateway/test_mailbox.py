@@ -50,9 +50,9 @@ def test_nobody_unproven_starts_anything_or_hears_back(remote):
     assert [recipients for _, recipients, _ in provider.submitted] == [(remote.owner,)] * 3
     assert any("its Date is over 72 hours" in text(mail) for mail in remote.inbox())  # was signed
     log = remote.run("log", "--refused").stdout
-    rules = ("stranger", "automatic", "not-addressed", "date", "unreadable", "repeated-header")
+    rules = ("stranger", "automatic", "not-addressed", "date", "repeated-header")
     assert all(f"refused by the rule {rule}:" in log for rule in rules)
-    assert log.count("refused by the rule") == 8
+    assert log.count("refused by the rule") == 7
     assert "own-mail" in remote.run("log").stdout
 
 

@@ -128,7 +128,7 @@ async def test_one_mail_can_be_watched_for_without_a_gateway(gateway, provider):
     settings = Mailbox.model_validate(provider.settings())
     provider.deliver(provider.mail(ALIAS, "old"))
     async with checks.watch(settings, gateway.home) as arrivals:
-        provider.deliver(provider.mail(ALIAS, "code 1234"))
+        provider.deliver(provider.mail("bot+help@example.com", "code 1234"))
         assert b"code 1234" in (await arrivals.get()).raw
     provider.stop_imap()
     with pytest.raises(Temporary, match="connection refused"):

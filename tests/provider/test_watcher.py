@@ -6,7 +6,8 @@ from email.utils import formatdate
 
 import pytest
 
-from mailgate.transports.base import JUNK, Refused
+from mailgate.mail.parse.head import read_head
+from mailgate.transports.base import JUNK, Refused, Wanted
 from mailgate.transports.mailbox import account, imap, watcher
 from tests.provider.conftest import ALIAS, NO_IDLE, until
 from tests.rig.provider import Provider
@@ -262,3 +263,24 @@ async def test_mail_in_a_tags_folder_is_found_without_list_status(gateway, monke
             await until(lambda: any(name.endswith(" Opus") for name in gateway.cursors))
             provider.deliver(provider.mail(ALIAS, subject="Filed"), folder="Opus")
             assert await gateway.subjects(1) == ["Filed"]
+
+
+async def test_the_body_of_unwanted_mail_is_not_fetched(gateway, provider, monkeypatch):
+    read, bodies = imap.Connection.read, []
+
+    async def noting(connection, uid, *, header_only):
+        raw = await read(connection, uid, header_only=header_only)
+        if not header_only:
+            bodies.append(raw)
+        return raw
+
+    async def wants(raw):
+        return Wanted[read_head(raw).subject]
+
+    monkeypatch.setattr(imap.Connection, "read", noting)
+    gateway.wants = wants
+    async with gateway.running(provider.settings()):
+        for subject in ("NOTHING", "HEADER", "WHOLE"):
+            provider.deliver(provider.mail(ALIAS, subject=subject))
+        assert await gateway.subjects(2) == ["HEADER", "WHOLE"]
+    assert [read_head(raw).subject for raw in bodies] == ["WHOLE"]

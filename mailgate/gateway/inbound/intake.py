@@ -7,11 +7,12 @@ import structlog
 from mailgate.config.base import ConfigError
 from mailgate.gateway.addresses import AddressBook
 from mailgate.gateway.inbound import leaks
+from mailgate.gateway.inbound.relevance import Relevance
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work.scheduler import Scheduler
 from mailgate.store.database import StoreError
 from mailgate.store.store import Store
-from mailgate.transports.base import Arrival, Temporary
+from mailgate.transports.base import Arrival, Temporary, Wanted
 
 log = structlog.get_logger()
 
@@ -49,6 +50,12 @@ class StoringIntake:
         log.info("stored", mail=number, transport=arrival.transport, size=arrival.size)
         self.scheduler.catching_up("admission", True)
         self.scheduler.catching_up(arrival.transport, arrival.more)
+
+    async def wants(self, raw: bytes) -> Wanted:
+        return await Relevance(self.store, self.config_file.current(), self.transport).wanted(raw)
+
+    def caught_up(self) -> None:
+        self.scheduler.catching_up(self.transport, False)
 
     def cursor(self, name: str) -> str | None:
         return self.store.cursors.get(name)

@@ -65,6 +65,16 @@ def why_automatic(fields: Fields, subject: str) -> str | None:
     return _BY_RELAY if "list-unsubscribe" in fields else None
 
 
+def is_bounce(fields: Fields) -> bool:
+    """Whether a header is that of a mail system's report, whichever other marks it has."""
+    senders = [_local_part(fields, name) for name in ("return-path", "from")]
+    return (
+        keyword(first(fields, "content-type")) in _REPORTS
+        or any(name in fields for name in _FIELDS["a delivery report"].split())
+        or any(each in ("", "postmaster") or _DAEMON.fullmatch(each or "") for each in senders)
+    )
+
+
 def _local_part(fields: Fields, name: str) -> str | None:
     """Return the part before "@" (the domain may be missing): "" for `<>`, None for no field."""
     value = first(fields, name)[:MAX_FROM]

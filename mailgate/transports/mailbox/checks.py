@@ -11,9 +11,10 @@ from contextlib import asynccontextmanager, suppress
 
 from mailgate.config.home import Home
 from mailgate.config.mailbox import Mailbox
+from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import Unreadable
 from mailgate.mail.parse.head import read_head
-from mailgate.transports.base import Arrival, Temporary
+from mailgate.transports.base import Arrival, Temporary, Wanted
 from mailgate.transports.mailbox import imap
 from mailgate.transports.mailbox.addresses import addressing, aliases_in
 from mailgate.transports.mailbox.login import Credentials
@@ -63,9 +64,13 @@ async def try_smtp(settings: Mailbox, home: Home) -> AsyncIterator[SmtpClient]:
 
 @asynccontextmanager
 async def watch(settings: Mailbox, home: Home) -> AsyncIterator[asyncio.Queue[Arrival]]:
-    """Queue each mail that reaches INBOX from now on. A running gateway sees them too."""
-    credentials, memory = await _credentials(settings, home), MemoryIntake()
-    watcher = Watcher(credentials, addressing(settings, secrets=False), memory, memory.report)
+    """Queue each mail that reaches INBOX from now on. A running gateway sees them too.
+
+    Only mail to `help` has its body, since the rest may be the user's own.
+    """
+    credentials, addresses = await _credentials(settings, home), addressing(settings, secrets=False)
+    memory = _HelpIntake(addresses)
+    watcher = Watcher(credentials, addresses, memory, memory.report)
     task = asyncio.create_task(watcher.run())
     try:
         await watcher.ready.wait()
@@ -98,6 +103,12 @@ class MemoryIntake:
             self.move_cursor(*cursor)
         self.arrivals.put_nowait(arrival)
 
+    async def wants(self, raw: bytes) -> Wanted:
+        return Wanted.WHOLE
+
+    def caught_up(self) -> None:
+        pass
+
     def cursor(self, name: str) -> str | None:
         return self.cursors.get(name)
 
@@ -115,3 +126,18 @@ class MemoryIntake:
 
     def report(self, transport: str, trouble: str | None) -> None:
         self.trouble = trouble
+
+
+class _HelpIntake(MemoryIntake):
+    def __init__(self, addresses: Addressing) -> None:
+        super().__init__()
+        self._addresses = addresses
+
+    async def wants(self, raw: bytes) -> Wanted:
+        addresses = self._addresses
+        with suppress(Unreadable):
+            head = read_head(raw)
+            aliases = aliases_in(addresses, (*head.to, *head.cc))
+            if addresses.alias(addresses.address("help")) in aliases:
+                return Wanted.WHOLE
+        return Wanted.HEADER

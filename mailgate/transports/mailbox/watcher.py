@@ -1,4 +1,4 @@
-"""Hands each new mail in a provider's folder to the gateway, and changes nothing there.
+"""Hands the gateway the new mail that it wants from a provider's folder, and changes nothing there.
 
 IDLE is only a hint: the folder is searched before and after it, and at least once a minute, which
 also finds a connection that died in silence or during sleep. The cursor is stored with each mail,
@@ -21,7 +21,7 @@ import structlog
 from mailgate.mail.addressing import Addressing
 from mailgate.mail.model import MAX_SIZE, Head, Unreadable
 from mailgate.mail.parse.head import read_head
-from mailgate.transports.base import JUNK, MAX_AGE, SENT, Arrival, Intake, Temporary
+from mailgate.transports.base import JUNK, MAX_AGE, SENT, Arrival, Intake, Temporary, Wanted
 from mailgate.transports.mailbox import imap
 from mailgate.transports.mailbox.addresses import aliases_in, own_sender
 from mailgate.transports.mailbox.fields import OLD, split
@@ -243,18 +243,37 @@ class Watcher:
         raw = None
         try:
             if where := await self._arrival_folder(connection, folder, tag, stored):
-                raw = await connection.read(stored.uid, header_only=stored.size > MAX_SIZE)
+                raw = await self._download(connection, stored)
         except Temporary:
             self._failures[folder, stored.uid] += 1
             raise
         if raw is None or not where:
             self._save(folder, cursor)
+            if not more:
+                self._intake.caught_up()
             return
         size = stored.size if stored.size > MAX_SIZE else len(raw)
         raw = split(raw)[0] if size > MAX_SIZE else raw
         cursor = replace(cursor, latest=max(cursor.latest, min(stored.arrived_at, time.time())))
         arrival = Arrival("mailbox", raw, size, stored.arrived_at, folder=where, more=more)
         await self._intake.take(arrival, (self._key(folder), cursor.dump()))
+
+    async def _download(self, connection: imap.Connection, stored: imap.ListedMail) -> bytes | None:
+        """Return as much of a mail as the gateway wants. None if that is nothing, or it is gone."""
+        if (header := await connection.read(stored.uid, header_only=True)) is None:
+            return None
+        if (wanted := await self._intake.wants(header)) is Wanted.NOTHING:
+            return None
+        if wanted is Wanted.HEADER:
+            return header
+        raw = (
+            header
+            if stored.size > MAX_SIZE
+            else await connection.read(stored.uid, header_only=False)
+        )
+        if raw and wanted is Wanted.UNSURE and await self._intake.wants(raw) is not Wanted.WHOLE:
+            return None
+        return raw
 
     async def _arrival_folder(
         self, connection: imap.Connection, folder: str, tag: str, stored: imap.ListedMail

@@ -1,0 +1,96 @@
+"""The owner's own Gmail account, whose other mail is none of the gateway's business."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.rig.gateway import Gateway, text, until
+from tests.rig.provider import Provider
+
+SECRET = "k7secretk7secret"
+ME, BANK, ROBOT = Provider.account, "service@bank.example", "ci@example.net"
+CAT = f"bot+cat--{SECRET}@example.com"
+
+
+@pytest.fixture
+def shared(tmp_path, api):
+    with Provider("gmail") as provider, Gateway(tmp_path, api.url, provider) as gateway:
+        gateway.env["SECRET"], gateway.owner = SECRET, ME
+        senders = [{"address": ME, "secret_env": "SECRET"}, {"address": "me@example.com"}]
+        trigger = {"from": ROBOT, "subject": "failed", "agent": "opus", "prompt": "!!say Seen."}
+        yield gateway.configure(
+            mailbox=provider.settings(senders=senders),
+            triggers={"ci": trigger | {"burst_seconds": 0}},
+        )
+        assert "Traceback" not in gateway.log
+
+
+def bounce(provider, returned, subject):
+    body = f"Action: failed\nStatus: 5.1.1\n\nMessage-ID: {returned}\n"
+    return provider.mail(ME, body, subject, "mailer-daemon@example.net")
+
+
+def files_with(gateway, word):
+    files = (path for path in gateway.home.rglob("*") if path.is_file())
+    return [path.name for path in files if word in path.read_bytes()]
+
+
+def test_only_mail_for_an_agent_a_thread_or_a_trigger_is_kept(shared):
+    provider = shared.start().provider
+    for sender, to in (
+        (BANK, ME),
+        (BANK, "bot+bank@example.com"),
+        (ROBOT, ME),
+        ("me@example.com", ME),
+    ):
+        provider.from_owner(provider.mail(to, "PRIVATE", "PRIVATE", sender))
+    for to in (ME, "bot+notes@example.com"):
+        provider.to_self(provider.mail(to, "PRIVATE", "PRIVATE", ME))
+    provider.deliver(bounce(provider, "<PRIVATE@example.com>", "PRIVATE"))
+    blind = provider.mail("pat@example.net", "PRIVATE", "Blind", "me@example.com")
+    provider.from_owner(blind, to="bot+cat@example.com")
+    provider.from_owner(provider.mail("bot+cat@example.com", "Hello", "Knock", BANK))
+
+    def answer(words):
+        mails = (mail for mail in provider.inbox(ME) if mail["X-Mailgate-Kind"])
+        return next((mail for mail in mails if words in text(mail)), None)
+
+    provider.to_self(provider.mail(CAT, "quince", sender=ME))
+    first = until(lambda: answer("quince"))
+    provider.to_self(shared.compose(ME, "medlar", answering=first).as_bytes())
+    until(lambda: answer("medlar"))
+    provider.from_owner(provider.mail(ME, "Red", "Run failed", ROBOT))
+    until(lambda: answer("Seen."))
+    provider.deliver(bounce(provider, first["Message-ID"], "Undelivered"))
+    until(lambda: answer("came back undelivered"))
+
+    log = shared.run("log", "--refused").stdout
+    assert "Bcc starts nothing" in log and "Knock" in log and "PRIVATE" not in log
+    shared.stop()
+    assert not files_with(shared, b"PRIVATE")
+
+
+def test_what_an_earlier_release_kept_is_removed(shared):
+    provider = shared.start().provider
+    shared.stop()
+    (shared.home / "spool/large.eml").write_bytes(provider.mail(ME, "PRIVATE", sender=BANK))
+    rows = [
+        ("PRIVATE", provider.mail(ME, "PRIVATE\n" * 5000, sender=BANK)),
+        ("PRIVATE", "large.eml"),
+        ("PRIVATE", None),
+        ("Knock", provider.mail("bot+cat@example.com", sender=BANK)),
+    ]
+    with closing(sqlite3.connect(shared.home / "mailgate.db")) as db, db:
+        db.execute("DELETE FROM alerts WHERE name LIKE 'other-mail-removed%'")
+        db.executemany(
+            """INSERT INTO arrivals (transport, size, recipients, folder, from_shell, arrived_at,
+               taken_at, decided_at, rule, sender, subject, raw)
+               VALUES ('mailbox', 1, '[]', 'INBOX', 0, ?1, ?1, ?1, 'stranger', ?2, ?3, ?4)""",
+            [(time.time(), BANK, *row) for row in rows],
+        )
+    log = shared.start().run("log").stdout
+    assert "Knock" in log and "PRIVATE" not in log
+    shared.stop()
+    assert not files_with(shared, b"PRIVATE")
