@@ -27,6 +27,7 @@ class Preset:
     saves_sent: bool = False  # it copies mail sent by SMTP into Sent
     tag_folders: bool = False  # it may file mail in the folder named by the plus tag
     verdict_ids: tuple[str, ...] = ()  # its authserv-ids, if it alters signed mail in storage
+    drops_repeats: bool = False  # it does not send a mail that reads like a recent one
     reorders: bool = False  # it reorders header fields, so position proves nothing
     refusals: tuple[tuple[str, str], ...] = ()  # words in a refused login's reply, and what to do
 
@@ -149,6 +150,7 @@ PRESETS = {
         alias_in_from=True,
         saves_sent=True,
         verdict_ids=("*.protonmail.ch",),
+        drops_repeats=True,
         reorders=True,
     ),
     "yahoo": Preset(

@@ -1,10 +1,13 @@
 import asyncio
+import ssl
 
 import pytest
+from aiosmtpd.smtp import SMTP, AuthResult
 
 from mailgate.transports.base import Permanent, Temporary
 from mailgate.transports.mailbox import smtp
 from tests.provider.conftest import SECRET, outgoing, until
+from tests.rig.profiles import BRIDGE_OFFLINE
 from tests.rig.provider import Provider
 
 
@@ -126,3 +129,69 @@ async def test_a_copy_goes_to_sent_though_search_is_refused(gateway, provider, m
         await account.send(outgoing(answer(provider)))
         await asyncio.to_thread(provider.wait_for, provider.account, 1, "Sent", 20)
     assert len(provider.files(provider.account, "Sent")) == 1
+
+
+async def test_mail_waits_while_proton_bridge_is_offline(gateway):
+    with Provider("proton") as provider:
+        mail = outgoing(answer(provider))
+        provider.refuse_data += [BRIDGE_OFFLINE, "554 5.0.0 Error: invalid recipient"]
+        async with gateway.running(provider.settings()) as account:
+            for kind in (Temporary, Permanent):
+                with pytest.raises(kind, match="554"):
+                    await account.send(mail)
+
+
+async def test_proton_bridge_delivers_two_mails_with_the_same_words(gateway):
+    with Provider("proton") as provider:
+        first, second = (outgoing(answer(provider)) for _ in range(2))
+        async with gateway.running(provider.settings()) as account:
+            for mail in (first, first, second):
+                await account.send(mail)
+        delivered = provider.inbox(provider.owner)
+    assert [mail["Message-ID"] for mail in delivered] == [first.message_id, second.message_id]
+
+
+class Relay:
+    """Refuses a client that calls itself loopback: at once like Google, or late like Postfix."""
+
+    def __init__(self, refuses_at):
+        self.refuses_at, self.names = refuses_at, []
+
+    async def handle_EHLO(self, server, session, envelope, name, replies):
+        if self.refuses_at == "EHLO" and name == "[127.0.0.1]":
+            return ["421 4.7.0 Try again later, closing connection. (EHLO)"]
+        session.host_name = name
+        return replies
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if session.host_name == "[127.0.0.1]":
+            return "554 5.7.1 <[127.0.0.1]>: Helo command rejected: Access denied"
+        envelope.rcpt_tos.append(address)
+        self.names.append(session.host_name)
+        return "250 OK"
+
+
+@pytest.mark.parametrize("refuses_at", ["EHLO", "RCPT"])
+async def test_a_server_that_refuses_loopback_is_greeted_with_the_domain(
+    gateway, provider, refuses_at
+):
+    relay, tls = Relay(refuses_at), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(provider.root / "cert.pem", provider.root / "key.pem")
+
+    def session():
+        return SMTP(
+            relay,
+            hostname="relay",
+            tls_context=tls,
+            authenticator=lambda *_: AuthResult(success=True),
+        )
+
+    async with await asyncio.get_running_loop().create_server(session, "127.0.0.1", 0) as server:
+        url = f"smtp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with gateway.running(provider.settings(smtp=url)) as account:
+            mail = outgoing(answer(provider))
+            if refuses_at == "RCPT":
+                with pytest.raises(Temporary, match="Helo command rejected"):
+                    await account.send(mail)
+            await account.send(mail)
+    assert relay.names == ["example.com"]

@@ -8,6 +8,10 @@ from email import message_from_bytes, policy
 from email.utils import formataddr, formatdate, parseaddr
 
 MB = 1000 * 1000
+BRIDGE_OFFLINE = (
+    "554 5.0.0 Error: transaction failed, blame it on the weather: failed to send message: "
+    "received no response from API: dial tcp: lookup mail-api.proton.me: no such host"
+)
 
 
 def parse(raw):
@@ -155,6 +159,14 @@ def _bridged(raw, account):
     return _rebuilt(drop(raw, "Reply-To|Auto-Submitted|X-[^:]*"))
 
 
+def likeness(raw):
+    """What Proton Bridge compares to find a repeated mail. Message-ID and Date are not in it."""
+    names = ("Subject", "From", "To", "Cc", "Reply-To", "In-Reply-To")
+    leaves = (part for part in parse(raw).walk() if not part.is_multipart())
+    parts = ((str(part["Content-Type"]), part.get_payload(decode=True)) for part in leaves)
+    return (*(field(raw, name) for name in names), *parts)
+
+
 @dataclass(frozen=True)
 class Profile:
     receive: Callable  # (mail, Checked): the mail as stored
@@ -170,6 +182,7 @@ class Profile:
     starttls: tuple = ()  # the services that have no port with implicit TLS
     max_size: int = 50 * MB
     alias_refusal: str = ""  # the reply to an alias in From
+    drops_repeats: bool = False  # it takes a mail like an earlier one, and does not send it
     blocked: tuple = ()  # attachments' endings
 
 
@@ -219,6 +232,7 @@ PROFILES = {
     "proton": Profile(
         _proton,
         _bridged,
+        drops_repeats=True,
         inside=("X-Pm-Origin: internal",),
         junk="Spam",
         saves_sent=True,

@@ -24,7 +24,7 @@ from functools import cache
 from aiosmtpd.smtp import SMTP
 
 from tests.rig import hosts, servers
-from tests.rig.profiles import PROFILES, Checked, field, parse, prepend
+from tests.rig.profiles import PROFILES, Checked, field, likeness, parse, prepend
 from tests.rig.signing import DNS
 
 # What a forger would add, in each provider's shape.
@@ -263,6 +263,8 @@ class Provider:
             return (
                 "552 5.7.0 This message was blocked because its content presents a security issue"
             )
+        if profile.drops_repeats and likeness(raw) in (likeness(s[2]) for s in self.submitted):
+            return "250 2.0.0 OK"
         self.submitted.append((user, tuple(envelope.rcpt_tos), raw))
         raw = profile.submit(raw, user)
         if profile.saves_sent:

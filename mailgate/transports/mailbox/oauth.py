@@ -146,5 +146,6 @@ def _application(settings: Mailbox, home: Home, stored: Path | None) -> Iterator
         )
         if cache.has_state_changed:
             write_private(cache_file(home), cache.serialize())
-    except (OSError, ValueError, RuntimeError) as error:  # the last two: an answer that is no JSON
+    # ValueError and RuntimeError: an answer that is no JSON. MsalError: a status of 500 or more.
+    except (OSError, ValueError, RuntimeError, msal.exceptions.MsalError) as error:
         raise Temporary(f"Cannot get a token from {settings.authority}: {error}") from None

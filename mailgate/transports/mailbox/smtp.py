@@ -7,6 +7,8 @@ whatever is wrong with the account, the network or a quota is Temporary.
 import asyncio
 import re
 from contextlib import suppress
+from dataclasses import replace
+from hashlib import sha256
 
 import aiosmtplib
 import structlog
@@ -24,21 +26,41 @@ _PIECE = 256 * 1024
 # Providers give these a 5xx code, though they end with time or concern the account.
 _TEMPORARY = re.compile(
     r"\b5\.(4\.5|2\.2|1\.8|1\.90|7\.8|7\.57|7\.23[23])\b|quota|rate.?limit|too many (mess|e?mail)"
-    r"|(sending|daily|hourly|relay) limit|OutboundSpamException|try again later",
+    r"|(sending|daily|hourly|relay) limit|OutboundSpamException|try again later"
+    # Proton Bridge gives every failure the code 554 5.0.0, also that of its own connection.
+    r"|no response from API|network error|dial tcp|deadline exceeded|Status=(429|5\d\d)",
     re.I,
 )
 _TOO_BIG = re.compile(r"\b5\.(3\.4|2\.3)\b|\bsize\b|too (big|large)", re.I)
+_OF_GREETING = re.compile(r"\b(HELO|EHLO)\b", re.I)
+_TEXT_TYPE = re.compile(rb"^Content-Type: text/plain", re.M)
 
 log = structlog.get_logger()
+
+
+class _GreetingRefused(Temporary):
+    """The server objects to the name that we gave in EHLO."""
 
 
 def failure(code: int, text: str, *, of_sender: bool = False) -> Temporary | Permanent:
     """Classify a refusal. `of_sender` means that it came at MAIL FROM, before the mail."""
     words = f"The SMTP server said: {code} {reply_line(text)}"
+    if _OF_GREETING.search(text):  # Postfix holds this refusal back until RCPT TO
+        return _GreetingRefused(words)
     temporary = of_sender or code in (530, 534, 535, 538) or _TEMPORARY.search(text)
     if code >= 500 and (_TOO_BIG.search(text) or not temporary):
         return Permanent(words)
     return Temporary(words)
+
+
+def _distinct(outgoing: Outgoing) -> bytes:
+    """The mail with a digest of its Message-ID in the type of its text, where no reader sees it.
+
+    Proton Bridge drops a mail that is like one of the last 30 minutes. It compares each part's
+    Content-Type, but neither Message-ID nor Date. A mail that is sent again stays the same.
+    """
+    digest = sha256(outgoing.message_id.encode()).hexdigest()[:16].encode()
+    return _TEXT_TYPE.sub(rb"\g<0>; x-mail=" + digest, outgoing.raw, count=1)
 
 
 async def _data(client: aiosmtplib.SMTP, raw: bytes) -> None:
@@ -67,6 +89,9 @@ class SmtpClient:
         self._linger: asyncio.TimerHandle | None = None
         self._advertised: int | None = None
         self._served: dict[str, set[str]] = {}  # by Message-ID: the recipients that a retry skips
+        # Names for EHLO, the one in use first. The machine's own would show in Received. Google's
+        # relay refuses loopback, while other servers refuse a client that claims their domain.
+        self._names = ["[127.0.0.1]", self._settings.address.rpartition("@")[2]]
 
     @property
     def max_size(self) -> int:
@@ -77,17 +102,29 @@ class SmtpClient:
         """Send a mail, and keep the connection for the next. Raises Temporary or Permanent."""
         if self._linger:
             self._linger.cancel()
+        if self._settings.preset.drops_repeats:
+            outgoing = replace(outgoing, raw=_distinct(outgoing))
         try:
-            await self._submit(await self._begin(outgoing), outgoing)
+            try:
+                await self._submit(await self._begin(outgoing), outgoing)
+            except (aiosmtplib.SMTPException, OSError) as error:
+                raise self._explain(error) from None
         except BaseException as error:
             self.close()
-            if isinstance(error, aiosmtplib.SMTPException | OSError):
-                raise self._explain(error) from None
+            if isinstance(error, _GreetingRefused):
+                self._names.reverse()
             raise
         self._linger = asyncio.get_running_loop().call_later(LINGER, self.close)
 
     async def connect(self) -> aiosmtplib.SMTP:
         """Connect and log in. Raises Temporary."""
+        try:
+            return await self._connect()
+        except _GreetingRefused:
+            self._names.reverse()
+            return await self._connect()
+
+    async def _connect(self) -> aiosmtplib.SMTP:
         self.close()
         credentials, server = self._credentials, self._settings.smtp_server
         secret, user = await credentials.secret(), self._settings.smtp_login
@@ -95,14 +132,20 @@ class SmtpClient:
             hostname=server.host,
             port=server.port,
             use_tls=not server.starttls,
-            start_tls=server.starttls,
+            start_tls=False,  # done below, since aiosmtplib would hide a refused EHLO
             tls_context=credentials.tls,
-            local_hostname="[127.0.0.1]",  # the machine's name would show in Received
+            local_hostname=self._names[0],
             timeout=DEADLINE,
         )
         try:
             await client.connect()
             await client.ehlo()
+            if server.starttls:
+                await client.starttls()
+                await client.ehlo()
+        except aiosmtplib.SMTPHeloError as error:
+            reply = f"{error.code} {reply_line(error.message)}"
+            raise _GreetingRefused(f"SMTP server {server} refused our greeting: {reply}") from None
         except (aiosmtplib.SMTPException, OSError) as error:
             raise unreachable("smtp", server, error) from None
         try:
