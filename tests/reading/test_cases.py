@@ -188,3 +188,9 @@ def test_a_patch_quotes_nothing():
     assert read.attachments[0].data.endswith(body.encode())
     others = read_mail(mail(f"From: Pat <pat@example.com>\n\n{body}", "[PATCH] a"))
     assert (others.text, others.forwarded) == ("", others.body)
+
+
+@pytest.mark.parametrize("name", ["two.mbox", "apple.emlx"])
+def test_saved_with_carriage_returns_alone(name):
+    raw = (CASES / name).read_bytes().replace(b"\r\n", b"\n")
+    assert records(input=raw.replace(b"\n", b"\r")) == records(input=raw)

@@ -7,11 +7,12 @@ import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import BinaryIO
 
 from mailgate.mail.model import MAX_SIZE, Unreadable
 from mailgate.mail.parse import outlook
+from mailgate.mail.parse.head import with_line_feeds
 from mailgate.mail.parse.heavy import Budget, Unopened
 
 _FIELD = rb"[!-9;-~]+[ \t]*:"
@@ -27,6 +28,9 @@ def mails_in(stream: BinaryIO) -> Iterator[bytes]:
     lines = iter(partial(stream.readline, MAX_SIZE + 1), b"")
     first = next(lines, b"")
     if _SEPARATOR.match(first.removeprefix(BOM_UTF8)):
+        if (mended := with_line_feeds(first)) != first:  # so `first` is more than one line
+            pieces = chain([mended], (each.replace(b"\r", b"\n") for each in lines))
+            lines = islice(_lines_of(pieces), 1, None)
         yield from _mbox(lines)
         return
     data = first + stream.read(MAX_SIZE + 1 - len(first))
@@ -47,11 +51,20 @@ def unwrapped(data: bytes) -> bytes:
     """Return a saved mail without what an editor or a client has put around it."""
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
-    data = data.removeprefix(BOM_UTF8)
+    data = with_line_feeds(data.removeprefix(BOM_UTF8))
     if length := _EMLX.match(data):
         end = data.rfind(b"<?xml", length.end() + int(length[1]))
         return data[length.end() : end if end > 0 else None]
     return data[junk.end() :] if (junk := _JUNK.match(data)) else data
+
+
+def _lines_of(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """A piece may end in the middle of a line."""
+    rest = b""
+    for piece in pieces:
+        *whole, rest = (rest[:MAX_SIZE] + piece).splitlines(keepends=True)
+        yield from whole
+    yield rest
 
 
 def _mbox(lines: Iterator[bytes]) -> Iterator[bytes]:
