@@ -58,6 +58,8 @@ def kind_of(path: Path) -> Kind:
     for signature, suffixes in _WEB_PICTURES.items():
         if re.match(signature, start):
             return Kind.READABLE if suffix in suffixes else Kind.PICTURE
+    if suffix == ".pdf" and b"%PDF-" in start:  # viewers skip what is before the header
+        return Kind.PDF
     if suffix == ".p7s":
         return Kind.SIGNATURE
     if _is_utf8(path):

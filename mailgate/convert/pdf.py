@@ -1,16 +1,22 @@
-"""A PDF's text, page by page. A page without text, such as a scan, becomes a picture."""
+"""A PDF's text, page by page. A scan, or any page without text, becomes a picture."""
 
+import ctypes
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pypdfium2
+from pypdfium2 import raw
 
 from mailgate.convert.folder import Folder
 from mailgate.convert.limits import ENCRYPTED, CannotOpen
 
 MAX_SCANS = 50  # pages
 SCAN_SIDE = 2000  # pixels
+MAX_STAMP = 300  # characters; a scan with more has had its text recognised
 
-_LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
+_LOCKED = (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
+_NO_COMMENTS = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)  # a pop-up repeats its comment
 
 
 def convert(source: Path, folder: Folder) -> None:
@@ -24,17 +30,49 @@ def convert(source: Path, folder: Folder) -> None:
     for number, page in enumerate(document, 1):
         # PDFium marks a hyphen at a line's end with U+FFFE.
         text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "-\n")
-        if not text.strip():
+        text = text.strip()
+        if not text or (len(text) <= MAX_STAMP and _is_scan(page)):
             scans += 1
-            text = "[No text.]"
+            note = "Mostly a picture." if text else "No text."
             if scans <= MAX_SCANS:
-                text = f"[No text. See {_add_picture(folder, page, number).name}.]"
+                note += f" See {_add_picture(folder, page, number).name}."
+            text += f"\n[{note}]"
+        text = "\n".join([text, *_annotations(page)])
         pages.append(f"--- Page {number} ---\n{text.replace(chr(0), '').strip()}\n")
         page.close()
     folder.add_text(f"{source.stem}.txt", "\n".join(pages))
     folder.output.copies.insert(0, folder.output.copies.pop())  # the text is listed first
     if scans > MAX_SCANS:
-        folder.report(f"has {scans} pages without text, of which only {MAX_SCANS} became pictures")
+        folder.report(f"has {scans} scanned pages, of which only {MAX_SCANS} became pictures")
+
+
+def _is_scan(page: pypdfium2.PdfPage) -> bool:
+    """Whether a picture covers most of it. Its text may be no more than a scanner's stamp."""
+    width, height = page.get_size()
+    boxes = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+    return any(2 * (x2 - x1) * (y2 - y1) > width * height for x1, y1, x2, y2 in boxes)
+
+
+def _annotations(page: pypdfium2.PdfPage) -> Iterator[str]:
+    """Comments and filled-in form fields, which are no part of a page's text."""
+    for index in range(raw.FPDFPage_GetAnnotCount(page)):
+        each = raw.FPDFPage_GetAnnot(page, index)
+        kind, title = raw.FPDFAnnot_GetSubtype(each), _string(each, b"T")
+        if kind == raw.FPDF_ANNOT_WIDGET:
+            if value := _string(each, b"V"):
+                yield f"[Field {title}: {value}]"
+        elif kind not in _NO_COMMENTS and (comment := _string(each, b"Contents")):
+            yield f"[Comment by {title or 'someone'}: {comment}]"
+        raw.FPDFPage_CloseAnnot(each)
+
+
+def _string(annotation: Any, key: bytes) -> str:
+    size = raw.FPDFAnnot_GetStringValue(annotation, key, None, 0)
+    buffer = ctypes.create_string_buffer(size)
+    raw.FPDFAnnot_GetStringValue(
+        annotation, key, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size
+    )
+    return " ".join(buffer.raw[:-2].decode("utf-16-le", "replace").split())
 
 
 def _add_picture(folder: Folder, page: pypdfium2.PdfPage, number: int) -> Path:

@@ -1,6 +1,7 @@
 """Text in any charset, as UTF-8."""
 
 import io
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -15,12 +16,15 @@ MAX_SAMPLE = 100_000  # bytes that tell text from other data
 MAX_LINES = 1000  # that a charset is detected from
 
 _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
+_HOLE = re.compile(rb"\0{16,}")  # as a crash or `copytruncate` leaves it in a log
 
 
 def convert(source: Path, folder: Folder) -> None:
     if source.suffix.lower() in (".gpg", ".pgp", ".age"):
         raise CannotOpen(ENCRYPTED)
     data = source.read_bytes()
+    if (filled := _HOLE.sub(b"", data)) and b"\0" not in filled:
+        data = _HOLE.sub(lambda hole: b"[%d NUL bytes]" % len(hole[0]), data)
     charset, is_certain = _charset(data, labels.of(source))
     text = decode(data, charset)
     folder.add_text(source.name, text)

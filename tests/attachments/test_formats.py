@@ -243,3 +243,49 @@ def test_what_cannot_be_opened_says_why(tmp_path):
         "cut.tar is damaged or cut short, so files may be missing or wrong.",
         "none.zip is empty.",
     ]
+
+
+def pdf_with(annotations="", drawing=""):
+    """One page with a line of text. PDFium does without a table of offsets."""
+    content = f"{drawing} BT /F 12 Tf 20 20 Td (Name:) Tj ET"
+    font = "/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>"
+    objects = [
+        "<</Type/Catalog/Pages 2 0 R>>",
+        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]/Contents 4 0 R/Resources<<{font}>>"
+        f"/Annots[{annotations}]>>",
+        f"<</Length {len(content)}>>stream\n{content}\nendstream",
+    ]
+    body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF\n".encode()
+
+
+def test_a_pdf_keeps_its_comments_and_what_was_filled_in(tmp_path):
+    annotations = (
+        "<</Subtype/Widget/FT/Tx/T(surname)/V(Smith)/Rect[0 0 9 9]>>"
+        "<</Subtype/Widget/FT/Btn/T(agreed)/V/Yes/Rect[0 0 9 9]>>"
+        "<</Subtype/Widget/FT/Tx/T(unfilled)/Rect[0 0 9 9]>>"
+        "<</Subtype/Text/T(Ann)/Contents(Wrong total)/Rect[0 0 9 9]>>"
+    )
+    text = text_in(converted(tmp_path, {"a.pdf": pdf_with(annotations)})[0])
+    lines = ["[Field surname: Smith]", "[Field agreed: Yes]", "[Comment by Ann: Wrong total]"]
+    assert text.splitlines() == ["--- Page 1 ---", "Name:", *lines]
+
+
+@pytest.mark.parametrize(("side", "pictures"), [(200, 1), (30, 0)])
+def test_a_scan_with_a_line_of_text_still_becomes_a_picture(tmp_path, side, pictures):
+    drawing = f"q {side} 0 0 {side} 0 0 cm BI /W 1 /H 1 /CS /RGB /BPC 8 /F /AHx ID ff0000> EI Q"
+    copies, _ = converted(tmp_path, {"a.pdf": pdf_with(drawing=drawing)})
+    assert "Name:" in text_in(copies) and len(red_pictures(copies)) == len(copies) - 1 == pictures
+
+
+def test_a_pdf_may_have_bytes_before_its_header(tmp_path):
+    files = {"a.pdf": b"Notice: x\r\n" + sample("libre-text.pdf"), "b.txt": b"It says %PDF-1.4"}
+    copies, problems = converted(tmp_path, files)
+    assert "Pump report" in copies["a.pdf/a.txt"].decode() and not problems
+
+
+def test_a_log_with_the_hole_that_a_crash_leaves_is_text(tmp_path):
+    log = b"before\n" * 50 + bytes(4096) + "danach: Größe\n".encode()
+    copies, problems = converted(tmp_path, {"a.log": log})
+    assert text_in(copies).endswith("before\n[4096 NUL bytes]danach: Größe\n") and not problems
