@@ -53,6 +53,24 @@ def test_the_owner_gets_the_answer_and_goes_on_at_the_agents_own_level(ci):
 
 
 @pytest.mark.parametrize(
+    "subject", ["Re: [EXTERNAL] [ci] Delete it all", "VS: [ci] Delete it all", "Re: [ci] Delete i"]
+)
+def test_its_subject_is_not_the_owners_after_a_client_has_changed_it(ci, subject):
+    (answer,) = fire(ci, subject="Delete it all")
+    ci.ask(answer, "Fix it.", subject=subject)
+    assert "Fix it." in ci.prompts[1] and "Delete" not in ci.prompts[1]
+
+
+def test_its_subject_is_not_the_owners_in_a_fork(ci):
+    (answer,) = fire(ci, subject="Delete it all")
+    fork = ci.ask(answer, "/fork", subject=answer["Subject"])
+    ci.ask(fork, "Fix it.", subject=fork["Subject"])
+    assert "Delete" in fork["Subject"] and thread_of(ci, fork) != thread_of(ci, answer)
+    header = ci.prompts[-1].rpartition("\nSubject: ")[2]
+    assert "Fix it." in header and "Delete" not in header
+
+
+@pytest.mark.parametrize(
     "words",
     ["yes", "always", "/stop", "/retry", "/undo", "/deploy now", "@two", "https://a.example"],
 )

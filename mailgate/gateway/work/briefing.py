@@ -216,7 +216,8 @@ class Briefing:
     async def _written(self, new: Prompt, listed: Sequence[Comment]) -> str:
         size = sum(MAX_IN_THREAD + 1 if mail.overflow else 0 for mail in new.mails)
         size += comments.size_of(*(comment.file for comment in listed))
-        mails = [triggered.without_robots_subject(self.store, mail) for mail in new.mails]
+        settings = self.workspace.config.settings
+        mails = [triggered.without_robots_subject(self.store, settings, mail) for mail in new.mails]
         return await offload(size, _text, replace(new, mails=mails), listed, self.workspace.loan)
 
     def _news(self, up_to: int, *, resume: bool) -> Iterator[Message]:

@@ -7,8 +7,7 @@ from dataclasses import replace
 from mailgate.agents.base import Failure
 from mailgate.agents.registry import backend
 from mailgate.config.settings import Agent, Settings
-from mailgate.gateway.work.directories import Workspace
-from mailgate.mail.parse.read import without_prefixes
+from mailgate.gateway.work.directories import FORK_PREFIX, Workspace
 from mailgate.store.jobs import Job, Restriction
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
@@ -43,9 +42,14 @@ def restricted(
     return agent.model_copy(update={"access": "edit" if edits else "read", "mcp": ()})
 
 
-def without_robots_subject(store: Store, mail: Message) -> Message:
-    """A reply repeats the subject that a robot wrote, which must not pass for its sender's."""
-    robots = store.triggered.last_in(mail.thread_id)
-    if robots and without_prefixes(mail.subject) == store.threads.subject(mail.thread_id):
-        return replace(mail, subject=f"[{robots.name}]")
+def without_robots_subject(store: Store, settings: Settings, mail: Message) -> Message:
+    """A reply repeats the subject that a robot wrote, which must not pass for its sender's.
+
+    Clients add to a subject and cut it, so all that follows the trigger's name is left out.
+    """
+    robots, first = store.triggered.last_in(mail.thread_id), store.threads.subject(mail.thread_id)
+    forked = (name for name in settings.triggers if first.startswith(f"{FORK_PREFIX}[{name}]"))
+    if name := robots.name if robots else next(forked, None):
+        own, tag, _ = mail.subject.partition(f"[{name}]")
+        return replace(mail, subject=own + tag)
     return mail
