@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 import segno
 
+from mailgate.cli.init_account import MailboxSetup
 from mailgate.config.home import Home
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.providers import provider_of
@@ -146,6 +147,19 @@ def test_without_plus_addresses_it_pairs_until_a_mail_is_signed(shared):
         terminal.expect("has no place for one")
         terminal.expect("Write to bot@example.com, and start with @opus")
     assert (shared.mailbox["aliases"], shared.mailbox["senders"][0]["proof"]) == ("none", "dkim")
+
+
+def test_a_misspelled_domain_is_asked_again(tmp_path, monkeypatch):
+    typed, known = iter(["me@gmial.com", "no", "me@gmail.com"]), {"me@gmail.com": "gmail"}
+    monkeypatch.setattr("builtins.input", lambda: next(typed))
+    monkeypatch.setattr("mailgate.cli.dialogue.is_interactive", lambda: True)
+    monkeypatch.setattr(
+        "mailgate.transports.mailbox.discovery.discover",
+        lambda address, *_: {"provider": known[address]} if address in known else {},
+    )
+    setup = MailboxSetup(Home(tmp_path), tmp_path)
+    setup.find_servers({})
+    assert setup.table == {"address": "me@gmail.com", "provider": "gmail"}
 
 
 def mailbox(**table):
