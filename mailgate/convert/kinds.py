@@ -21,6 +21,7 @@ class Kind(Enum):
     PDF = auto()
     PICTURE = auto()
     RECORDING = auto()
+    ARMOURED = auto()  # encrypted, and written in ASCII
     OTHER = auto()  # perhaps text in another charset
 
 
@@ -35,6 +36,7 @@ _SIGNATURES = {
     Kind.PDF: rb"(\xef\xbb\xbf)?\s*%PDF-\d",
     Kind.PICTURE: rb"II[*+]\x00|MM\x00[*+]|BM(?s:.{4})\x00{4}|(?s:.{4})ftyp(he[iv]|m[is]f1|avi)",
     Kind.MAIL: re.escape(TNEF_SIGNATURE),
+    Kind.ARMOURED: rb"-----BEGIN (PGP MESSAGE|AGE ENCRYPTED FILE)-----",
 }
 # Models take these, but agents' tools go by a picture's suffix.
 _WEB_PICTURES = {

@@ -21,7 +21,7 @@ from mailgate.convert import results
 from mailgate.convert.folder import SUFFIX, Folder, Output
 from mailgate.convert.isolation import isolated
 from mailgate.convert.kinds import Kind, kind_of, needs_converting
-from mailgate.convert.limits import CannotOpen
+from mailgate.convert.limits import ENCRYPTED, CannotOpen
 from mailgate.convert.order import Order
 from mailgate.convert.results import Result
 
@@ -112,6 +112,8 @@ class _Walk:
         limits = self.order.limits
         if kind is Kind.RECORDING:
             raise CannotOpen("is audio or video, which mailgate cannot read")
+        if kind is Kind.ARMOURED:
+            raise CannotOpen(ENCRYPTED)
         if depth > limits.nesting:
             raise CannotOpen("is past the limit on nesting")
         if (seconds := min(limits.file_seconds, self.deadline - time.monotonic())) <= 0:
@@ -130,7 +132,7 @@ class _Walk:
 
     def _redact(self, member: Path, kind: Kind) -> None:
         """Take senders' secrets out of unpacked text, such as a saved mail, byte for byte."""
-        if kind in (Kind.READABLE, Kind.MAIL, Kind.OTHER):
+        if kind in (Kind.READABLE, Kind.MAIL, Kind.ARMOURED, Kind.OTHER):
             text = member.read_bytes().decode("latin-1")
             if "\0" not in text and (clean := self.order.redact(text)) != text:
                 member.write_bytes(clean.encode("latin-1"))

@@ -289,3 +289,9 @@ def test_a_log_with_the_hole_that_a_crash_leaves_is_text(tmp_path):
     log = b"before\n" * 50 + bytes(4096) + "danach: Größe\n".encode()
     copies, problems = converted(tmp_path, {"a.log": log})
     assert text_in(copies).endswith("before\n[4096 NUL bytes]danach: Größe\n") and not problems
+
+
+@pytest.mark.parametrize("armour", ["PGP MESSAGE", "AGE ENCRYPTED FILE"])
+def test_an_encrypted_file_in_ascii_is_named(tmp_path, armour):
+    data = f"-----BEGIN {armour}-----\n\nhQEMA\n-----END {armour}-----\n".encode()
+    assert converted(tmp_path, {"a.asc": data}) == ({}, ["a.asc is encrypted."])
