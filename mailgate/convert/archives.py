@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import stat
@@ -10,7 +11,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from mailgate.convert.folder import Folder, Full
 from mailgate.convert.isolation import reason_for
@@ -43,7 +44,21 @@ def convert(source: Path, folder: Folder) -> None:
         if is_tar:
             _untar(stream, folder)
         else:
-            folder.add_member(source.stem, stream)
+            folder.add_member(source.stem, cast(IO[bytes], _UpToTheCut(stream, folder)))
+
+
+class _UpToTheCut:
+    """A compressed stream that may be cut short, as a log is that was copied while it grew."""
+
+    def __init__(self, stream: io.BufferedIOBase, folder: Folder) -> None:
+        self._stream, self._folder = stream, folder
+
+    def read(self, size: int) -> bytes:
+        try:
+            return self._stream.read1(size)
+        except EOFError:
+            self._folder.report("is cut short, so its end is missing")
+            return b""
 
 
 def unzip(source: Path, folder: Folder) -> None:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from mailgate.convert.limits import MIB
 from mailgate.mail.parse.outlook import TNEF_SIGNATURE, is_msg
+from mailgate.mail.parse.saved import MBOX_SEPARATOR
 
 
 class Kind(Enum):
     READABLE = auto()  # as it is, by every back end
     SIGNATURE = auto()  # of a signed mail; it says nothing to a reader
     MAIL = auto()
+    MBOX = auto()
     ZIP = auto()  # an archive, or a document in Office Open XML or OpenDocument
     TAR = auto()
     COMPRESSED = auto()
@@ -62,6 +64,9 @@ def kind_of(path: Path) -> Kind:
             return Kind.READABLE if suffix in suffixes else Kind.PICTURE
     if suffix == ".pdf" and b"%PDF-" in start:  # viewers skip what is before the header
         return Kind.PDF
+    # A patch from `git format-patch` has the form of an mbox, and is best read as it is.
+    if MBOX_SEPARATOR.match(start) and suffix not in (".patch", ".diff"):
+        return Kind.MBOX
     if suffix == ".p7s":
         return Kind.SIGNATURE
     if _is_utf8(path):

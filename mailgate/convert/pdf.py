@@ -1,4 +1,4 @@
-"""A PDF's text, page by page. A scan, or any page without text, becomes a picture."""
+"""A PDF's text, page by page. A page with a picture or without text also becomes a picture."""
 
 import ctypes
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ from mailgate.convert.limits import ENCRYPTED, CannotOpen
 MAX_SCANS = 50  # pages
 SCAN_SIDE = 2000  # pixels
 MAX_STAMP = 300  # characters; a scan with more has had its text recognised
+
+SCAN, FIGURE = 0.5, 0.05  # the share of a page that a picture covers; a logo has less
 
 _LOCKED = (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
 _NO_COMMENTS = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)  # a pop-up repeats its comment
@@ -31,26 +33,31 @@ def convert(source: Path, folder: Folder) -> None:
         # PDFium marks a hyphen at a line's end with U+FFFE.
         text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "-\n")
         text = text.strip()
-        if not text or (len(text) <= MAX_STAMP and _is_scan(page)):
+        if not text or (len(text) <= MAX_STAMP and _largest_picture(page) > SCAN):
             scans += 1
             note = "Mostly a picture." if text else "No text."
             if scans <= MAX_SCANS:
                 note += f" See {_add_picture(folder, page, number).name}."
             text += f"\n[{note}]"
+        elif _largest_picture(page) > FIGURE:
+            scans += 1
+            shown = scans <= MAX_SCANS and _add_picture(folder, page, number).name
+            text += f"\n[This page has a picture.{f' See {shown}.' if shown else ''}]"
         text = "\n".join([text, *_annotations(page)])
         pages.append(f"--- Page {number} ---\n{text.replace(chr(0), '').strip()}\n")
         page.close()
     folder.add_text(f"{source.stem}.txt", "\n".join(pages))
     folder.output.copies.insert(0, folder.output.copies.pop())  # the text is listed first
     if scans > MAX_SCANS:
-        folder.report(f"has {scans} scanned pages, of which only {MAX_SCANS} became pictures")
+        folder.report(f"has {scans} pages with pictures, of which only {MAX_SCANS} are shown")
 
 
-def _is_scan(page: pypdfium2.PdfPage) -> bool:
-    """Whether a picture covers most of it. Its text may be no more than a scanner's stamp."""
+def _largest_picture(page: pypdfium2.PdfPage) -> float:
+    """The share of the page that it covers."""
     width, height = page.get_size()
     boxes = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-    return any(2 * (x2 - x1) * (y2 - y1) > width * height for x1, y1, x2, y2 in boxes)
+    area: float = max(((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in boxes), default=0)
+    return area / max(width * height, 1) if area else 0
 
 
 def _annotations(page: pypdfium2.PdfPage) -> Iterator[str]:

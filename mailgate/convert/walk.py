@@ -28,6 +28,7 @@ from mailgate.convert.results import Result
 # The module whose `convert(source, folder)` takes each kind.
 CONVERTERS = {
     Kind.MAIL: "mails",
+    Kind.MBOX: "mbox",
     Kind.ZIP: "documents",
     Kind.DOCUMENT: "documents",
     Kind.TAR: "archives",
@@ -132,7 +133,7 @@ class _Walk:
 
     def _redact(self, member: Path, kind: Kind) -> None:
         """Take senders' secrets out of unpacked text, such as a saved mail, byte for byte."""
-        if kind in (Kind.READABLE, Kind.MAIL, Kind.ARMOURED, Kind.OTHER):
+        if kind in (Kind.READABLE, Kind.MAIL, Kind.MBOX, Kind.ARMOURED, Kind.OTHER):
             text = member.read_bytes().decode("latin-1")
             if "\0" not in text and (clean := self.order.redact(text)) != text:
                 member.write_bytes(clean.encode("latin-1"))

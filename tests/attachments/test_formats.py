@@ -272,7 +272,7 @@ def test_a_pdf_keeps_its_comments_and_what_was_filled_in(tmp_path):
     assert text.splitlines() == ["--- Page 1 ---", "Name:", *lines]
 
 
-@pytest.mark.parametrize(("side", "pictures"), [(200, 1), (30, 0)])
+@pytest.mark.parametrize(("side", "pictures"), [(200, 1), (80, 1), (30, 0)])
 def test_a_scan_with_a_line_of_text_still_becomes_a_picture(tmp_path, side, pictures):
     drawing = f"q {side} 0 0 {side} 0 0 cm BI /W 1 /H 1 /CS /RGB /BPC 8 /F /AHx ID ff0000> EI Q"
     copies, _ = converted(tmp_path, {"a.pdf": pdf_with(drawing=drawing)})
@@ -295,3 +295,16 @@ def test_a_log_with_the_hole_that_a_crash_leaves_is_text(tmp_path):
 def test_an_encrypted_file_in_ascii_is_named(tmp_path, armour):
     data = f"-----BEGIN {armour}-----\n\nhQEMA\n-----END {armour}-----\n".encode()
     assert converted(tmp_path, {"a.asc": data}) == ({}, ["a.asc is encrypted."])
+
+
+def test_an_mbox_is_opened_and_a_log_that_is_cut_short_keeps_its_start(tmp_path):
+    mail = b"From: pat@example.com\nContent-Transfer-Encoding: base64\n\nVGhlIGhlcm9u\n\n"
+    log = b"".join(b"line %d\n" % number for number in range(50_000))
+    files = {
+        "export.mbox": (b"From pat@example.com Fri Jan  1 09:00:00 2027\n" + mail) * 2,
+        "a.log.gz": gzip.compress(log)[:-5000],
+    }
+    copies, problems = converted(tmp_path, files)
+    assert b"The heron" in copies["export.mbox/2.eml/2.txt"]
+    assert log.startswith(copies["a.log.gz/a.log"]) and len(copies["a.log.gz/a.log"]) > len(log) / 2
+    assert problems == ["a.log.gz is cut short, so its end is missing."]

@@ -193,7 +193,10 @@ class Prompt:
                 name = f"{label.split()[0]}-{mail.arrival_id}.txt"
                 parts.append(fenced(label, self._bounded(text, name, 0 if self.brief else most)))
         if mail.files:
-            parts.append(f"Attached files:\n{conversion.listing(self.attachments, mail)}")
+            listed = conversion.listing(self.attachments, mail)
+            # Anybody may have chosen the names in a robot's mail.
+            listed = fenced("file names", listed) if mail.intent.trigger else listed
+            parts.append(f"Attached files:\n{listed}")
         if mail.problems:
             parts.append(fenced("problems with this mail", "\n".join(mail.problems)))
         return "\n\n".join(parts) or "(The mail has no text.)"

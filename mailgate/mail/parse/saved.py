@@ -17,7 +17,7 @@ from mailgate.mail.parse.heavy import Budget, Unopened
 
 _FIELD = rb"[!-9;-~]+[ \t]*:"
 _IS_FIELD = re.compile(_FIELD)
-_SEPARATOR = re.compile(rb"From \S+ .*\d:\d\d|From \r?$")  # of mbox (RFC 4155)
+MBOX_SEPARATOR = re.compile(rb"From \S+ .*\d:\d\d|From \r?$")  # of mbox (RFC 4155)
 _ESCAPED = re.compile(rb"^>(>*From )")
 _EMLX = re.compile(rb"(\d{1,9}) *\r?\n")  # the mail's length; Apple's own data follows the mail
 _JUNK = re.compile(rb"(?:(?!%b)[^\n]{0,998}\n){1,5}(?=%b)" % (_FIELD, _FIELD))
@@ -27,7 +27,7 @@ def mails_in(stream: BinaryIO) -> Iterator[bytes]:
     """Yield each mail, cut off just past MAX_SIZE. Raises Unreadable."""
     lines = iter(partial(stream.readline, MAX_SIZE + 1), b"")
     first = next(lines, b"")
-    if _SEPARATOR.match(first.removeprefix(BOM_UTF8)):
+    if MBOX_SEPARATOR.match(first.removeprefix(BOM_UTF8)):
         if (mended := with_line_feeds(first)) != first:  # so `first` is more than one line
             pieces = chain([mended], (each.replace(b"\r", b"\n") for each in lines))
             lines = islice(_lines_of(pieces), 1, None)
@@ -71,7 +71,7 @@ def _mbox(lines: Iterator[bytes]) -> Iterator[bytes]:
     """A separator counts only above a header field, since not every writer escapes the text."""
     mail, pending = bytearray(), b""
     for line in chain(lines, [b""]):
-        if _SEPARATOR.match(pending) and _IS_FIELD.match(line):
+        if MBOX_SEPARATOR.match(pending) and _IS_FIELD.match(line):
             yield bytes(mail)
             mail.clear()
         elif len(mail) <= MAX_SIZE:
