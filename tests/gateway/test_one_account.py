@@ -52,6 +52,7 @@ def test_only_mail_for_an_agent_a_thread_or_a_trigger_is_kept(shared):
     blind = provider.mail("pat@example.net", "PRIVATE", "Blind", "me@example.com")
     provider.from_owner(blind, to="bot+cat@example.com")
     provider.from_owner(provider.mail("bot+cat@example.com", "Hello", "Knock", BANK))
+    provider.to_self(provider.mail("bot+cat@example.com", "Hello", "No secret", ME))
 
     def answer(words):
         mails = (mail for mail in provider.inbox(ME) if mail["X-Mailgate-Kind"])
@@ -61,13 +62,18 @@ def test_only_mail_for_an_agent_a_thread_or_a_trigger_is_kept(shared):
     first = until(lambda: answer("quince"))
     provider.to_self(shared.compose(ME, "medlar", answering=first).as_bytes())
     until(lambda: answer("medlar"))
+    forward = "<forward@example.com>"  # of that answer, by the owner to a friend, who replies
+    thread = {"In_Reply_To": forward, "References": f"{first['Message-ID']} {forward}"}
+    provider.from_owner(provider.mail(ME, "PRIVATE", "PRIVATE", "pat@example.net", **thread))
     provider.from_owner(provider.mail(ME, "Red", "Run failed", ROBOT))
     until(lambda: answer("Seen."))
     provider.deliver(bounce(provider, first["Message-ID"], "Undelivered"))
     until(lambda: answer("came back undelivered"))
 
+    until(lambda: "starts a thread at a secret address" in shared.run("log").stdout)
     log = shared.run("log", "--refused").stdout
     assert "Bcc starts nothing" in log and "Knock" in log and "PRIVATE" not in log
+    assert "secret_env" not in log  # the sender has a secret already
     shared.stop()
     assert not files_with(shared, b"PRIVATE")
 
@@ -88,9 +94,22 @@ def test_what_an_earlier_release_kept_is_removed(shared):
             """INSERT INTO arrivals (transport, size, recipients, folder, from_shell, arrived_at,
                taken_at, decided_at, rule, sender, subject, raw)
                VALUES ('mailbox', 1, '[]', 'INBOX', 0, ?1, ?1, ?1, 'stranger', ?2, ?3, ?4)""",
-            [(time.time(), BANK, *row) for row in rows],
+            [(time.time(), BANK, *row) for row in rows] + [(time.time(), ROBOT, "It failed", None)],
         )
     log = shared.start().run("log").stdout
-    assert "Knock" in log and "PRIVATE" not in log
+    assert "Knock" in log and "It failed" in log and "PRIVATE" not in log
     shared.stop()
+    assert not files_with(shared, b"PRIVATE")
+
+
+def test_a_removal_that_was_cut_short_is_finished(shared):
+    shared.start().stop()
+    with closing(sqlite3.connect(shared.home / "mailgate.db", isolation_level=None)) as db:
+        db.execute("PRAGMA secure_delete = OFF")
+        db.execute("DELETE FROM alerts WHERE name LIKE 'other-mail-removed%'")
+        db.execute("DELETE FROM arrivals WHERE rule != 'accepted'")
+        db.execute("CREATE TABLE removed AS SELECT ?", ["PRIVATE" * 500_000])
+        db.execute("DROP TABLE removed")
+    assert files_with(shared, b"PRIVATE")
+    shared.start().stop()
     assert not files_with(shared, b"PRIVATE")

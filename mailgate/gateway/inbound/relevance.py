@@ -15,7 +15,7 @@ from mailgate.gateway.inbound.bounces import SEARCHED
 from mailgate.gateway.markers import OUR_ID
 from mailgate.gateway.settings import Config
 from mailgate.mail.addressing import Addressing, canonical
-from mailgate.mail.model import Head, Unreadable
+from mailgate.mail.model import Address, Head, Unreadable
 from mailgate.mail.parse.automatic import is_bounce
 from mailgate.mail.parse.fields import MAX_HEADER, Fields, addresses
 from mailgate.mail.parse.head import head_of, open_mail
@@ -68,8 +68,7 @@ class Relevance:
             files = [store.arrivals.remove(number) for number in unwanted]
         for name in files:
             store.spool.discard(name)
-        if mails:
-            store.arrivals.erase_removed()
+        store.arrivals.erase_removed()  # also of a start that failed after deleting
         store.alerts.put(done, 0)
         if unwanted:
             log.info("removed stored mail that was for no agent", count=len(unwanted))
@@ -80,6 +79,8 @@ class Relevance:
                 wanted = await self.wanted(await self.store.spool.read(kept))
                 return wanted in (Wanted.WHOLE, Wanted.HEADER)
         # Only its sender and subject are left.
+        if self._is_for_trigger(Head(sender=Address(mail.sender), subject=mail.subject)):
+            return True
         person = self._addressing.person(mail.sender)
         return mail.rule == "bounce" or bool(person and not self._is_account(person))
 
@@ -124,7 +125,9 @@ class Relevance:
         if messages.wrote(head.original_id or head.message_id):
             return True
         ids = [*head.references, *filter(None, [head.in_reply_to])]
-        if any(map(OUR_ID.fullmatch, ids)):  # by its form, since a restored home lacks some
+        # A friend's reply to a forwarded answer also names our mail, but not as its parent.
+        named = ids if person else ids[-1:]
+        if any(map(OUR_ID.fullmatch, named)):  # by its form, since a restored home lacks some
             return True
         return bool(person) and any(messages.find(each, self.transport) for each in ids)
 

@@ -145,9 +145,9 @@ class Prover:
         if not self._in_our_thread(head):
             raise Refused(
                 "sent-copy",
-                "An account that writes to itself starts a thread at a secret address: set "
-                "secret_env for this sender and write to "
-                f"{self.addressing.address('NAME--SECRET')}.",
+                "An account that writes to itself starts a thread at a secret address: write to "
+                f"{self.addressing.address('NAME--SECRET')}. `mailgate init` issues a secret if "
+                "you have none.",
             )
         return Proof("sent-copy", head)
 
