@@ -43,6 +43,13 @@ _REFERENCE = re.compile(
     r"""(?P<value>"[^"\n]{1,2000}"|'[^'\n]{1,2000}'|[^\s"'()<>]{1,2000})""",
     re.IGNORECASE,
 )
+# The parts of HTML that are not its text: a comment, a script or style, and a tag with attributes.
+_MARKUP = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(script|style)\b.*?(?:</\1|\Z)"
+    r"""|<[a-z][^\s<>]*+\s(?:=\s*+"[^"]*+"|=\s*+'[^']*+'|[^>])*+""",
+    re.IGNORECASE | re.DOTALL,
+)
+_LINK = re.compile(r"<(?:a|area)\s", re.IGNORECASE)
 
 
 def type_of(name: str) -> str | None:
@@ -108,8 +115,24 @@ def _is_allowed(name: str) -> bool:
 
 
 def _rewritten(text: str, source: str, new_url: Callable[[str], str | None]) -> str:
-    """The text of the file `source`, with the URL that `new_url` gives for each allowed name."""
+    """The text of the file `source`, with the URL that `new_url` gives for each allowed name.
 
+    `source` is empty for the page. A file that its text only mentions does not count, nor does
+    source code that it links to, or a plan's shared copy would carry the code that it is about.
+    """
+
+    def for_link(name: str) -> str | None:
+        return None if type_of(name) in (SCRIPT, STYLE) else new_url(name)
+
+    def markup(found: re.Match[str]) -> str:
+        if (part := found[0]).startswith("<!--"):
+            return part
+        return _references(part, source, for_link if _LINK.match(part) else new_url)
+
+    return _references(text, source, new_url) if source else _MARKUP.sub(markup, text)
+
+
+def _references(text: str, source: str, new_url: Callable[[str], str | None]) -> str:
     def one(url: str) -> str:
         path, mark, fragment = unescape(url).strip().partition("#")
         path = unquote(path.partition("?")[0])
