@@ -10,8 +10,9 @@ from playwright.sync_api import expect
 
 from tests.live.test_review import flowed
 from tests.live.test_terminals import WAIT, Follower
+from tests.rig.codex import configure_codex
 from tests.rig.gateway import attached, fetching, repository, tool, until
-from tests.rig.parts import API_KEY, claude
+from tests.rig.parts import API_KEY, claude, codex
 from tests.rig.terminal import Terminal
 
 PRICING = Path(__file__).with_name("pricing.html").read_text()
@@ -122,6 +123,50 @@ def test_a_live_claude_is_woken_by_a_batch(gateway, work, api, preview):
         preview.expect_status("desk is listening")
         terminal.type("A typed line")
         terminal.expect("echo: A typed line")
+        preview.comment("h1", "louder")
+        preview.send()
+        preview.expect_state("It's LOUDER", "resolved")
+
+
+@pytest.mark.wide
+def test_a_request_is_approved_and_a_question_answered(gateway, work, api, preview):
+    gateway.configure(agents={"coder": {"access": "edit"}}).start()
+    file = repository(work / "app", plan_md="# Plan\n") / "plan.md"
+    page = preview.open(file, "--as", "coder").page
+    preview.comment("h1", fetching("https://localhost:9/"))
+    preview.send()
+    preview.button("Yes").click()
+    preview.expect_status("coder is ready")
+    assert gateway.sql("SELECT state FROM approvals") == [("approved",)]
+
+    options = [{"label": name, "description": f"Use {name}"} for name in ("SQLite", "Postgres")]
+    question = {"question": "Which?", "header": "Store", "multiSelect": False, "options": options}
+    api.plan = tool("AskUserQuestion", questions=[question]) * 2 + "!!say #2 done: Chosen."
+    preview.comment("h1", "Choose a store.")
+    preview.send()
+    page.locator(".request footer button").nth(1).click()
+    until(lambda: any('"Which?"="Postgres"' in each.entries[-1].text for each in api.requests))
+    until(lambda: len(gateway.sql("SELECT id FROM approvals")) == 3)
+    page.reload()  # or the first question's card might still show
+    page.get_by_label("Your answer").fill("Flat files")
+    preview.button("Send the answer").click()
+    preview.expect_state("Chosen.", "resolved")
+    assert any("Flat files" in request.entries[-1].text for request in api.requests)
+
+
+@pytest.mark.wide
+def test_a_live_codex_is_woken_by_a_batch(gateway, work, api, preview):
+    api.rearms = True
+    trusted = {str(work): {"trust_level": "trusted"}}
+    env = gateway.env | configure_codex(gateway.env, api.url, model="scripted", projects=trusted)
+    (gateway.user / ".profile").write_text(f"PATH={env['PATH']}\n")  # Codex uses a login shell
+    gateway.run("skill", "install", "--codex")
+    (file := work / "pricing.html").write_text(PRICING)
+    preview.open(file, "--as", "desk")
+    listen = "Listen.\n" + tool("exec_command", cmd="mailgate next --as desk")
+    with Terminal([codex(), "--no-daemon", listen], env, work) as terminal:
+        terminal.expect("result: ")
+        preview.expect_status("desk is listening")
         preview.comment("h1", "louder")
         preview.send()
         preview.expect_state("It's LOUDER", "resolved")
