@@ -26,10 +26,13 @@ export class Stage {
     if (this.#loaded === `${page} ${loads}`) return;
     this.#loaded = `${page} ${loads}`;
     this.version = this.found = null;
-    const frame = make("iframe", { title: "The page under review", src: page });
+    const frame = make("iframe", { title: "The page under review" });
     frame.sandbox = "allow-scripts allow-forms";
-    frame.onload = () => setTimeout(() => this.#show(frame), 200);
     $("stage").prepend((this.#frame = frame));
+    // Give it its size first, or a long page is also laid out at no width, which is slow.
+    frame.getBoundingClientRect();
+    frame.onload = () => setTimeout(() => this.#show(frame), 200);
+    frame.src = page;
   }
 
   mark(marks) {
