@@ -10,7 +10,6 @@ import sys
 import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -99,7 +98,6 @@ class Boundary:
         )
 
 
-@cache
 def _own_code() -> list[Path]:
     """The code that the gateway runs. An agent that changed it could lift every limit."""
     paths = [_PACKAGE, Path(sys.executable), Path(site.getusersitepackages())]
