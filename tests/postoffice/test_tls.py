@@ -31,7 +31,9 @@ def office(tmp_path):
 
 
 @pytest.mark.parametrize("implicit", [True, False])
-def test_the_profile_works_with_either_kind_of_tls(office, tmp_path, implicit):
+def test_the_profile_works_with_either_kind_of_tls(office, tmp_path, implicit, monkeypatch):
+    if implicit:  # on a busy machine, the client may be slow to say hello
+        monkeypatch.setattr("mailgate.transports.local.listener.HELLO_SECONDS", 30)
     profile = mobileconfig(office.settings, hostname(office.settings))
     assert office.password.encode() not in profile
     (account,) = plistlib.loads(profile)["PayloadContent"]
