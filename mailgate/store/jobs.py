@@ -111,11 +111,11 @@ class Jobs:
     def queued(self, executor: Executor) -> Iterator[Job]:
         """Oldest first, read only as far as the caller goes."""
         source = f"""jobs INDEXED BY jobs_unfinished WHERE {_UNFINISHED}
-                     AND executor = ? AND state = 'queued' AND id > ? ORDER BY id LIMIT 16"""
-        after = 0
-        while page := self._db.all(Job, source, executor, after):
+                     AND executor = ? AND state = 'queued' AND id > ? ORDER BY id LIMIT ?"""
+        after, size = 0, 1  # most callers want only the first
+        while page := self._db.all(Job, source, executor, after, size):
             yield from page
-            after = page[-1].id
+            after, size = page[-1].id, min(size * 2, 64)
 
     def running(self, executor: Executor) -> list[Job]:
         source = f"""jobs INDEXED BY jobs_unfinished WHERE {_UNFINISHED}

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mailgate.store.database import Database, StoreError
-from mailgate.store.spool import write_durably
+from mailgate.store.spool import sync_directory
 from mailgate.store.values import Values
 
 
@@ -44,7 +44,8 @@ class Stamp:
             for stray in self._directory.iterdir():  # of a commit that did not happen
                 if stray.name != old:
                     stray.unlink(missing_ok=True)
-            write_durably(new, b"")
+            new.touch()
+            sync_directory(self._directory)
         except OSError as error:
             raise StoreError(f"{self._directory}: {error.strerror}") from error
         self._values.put("file", new.name)

@@ -1,5 +1,6 @@
 """How a mail shows changed files: a list of all of them, their diffs, and the patch."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -46,6 +47,13 @@ def with_changes(content: Content, changes: Changes, name: str) -> Content:
         attachments=tuple(attached),
         footer=(*content.footer, *filter(None, [changes.trouble])),
     )
+
+
+async def with_changes_in_thread(content: Content, changes: Changes, name: str) -> Content:
+    """Reading the patch of many files would stall the event loop."""
+    if not changes.patch:
+        return with_changes(content, changes, name)
+    return await asyncio.to_thread(with_changes, content, changes, name)
 
 
 def _fitting(files: Sequence[FileDiff]) -> list[FileDiff]:

@@ -13,7 +13,7 @@ from mailgate.agents.base import Failure
 from mailgate.agents.process import is_running
 from mailgate.gateway.formatting import duration
 from mailgate.gateway.offload import offload
-from mailgate.gateway.outbound import answers
+from mailgate.gateway.outbound.changes import with_changes_in_thread
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.gateway.settings import ConfigFile
 from mailgate.gateway.work import comments, conversion, items, jobs, live_changes
@@ -122,7 +122,7 @@ class LiveWorker:
         problems = (*mail.problems, *conversion.footer(paths.attachments, [mail]))
         footer = (f"{job.agent} · a live session", *problems, *filter(None, (gaps, no_undo)))
         content, document = Content("answer", text or otherwise, footer=footer), ""
-        content = answers.with_changes(content, changes, f"{job.agent}-{job.id}")
+        content = await with_changes_in_thread(content, changes, f"{job.agent}-{job.id}")
         if anchored := [each for each in reported if each.anchor]:
             content, document = await comments.with_outcomes(store, content, anchored)
         document = document or changes.patch.decode(errors="replace") or comments.diff_in(text)

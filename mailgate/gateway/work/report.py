@@ -9,6 +9,7 @@ from pathlib import Path
 from mailgate.agents.base import Failure, Outcome, RequestKind, Unavailable, Usage
 from mailgate.gateway.formatting import receipt
 from mailgate.gateway.outbound import activity, answers
+from mailgate.gateway.outbound.changes import with_changes_in_thread
 from mailgate.gateway.outbound.reply import Draft, Writer
 from mailgate.gateway.work import (
     comments,
@@ -70,7 +71,7 @@ class Report:
         calls = [*earlier.calls, *store.calls.of_turn(self.turn.id)]
         if account := activity.account(calls, waits=waits):
             content = content.with_report(Listed("What it did", account))
-        content = answers.with_changes(content, changes, f"turn-{self.turn.id}")
+        content = await with_changes_in_thread(content, changes, f"turn-{self.turn.id}")
         if reported:
             content, revised = await comments.with_outcomes(store, content, reported)
             document = revised or document

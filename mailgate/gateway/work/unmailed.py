@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mailgate.agents.base import Outcome
 from mailgate.gateway.outbound import activity, answers
+from mailgate.gateway.outbound.changes import with_changes_in_thread
 from mailgate.gateway.outbound.reply import Writer
 from mailgate.gateway.settings import Config, ConfigFile
 from mailgate.gateway.work import questions, snapshots
@@ -124,7 +125,7 @@ async def _report(writer: Writer, last: Turn) -> None:
     changes = await snapshots.across(config.home, earlier.turns) or Changes()
     content = Content("notice", f"**{agent}** had got this far when its work was ended.")
     content = earlier.added_to(answers.with_words(content, config.redact(earlier.said)))
-    content = answers.with_changes(content, changes, f"turn-{last.id}")
+    content = await with_changes_in_thread(content, changes, f"turn-{last.id}")
     content = replace(content, links=commands("/undo") if changes.text else ())
     parent = next(
         m

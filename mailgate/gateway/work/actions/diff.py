@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from mailgate.agents.git import Git, GitError
-from mailgate.gateway.outbound.changes import with_changes
+from mailgate.gateway.outbound.changes import with_changes_in_thread
 from mailgate.gateway.work import offers
 from mailgate.gateway.work.actions.base import Action, Result, SlowCommand
 from mailgate.gateway.work.directories import Workspace
@@ -33,7 +33,7 @@ async def run(action: Action) -> Result:
     links = commands(*(name for name in names if name != "/diff"))
     # The footer parts words below the whole quote from a comment on the diff's last line.
     footer = (f"thread {thread} · end of the diff",) if changes.patch else ()
-    content = with_changes(
+    content = await with_changes_in_thread(
         Content("notice", text, links=links, footer=footer), changes, f"thread-{thread}"
     )
     return Result(content, {"document": changes.patch.decode(errors="replace")})
