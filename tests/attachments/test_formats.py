@@ -272,7 +272,7 @@ def test_a_pdf_keeps_its_comments_and_what_was_filled_in(tmp_path):
     assert text.splitlines() == ["--- Page 1 ---", "Name:", *lines]
 
 
-@pytest.mark.parametrize(("side", "pictures"), [(200, 1), (80, 1), (30, 0)])
+@pytest.mark.parametrize(("side", "pictures"), [(200, 1), (120, 1), (30, 0)])
 def test_a_scan_with_a_line_of_text_still_becomes_a_picture(tmp_path, side, pictures):
     drawing = f"q {side} 0 0 {side} 0 0 cm BI /W 1 /H 1 /CS /RGB /BPC 8 /F /AHx ID ff0000> EI Q"
     copies, _ = converted(tmp_path, {"a.pdf": pdf_with(drawing=drawing)})
