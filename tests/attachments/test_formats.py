@@ -274,7 +274,8 @@ def test_a_pdf_keeps_its_comments_and_what_was_filled_in(tmp_path):
 
 @pytest.mark.parametrize(("side", "pictures"), [(200, 1), (120, 1), (30, 0)])
 def test_a_scan_with_a_line_of_text_still_becomes_a_picture(tmp_path, side, pictures):
-    drawing = f"q {side} 0 0 {side} 0 0 cm BI /W 1 /H 1 /CS /RGB /BPC 8 /F /AHx ID ff0000> EI Q"
+    place = f"{side} 0 0 {side} 0 {200 - side} cm"  # at the top left
+    drawing = f"q {place} BI /W 1 /H 1 /CS /RGB /BPC 8 /F /AHx ID ff0000> EI Q"
     copies, _ = converted(tmp_path, {"a.pdf": pdf_with(drawing=drawing)})
     assert "Name:" in text_in(copies) and len(red_pictures(copies)) == len(copies) - 1 == pictures
 
