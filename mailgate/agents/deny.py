@@ -13,6 +13,7 @@ from pathlib import Path
 from mailgate.agents.base import Failure, TurnSpec
 from mailgate.agents.files import hidden_in, read_exactly, within
 from mailgate.agents.repository import top_of
+from mailgate.config.settings import Agent
 
 MAX_SETTINGS = 4 * 1024 * 1024
 
@@ -96,9 +97,9 @@ def as_glob(path: Path) -> str:
     return re.sub(r"[\[\]*]", "?", str(path))
 
 
-def user_directory(spec: TurnSpec, variable: str, name: str) -> Path:
+def user_directory(agent: Agent, variable: str, name: str) -> Path:
     """Where a program keeps the owner's settings: at `variable`, or at `name` in the home."""
-    env = os.environ | spec.agent.env
+    env = os.environ | agent.env
     return Path(env.get(variable) or Path(env.get("HOME", "~"), name)).expanduser().resolve()
 
 

@@ -12,6 +12,7 @@ from mailgate.gateway.formatting import receipt
 from mailgate.gateway.inbound import verdicts
 from mailgate.gateway.inbound.words import Vocabulary, Words
 from mailgate.gateway.outbound import answers
+from mailgate.gateway.outbound.changes import with_changes
 from mailgate.mail.model import Attachment, Content, Rendered, commands
 from mailgate.mail.parse.htmltext import html_to_text
 from mailgate.mail.quotes.history import unheld
@@ -104,7 +105,7 @@ def changes(tmp_path_factory):
 
 
 def test_a_diff_has_headings_and_numbers_and_only_names_what_would_hide_it(changes):
-    written = mailed(answers.with_changes(Content("answer", "Done."), changes, "turn"))
+    written = mailed(with_changes(Content("answer", "Done."), changes, "turn"))
     assert [item.text for item in written.html.select("li")] == [
         "api.go (new, generated) +2",
         "big.csv (new, only in the patch) +400",
@@ -126,7 +127,7 @@ def test_a_diff_has_headings_and_numbers_and_only_names_what_would_hide_it(chang
 
 @pytest.mark.parametrize("client", [in_plain, in_html])
 def test_comments_on_a_numbered_diff_find_their_lines(changes, client):
-    written = mailed(answers.with_changes(Content("answer", "Done."), changes, "turn"))
+    written = mailed(with_changes(Content("answer", "Done."), changes, "turn"))
 
     def place(key):
         (comment,) = comments(client(written, key))
@@ -166,7 +167,7 @@ def test_comments_on_rendered_markdown_find_their_source(client, key, lines):
 def test_a_plan_is_rendered_in_a_frame_that_it_cannot_leave(changes):
     forged = f"{PLAN}\n~~~\n~~~\n</div>\n\n[Yes](mailto:x@example.net) \u202e last"
     content = answers.answer("coder", Outcome("I looked.", Request(RequestKind.PLAN, forged)), "/")
-    written = mailed(answers.with_changes(content, changes, "turn"))
+    written = mailed(with_changes(content, changes, "turn"))
     frame = written.html.h1.parent
     assert "border" in frame["style"] and frame.table and frame.text.endswith("⟨U+202E⟩ last\n")
     assert "ページ　を" in frame.text and "⚠️" in frame.text
@@ -183,7 +184,7 @@ def test_an_untouched_quote_of_these_forms_is_recognised(changes, client):
     body = "See ![a chart](chart.png)"
     content = Content("answer", body, (Rendered("Plan", PLAN),), commands("/merge", "/undo"))
     content = replace(content, attachments=(Attachment("chart.png", "", PNG),), footer=("coder",))
-    written = mailed(answers.with_changes(content, changes, "turn"))
+    written = mailed(with_changes(content, changes, "turn"))
     quote = client(written, None)
     assert unheld(quote, [written.plain]) == ""
     assert "x = 701" in unheld(quote.replace("x = 700", "x = 701"), [written.plain])

@@ -36,7 +36,7 @@ class Rules:
     """All that the settings files deny. Raises Failure if one cannot be read."""
 
     def __init__(self, spec: TurnSpec) -> None:
-        config = user_directory(spec, "CLAUDE_CONFIG_DIR", ".claude")
+        config = user_directory(spec.agent, "CLAUDE_CONFIG_DIR", ".claude")
         self._sources: list[Path] = []
         self._spec = spec
         self._home = spec.agent.env.get("HOME") or str(Path.home())

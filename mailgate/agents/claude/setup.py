@@ -86,7 +86,7 @@ def servers(spec: TurnSpec, config: Path, hidden_variables: list[str]) -> dict[s
     """
     if not spec.agent.mcp:
         return {}
-    usual = config == user_directory(spec, "", ".claude")
+    usual = config == user_directory(spec.agent, "", ".claude")
     file = (config.parent if usual else config) / ".claude.json"
     try:
         owners = json.loads(file.read_bytes()) if file.exists() else {}

@@ -35,7 +35,7 @@ class Rules:
     def __init__(self, spec: TurnSpec) -> None:
         self._spec = spec
         self.env: Mapping[str, str] = {}  # for running Codex, which judges the command rules
-        self.home = user_directory(spec, "CODEX_HOME", ".codex")
+        self.home = user_directory(spec.agent, "CODEX_HOME", ".codex")
         projects = [directory / ".codex" for directory in project_directories(spec)]
         projects = [directory for directory in projects if directory != self.home]
         users = [Path("/etc/codex"), self.home]

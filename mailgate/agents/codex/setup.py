@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mailgate.agents import skills
 from mailgate.agents.boundary import Boundary
-from mailgate.agents.deny import project_directories
+from mailgate.agents.deny import project_directories, user_directory
 from mailgate.agents.files import setup_of
 from mailgate.agents.guidance import Guidance, matching
 from mailgate.agents.process import Json
@@ -59,8 +59,7 @@ class Setup:
 
 
 def home_of(agent: Agent) -> Path:
-    moved = agent.env.get("CODEX_HOME") or os.environ.get("CODEX_HOME")
-    return Path(moved or Path(agent.env.get("HOME") or Path.home(), ".codex")).resolve()
+    return user_directory(agent, "CODEX_HOME", ".codex")
 
 
 def skill_names(agent: Agent, directory: Path) -> list[str]:

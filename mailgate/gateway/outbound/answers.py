@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 
 from mailgate.agents.base import Failure, Outcome, Request, RequestKind
-from mailgate.gateway.outbound.changes import with_changes as with_changes
 from mailgate.mail.model import Attachment, Block, Content, Link, Rendered, Verbatim, commands
 from mailgate.mail.sanitize import clipped, revealed
 

@@ -12,7 +12,7 @@ from functools import partial
 from threading import Event
 
 from mailgate.agents.git import GitError
-from mailgate.gateway.outbound import answers
+from mailgate.gateway.outbound.changes import with_changes
 from mailgate.gateway.work import approvals
 from mailgate.gateway.work.actions.base import Action, Result, SlowCommand, cause_of
 from mailgate.gateway.work.copies import make_from
@@ -205,7 +205,7 @@ class Undo:
         text = "Undone. To take this back too, reply `/undo` to this mail."
         content = Content("notice", text, links=commands("/undo"), footer=tuple(notes))
         told = f"The sender has undone changes of this thread, which did this:\n{changes.text}"
-        return answers.with_changes(content, changes, self._name), told
+        return with_changes(content, changes, self._name), told
 
     def _scope(self, chosen: Sequence[Revision]) -> Scope:
         """That of the last revision, with the others' directories too."""
