@@ -9,6 +9,7 @@ import json
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -48,15 +49,20 @@ class _Merge:
         return Worktree(Path(self.project), Path(self.worktree), self.branch)
 
 
-def merge(source: Worktree, subject: str, journal: Path) -> str:
+def merge(
+    source: Worktree, subject: str, journal: Path, check: Callable[[str, str], None] | None = None
+) -> str:
     """Land the work and return what it changed; empty if there is none. A refusal changes nothing.
 
+    `check` is given the target's new commit and its old one, and raises GitError to refuse.
     The journal is kept, so a second call with it returns the same text and lands nothing.
     """
     if journal.exists() and (landed := recover(journal)):
         return landed
     if (planned := _plan(source, subject)) is None:
         return ""
+    if check:
+        check(planned.merged, planned.base)
     journal.parent.mkdir(exist_ok=True)
     write_private(journal, json.dumps(asdict(planned)))
     try:

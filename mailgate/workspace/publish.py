@@ -17,14 +17,10 @@ from mailgate.workspace.merge import NEEDS_FILTER
 from mailgate.workspace.record import BranchRecord, free_name
 from mailgate.workspace.remote import Heads, Remote
 from mailgate.workspace.revisions import Revision
-from mailgate.workspace.thread_change import InPlace, private_among
+from mailgate.workspace.thread_change import InPlace, check_seen
 from mailgate.workspace.worktree import Worktree, contains, tip_of
 
 MAX_OFFERED = 50  # commits that are remembered
-
-
-class Unseen(GitError):
-    """The work holds files whose content no diff has shown. The text names them."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +41,8 @@ class Source(ABC):
     def propose(self, base: str) -> Proposal:
         """The work, for a pull request into the commit `base`."""
 
-    def private(self, names: set[str]) -> list[str]:
-        """Those of its files whose content no diff has shown."""
-        return []
+    def check_seen(self, commit: str, *others: str) -> None:  # noqa: B027
+        """Raise Unseen if what `commit` adds to the `others` was not all shown in a diff."""
 
     def adopt(self, commit: str) -> None:  # noqa: B027
         """Take note of the commit that now holds the work."""
@@ -63,8 +58,8 @@ class FromWorktree(Source):
         work = self._tree.work()
         return Proposal(work.tree, work.parent, self._tree.fork_point())
 
-    def private(self, names: set[str]) -> list[str]:
-        return private_among(names, self._known)
+    def check_seen(self, commit: str, *others: str) -> None:
+        check_seen(self.git, commit, self._known, *others)
 
     def adopt(self, commit: str) -> None:
         own = self._tree.own()
@@ -132,7 +127,10 @@ class Publisher:
         is_empty = proposal.tree == git.tree(proposal.fork_point)
         if not last and (is_empty or git.merged(tips[base], commit) == (git.tree(tips[base]), [])):
             return None
-        self._check(proposal, commit, last, unseen_too=unseen_too)
+        if git.needs_filter(proposal.fork_point, commit):
+            raise GitError(f"{NEEDS_FILTER} Push it in a terminal.")
+        if not unseen_too:
+            self._source.check_seen(commit, proposal.fork_point, last)
         if there and not (shared or last or contains(git, commit, there)):
             if record.pushed and record.remote_name == branch:
                 raise GitError(
@@ -179,16 +177,6 @@ class Publisher:
         if len(parents) == 1 and git.tree(parents[0]) == proposal.tree:
             return parents[0]
         return git.commit_tree(proposal.tree, title, *parents)
-
-    def _check(self, proposal: Proposal, commit: str, last: str, *, unseen_too: bool) -> None:
-        git, fork = self._git, proposal.fork_point
-        if git.needs_filter(fork, commit):
-            raise GitError(f"{NEEDS_FILTER} Push it in a terminal.")
-        # A file that a later commit deletes is published all the same.
-        log = ("log", "-z", "-c", "--format=", "--name-only", "--no-renames", "--diff-filter=d")
-        written = set(git.names(*log, commit, "--not", fork, *filter(None, [last]), "--"))
-        if not unseen_too and (private := self._source.private(written)):
-            raise Unseen(named(private))
 
     def _on_top_of(self, there: str, commit: str, branch: str) -> str:
         """A commit with both ours and whatever others have pushed to the branch."""

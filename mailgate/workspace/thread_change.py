@@ -29,6 +29,10 @@ from mailgate.workspace.snapshot import Difference, Entry, is_file, store_file
 from mailgate.workspace.undo import MAX_MERGED, merge_text
 
 
+class Unseen(GitError):
+    """The work holds files whose content no diff has shown. The text names them."""
+
+
 def revisions_of(kept: Archive, token: str) -> list[Revision]:
     """A thread's revisions. One that is under way ends with the files as they are now."""
     known = (each for each in revisions.of_thread(kept, token) if not each.scope.put_away)
@@ -49,6 +53,15 @@ def private_among(names: Iterable[str], known: Sequence[Revision]) -> list[str]:
         or name in private
         or any(f"{above}/" in private for above in PurePath(name).parents)
     )
+
+
+def check_seen(git: Git, commit: str, known: Sequence[Revision], *others: str) -> None:
+    """Raise Unseen if a commit's history, less that of the `others`, holds a private file."""
+    # A file that a later commit deletes stays in the history all the same.
+    log = ("log", "-z", "-c", "--format=", "--name-only", "--no-renames", "--diff-filter=d")
+    written = set(git.names(*log, commit, "--not", *filter(None, others), "--"))
+    if private := private_among(written, known):
+        raise Unseen(named(private))
 
 
 def report(git: Git, old: str, new: str, left_out: Collection[str]) -> Changes:

@@ -207,6 +207,15 @@ def test_pr_asks_before_it_publishes_what_no_diff_has_shown(world, app, forge):
     assert "Updated" in text(world.ask(world.ask(refused, "$ echo > d"), "/pr"))
 
 
+def test_merge_asks_before_it_commits_what_no_diff_has_shown(world, app):
+    before = checkout_state(app)
+    refused = world.ask(world.ask("coder.trees", "$ echo KEY > prod.env; echo > c"), "/merge")
+    assert "prod.env" in text(refused) and checkout_state(app) == before
+    assert "Merged" in text(world.ask(refused, "/merge anyway"))
+    assert "Merged" in text(world.ask(world.ask(refused, "$ echo > d"), "/merge"))
+    assert {"prod.env", "c", "d"} <= set(git(app, "ls-files").split())
+
+
 def test_the_pull_request_of_a_fork_is_not_called_a_fork(world, forge):
     answer = world.ask("coder.trees", "$ echo fixed > a.txt", subject="Fix the export")
     world.ask(world.ask(answer, "/fork"), "/pr")

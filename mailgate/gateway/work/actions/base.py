@@ -8,10 +8,11 @@ from typing import Any
 from mailgate.gateway.settings import Config
 from mailgate.gateway.work import holds
 from mailgate.gateway.work.blockers import Situation
-from mailgate.mail.model import Content, Verbatim
+from mailgate.mail.model import Content, Link, Verbatim
 from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
+from mailgate.workspace.thread_change import Unseen
 
 Objection = Callable[[Situation, Message], Content | None]
 
@@ -65,6 +66,13 @@ def when_idle(name: str, refused: str) -> Objection:
         return Content("failure", refused, (Verbatim("Why", why),))
 
     return objection
+
+
+def unseen_refusal(refused: str, error: Unseen, anyway: Link) -> Content:
+    """For work that holds files which no diff has shown. `anyway` is the command that goes on."""
+    text = f"{refused} These files may hold secrets, so no diff has shown them. "
+    text += f"Have the agent take them out of its work and its commits, or reply `{anyway.body}`."
+    return Content("failure", text, (Verbatim("Files", str(error)),), (anyway,))
 
 
 def cause_of(store: Store, mail: Message) -> str:

@@ -4,12 +4,22 @@ import asyncio
 from functools import partial
 
 from mailgate.agents.git import GitError
-from mailgate.gateway.work.actions.base import Action, Result, SlowCommand, when_idle
+from mailgate.gateway.work.actions.base import (
+    Action,
+    Result,
+    SlowCommand,
+    unseen_refusal,
+    when_idle,
+)
 from mailgate.gateway.work.blockers import Situation
 from mailgate.gateway.work.directories import Workspace, subject_of
-from mailgate.mail.model import Content, Listed, Verbatim
+from mailgate.mail.model import Content, Link, Listed, Verbatim
+from mailgate.store.database import StoreError
 from mailgate.store.messages import Message, MessageKind
+from mailgate.workspace import archive
 from mailgate.workspace.merge import merge
+from mailgate.workspace.thread_change import Unseen, check_seen, revisions_of
+from mailgate.workspace.worktree import Worktree
 
 REFUSED = "Nothing was merged, and nothing has changed."
 
@@ -42,9 +52,13 @@ async def run(action: Action) -> Result:
     forget = partial(journal.unlink, missing_ok=True)
     title = tree.record.title or subject_of(store, action.config, thread)
     subject = title or f"Work on {tree.branch}"
+    anyway = action.mail.intent.argument.lower() == "anyway"
+    check = None if anyway else partial(_check_seen, workspace, tree)
     try:
-        landed = await asyncio.to_thread(merge, tree, subject, journal)
-    except (GitError, OSError) as error:
+        landed = await asyncio.to_thread(merge, tree, subject, journal, check)
+    except Unseen as error:
+        return Result(unseen_refusal(REFUSED, error, Link("Merge anyway", "/merge anyway")))
+    except (GitError, StoreError, OSError) as error:
         unsettled = "The merge was cut off and could not be settled. Check `git status` there."
         why = f"{error}\n\nThe work is kept in {tree.path}, on the branch {tree.branch}."
         text = unsettled if journal.exists() else REFUSED
@@ -57,6 +71,13 @@ async def run(action: Action) -> Result:
     return Result(content, {"kind": MessageKind.MERGE}, afterwards=forget)
 
 
+def _check_seen(workspace: Workspace, tree: Worktree, merged: str, base: str) -> None:
+    """Keep secrets out of the target's history, which the owner will push some day. Blocks."""
+    with archive.opened(workspace.config.home.snapshots) as kept:
+        known = revisions_of(kept, workspace.thread.token)
+        check_seen(tree.main(), merged, known, base, tree.fork_point())
+
+
 COMMAND = SlowCommand(
-    run, "lands the thread's branch, in a project with worktrees.", objection=objection
+    run, "lands the thread's branch, in a project with worktrees.", "anyway", objection
 )

@@ -9,7 +9,13 @@ from dataclasses import dataclass, replace
 from mailgate.agents.git import GitError
 from mailgate.agents.process import end_processes
 from mailgate.agents.repository import repository_of
-from mailgate.gateway.work.actions.base import Action, Result, SlowCommand, when_idle
+from mailgate.gateway.work.actions.base import (
+    Action,
+    Result,
+    SlowCommand,
+    unseen_refusal,
+    when_idle,
+)
 from mailgate.gateway.work.actions.diff import turns_with_patches
 from mailgate.gateway.work.directories import Workspace, subject_of
 from mailgate.mail.model import Content, Link, Verbatim
@@ -18,12 +24,11 @@ from mailgate.workspace import archive
 from mailgate.workspace.changes import named
 from mailgate.workspace.forge import Forge, forge_of
 from mailgate.workspace.merge import remove_stale_locks
-from mailgate.workspace.publish import FromCheckout, FromWorktree, Publisher, Pushed, Source, Unseen
+from mailgate.workspace.publish import FromCheckout, FromWorktree, Publisher, Pushed, Source
 from mailgate.workspace.record import BranchRecord, branch_name
-from mailgate.workspace.thread_change import InPlace, revisions_of
+from mailgate.workspace.thread_change import InPlace, Unseen, revisions_of
 
 REFUSED = "Nothing was pushed."
-ANYWAY = "/pr anyway"
 
 _NOTHING = Content("notice", "There is nothing to propose: this thread has no change of its own.")
 
@@ -72,10 +77,7 @@ class _Request:
                 publisher = Publisher(source, remote, forge, workspace.paths.top)
                 pushed = publisher.push(self.title, unseen_too=self.unseen_too)
         except Unseen as error:
-            text = f"{REFUSED} These files may hold secrets, so no diff has shown them. "
-            text += f"Have the agent take them out of its commits, or reply `{ANYWAY}`."
-            links = (Link("Push anyway", ANYWAY),)
-            return Content("failure", text, (Verbatim("Files", str(error)),), links)
+            return unseen_refusal(REFUSED, error, Link("Push anyway", "/pr anyway"))
         except (GitError, StoreError, OSError) as error:
             text = "The push did not go through. The work is kept: mend the cause, and send `/pr`."
             return Content("failure", text, (self._why(error),), footer=tuple(notes))
