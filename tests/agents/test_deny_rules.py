@@ -267,3 +267,16 @@ def test_no_other_ask_rule_is_silently_allowed(agent, access):
         network=("127.0.0.1",),
     )
     assert not agent.saw(SECRET) and not made.exists() and agent.outcome.request.shown == url
+
+
+def test_rules_hold_in_a_directory_with_brackets_in_its_name(agent):
+    project = agent.project
+    write(project / ".claude/settings.json", denying("Read(.env)", "Edit(*.lock)"))
+    secret = write(project / "app/[id]/edit/.env", SECRET)
+    locked = write(project / "pages/[lang]/a.lock", "locked")
+    script = """
+        echo changed > 'pages/[lang]/a.lock'; mv 'pages/[lang]' pages/a; mv pages b
+        mv 'app/[id]/edit' 'app/[id]/c'; mv 'app/[id]' app/d; mv app e; touch made"""
+    agent.run(agent.sh(f"sh {write(project / 'script', script)}"), agent.sh("grep -r the-mail ."))
+    assert not agent.saw(SECRET) and secret.exists() and locked.read_text() == "locked"
+    assert (project / "made").exists()

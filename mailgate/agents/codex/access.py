@@ -264,8 +264,10 @@ class Access:
         if hidden_in(packages := self.home / "packages", covered):  # where its installer puts it
             rules[str(packages)] = "write"
             rules |= dict.fromkeys(map(str, packages.iterdir()), "read")
-        rules |= dict.fromkeys(map(str, (*writable, *self._pinned(view))), "write")
-        rules |= dict.fromkeys(map(str, view.read_only), "read")
+        read_only = self._read_only(view)
+        pinned = self._pinned([*read_only, *view.hidden])
+        rules |= dict.fromkeys(map(str, (*writable, *pinned)), "write")
+        rules |= dict.fromkeys(map(str, read_only), "read")
         for path in view.hidden or [decoy]:
             if is_glob(str(path)) and path.is_dir():  # a glob hides only files
                 advice = "Move it to a path without *, ? or square brackets."
@@ -277,16 +279,29 @@ class Access:
                 rules[glob] = "deny"
         return rules
 
-    def _pinned(self, view: Sandbox) -> list[Path]:
+    def _read_only(self, view: Sandbox) -> list[Path]:
+        """What commands must not change, by paths that a profile can name.
+
+        Codex takes a path such as `app/[id]` for a glob, so that can be neither pinned nor made
+        read-only. If it holds a protected file, the directory above it is read-only instead.
+        """
+        loose = [path.parent for path in view.hidden if is_glob(str(path.parent))]
+        kept = (
+            next(above for above in (path, *path.parents) if not is_glob(str(above)))
+            for path in (*view.read_only, *loose)
+            if within(path, self.boundary.writable)
+        )
+        return sorted({path for path in kept if within(path, self.boundary.writable)})
+
+    def _pinned(self, protected: list[Path]) -> list[Path]:
         """The writable directories above protected files. Moving one would uncover its file.
 
         Each that the profile names is a mount point, and so stays where it is.
         """
-        protected = (*view.read_only, *view.hidden)
         return [
             directory
             for directory in sorted({above for path in protected for above in path.parents})
-            if within(directory, self.boundary.writable) and not is_glob(str(directory))
+            if within(directory, self.boundary.writable)
             if not within(directory, protected) and not _PROTECTED & set(directory.parts)
         ]
 
