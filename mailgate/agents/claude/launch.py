@@ -22,7 +22,7 @@ from mailgate.agents.claude import setup
 from mailgate.agents.claude.access import Access
 from mailgate.agents.claude.rules import Rules
 from mailgate.agents.claude.tools import UNUSABLE
-from mailgate.agents.deny import project_directories
+from mailgate.agents.deny import project_directories, user_directory
 from mailgate.agents.files import private_temp, setup_of, temp_of
 from mailgate.agents.git import literal
 from mailgate.agents.guidance import Guidance
@@ -65,8 +65,7 @@ _SECRETS = (
 
 
 def config_directory(agent: Agent) -> Path:
-    moved = agent.env.get("CLAUDE_CONFIG_DIR") or os.environ.get("CLAUDE_CONFIG_DIR")
-    return Path(moved or Path(agent.env.get("HOME") or Path.home(), ".claude")).resolve()
+    return user_directory(agent, "CLAUDE_CONFIG_DIR", ".claude")
 
 
 def login_settings(agent: Agent) -> dict[str, Any]:
