@@ -10,6 +10,7 @@ from pathlib import Path
 from mailgate.config.defaults import repository
 from mailgate.config.home import Home
 from mailgate.config.settings import Settings
+from mailgate.transports.mailbox.addresses import addressing
 
 
 def program() -> str:
@@ -50,7 +51,9 @@ def accounts(home: Home, settings: Settings) -> list[str]:
         with_secret = any(each.secret_env or each.secret_file for each in mailbox.senders)
         alias = "NAME--SECRET" if with_secret else "NAME"
         shape = f"{alias}@{domain}" if mailbox.aliases == "domain" else f"{user}+{alias}@{domain}"
-        if mailbox.aliases == "none":
+        if addressing(mailbox, secrets=False).replies_only:
+            shape = "@NAME, in a reply to the welcome mail"
+        elif mailbox.aliases == "none":
             shape = "it, starting with @NAME"
         lines += [f"Watching {mailbox.address}. Write to {shape}: {', '.join(names(settings))}"]
         if with_secret:

@@ -39,7 +39,7 @@ _PROOFS = {
 }
 _NO_SECRETS = (
     'That needs a secret address, and this account has no place for one (aliases = "none"). Write '
-    "from an account whose mail is signed, such as Gmail or Fastmail."
+    "from this account itself, or from one whose mail is signed, such as Gmail or Fastmail."
 )
 _HINT = (
     "Nothing yet. If you sent it, look in the agents' Junk folder and move it to the inbox. "
@@ -58,7 +58,8 @@ def admit(
     """Add or update a sender, and give the address. None if the senders stay as they are."""
     if pair is None and not (owner or setup.senders) and _has_one_account(setup):
         # The login has shown whose account it is. Only an unknown provider's aliases need a trial.
-        owner, pair = setup.settings.address, setup.settings.preset.aliases is None
+        owner = setup.settings.address
+        pair = setup.settings.preset.aliases is None and setup.settings.aliases != "none"
     if pair is None:
         pair = not (_entry(setup, owner) if owner else setup.senders) or (secret and not owner)
         if not (pair or owner):
@@ -72,9 +73,16 @@ def admit(
     elif not (paired or secret):
         return None
     has_secret = "secret_env" in entry or "secret_file" in entry
-    itself = canonical(address) == canonical(setup.settings.address)
+    itself = _is_account(setup, address)
     unsigned = None if paired else _known_unsigned(address, setup.settings)
-    if secret or (paired.proof == "secret" if paired else itself or unsigned):
+    if itself and setup.settings.aliases == "none" and not secret:
+        entry["proof"] = "sent-copy"
+        say(
+            "\nThis account has no plus addresses to tell your agents' mail from your own. So only "
+            "replies to mailgate count, from any sender, and your mail client must keep a copy of "
+            "yours in Sent."
+        )
+    elif secret or (paired.proof == "secret" if paired else itself or unsigned):
         if setup.settings.aliases == "none":
             fail(f"{address} cannot be proven by a signature. {_NO_SECRETS} Nothing was changed.")
         if secret or not has_secret:
@@ -110,10 +118,11 @@ def admit(
     return address
 
 
+def _is_account(setup: MailboxSetup, address: str) -> bool:
+    return canonical(address) == canonical(setup.settings.address)
+
+
 def _has_one_account(setup: MailboxSetup) -> bool:
-    if setup.settings.aliases == "none":
-        say("\nWithout plus addresses, this account cannot write to itself. Write from another.")
-        return False
     question = f"\nWill you write to your agents from {setup.settings.address} itself?"
     return is_interactive() and agrees(question, default=True)
 
@@ -123,7 +132,7 @@ def _pair_with_user(setup: MailboxSetup, owner: str | None, seconds: float | Non
     while True:
         paired = _despite_outages(lambda: _pair(setup, owner, seconds))
         unusable = paired.proof == "secret" and setup.settings.aliases == "none"
-        if unusable and is_interactive() and not owner:
+        if unusable and is_interactive() and not (owner or _is_account(setup, paired.address)):
             say(f"{paired.why}. {_NO_SECRETS}")
         elif owner or agrees(f"The code came from {paired.address}. Is that you?", default=True):
             return paired
@@ -238,11 +247,13 @@ def finish(setup: MailboxSetup, person: str | None, owner: str | None) -> None:
     first, help_ = book.address(agent, reader.address), book.address("help", reader.address)
     if book.has_address(agent, reader.address):
         say(f"Write to {first}, or to {help_} for the list of agents.")
+    elif book.replies_only:
+        say(f"To start a thread, reply to the welcome, and start with @{agent} or another agent.")
     else:
         say(f"Write to {first}, and start with @{agent}, or with @help for the list of agents.")
     if secret and shown[reader.address] == "SECRET":
         say(_where_secret_is(home, reader))
-    elif person:
+    elif person and not book.replies_only:
         show_qr_code(f"mailto:{quote(first, '@')}", "Point your phone's camera at this to write:")
     say("`mailgate doctor` checks the rest, such as the agents' login.")
     if (program := directions.program()) != "mailgate":

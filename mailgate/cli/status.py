@@ -49,6 +49,9 @@ def threads(
 def log(
     count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many mails.")] = 50,
     refused: Annotated[bool, typer.Option("--refused", help="Only refused mail.")] = False,
+    copies: Annotated[
+        bool, typer.Option("--all", help="Also mailgate's own mails, and second copies of yours.")
+    ] = False,
     recheck: Annotated[
         int | None,
         typer.Option(metavar="MAIL", help="Have a refused mail judged again, after a fix."),
@@ -69,7 +72,7 @@ def log(
         for heading, calls in overview.tool_calls(client, thread):
             print(f"== {heading}\n\n{sanitize(calls) or 'No tool calls.'}\n")
         return
-    mails = list(overview.log(client, count, only_refused=refused))
+    mails = list(overview.log(client, count, only_refused=refused, copies=copies))
     for heading, lines in mails:
         print(heading)
         for line in lines:

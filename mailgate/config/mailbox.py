@@ -184,11 +184,11 @@ class Mailbox(Login):
     @model_validator(mode="after")
     def _senders_need_no_alias(self) -> Self:
         for sender in self.senders if self.aliases == "none" else ():
-            if sender.address == self.address or sender.secret_env or sender.secret_file:
+            if sender.secret_env or sender.secret_file:
                 raise ValueError(
-                    f'{sender.address} needs a secret address, and aliases = "none" has no place '
-                    "for one. Write from another account, whose provider signs its mail with "
-                    "DKIM, or give the agents an account with plus addresses"
+                    f'{sender.address} has a secret, and aliases = "none" has no place for one. '
+                    "Write from this account itself or from one whose provider signs its mail "
+                    "with DKIM, or give the agents an account with plus addresses"
                 )
         return self
 

@@ -46,10 +46,13 @@ _IMAP_OFF = (
     "IMAP is turned off for this mailbox, or you signed in as another account.",
 )
 _YAHOO_HELP = "Make an app password on the account's security page."
-_GMX_HELP = "Allow POP3 and IMAP in the account's mail settings, then use its password."
-_ZOHO_HELP = (
-    "Turn on IMAP Access under Settings, Mail Accounts. Use the account's password, or an app "
+_GMX_HELP = (
+    "Allow POP3 and IMAP in the account's mail settings. Use the account's password, or an app "
     "password if it has two-step login."
+)
+_ZOHO_HELP = (
+    "Turn on IMAP Access under Settings, Mail Accounts; newer free accounts lack it. Use the "
+    "account's password, or an app password if it has two-step login."
 )
 _MICROSOFT_IDS = ("", "mx.microsoft.com")
 
@@ -179,7 +182,9 @@ PRESETS = {
         _GMX_HELP,
         "imaps://imap.gmx.net:993",
         "smtps://mail.gmx.net:465",
-        domains=tuple(f"gmx.{end}" for end in ("net", "de", "at", "ch", "eu", "org", "info")),
+        domains=tuple(
+            f"gmx.{end}" for end in ("net", "de", "at", "ch", "eu", "org", "info", "biz")
+        ),
         aliases="none",
     ),
     "gmx.com": Preset(
@@ -192,10 +197,11 @@ PRESETS = {
     ),
     "web.de": Preset(
         "WEB.DE",
-        _GMX_HELP,
+        f"{_GMX_HELP} Turn off its three-way spam protection, which keeps a new sender's mail out "
+        "of the inbox.",
         "imaps://imap.web.de:993",
         "smtps://smtp.web.de:465",
-        domains=("web.de",),
+        domains=("web.de", "email.de"),
         local_login=True,
         aliases="none",
     ),

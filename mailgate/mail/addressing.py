@@ -38,6 +38,16 @@ class Addressing:
     retired: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     replaced: tuple[str, ...] = ()  # the senders who were given a new secret after a leak
 
+    @property
+    def is_personal(self) -> bool:
+        """Whether the account is a person's own, which shows in its being an allowed sender."""
+        return canonical(self.account) in map(canonical, self.senders)
+
+    @property
+    def replies_only(self) -> bool:
+        """Whether only replies count, as no address tells an agent's mail from the person's own."""
+        return self.account_only and self.is_personal
+
     def person(self, address: str) -> str | None:
         """The allowed sender that this address stands for, as configured."""
         if self._tag(address):
@@ -74,7 +84,9 @@ class Addressing:
         return bool(self.alias(self.address(alias, reader)))
 
     def directions(self, alias: str, reader: str) -> str:
-        """How `reader` reaches an alias with a new mail, in Markdown."""
+        """How `reader` reaches an alias in a new thread, in Markdown."""
+        if self.replies_only:
+            return f"`@{alias}`"
         address = f"`{self.address(alias, reader)}`"
         return address if self.has_address(alias, reader) else f"{address} with `@{alias}` first"
 

@@ -8,6 +8,8 @@ from mailgate.store.notify import Topic
 from mailgate.store.spool import Kept
 
 ACCEPTED = "accepted"
+# The rules for a copy that nobody awaits an answer to: of our own mail, or of one that is listed.
+_COPIES = "('own-mail', 'own', 'other-copy')"
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,9 @@ class Arrivals:
         return int(self._db.value(sql, sender, since, until))
 
     def refused(self, since: float) -> list[QueuedMail]:
-        source = """arrivals INDEXED BY arrivals_by_rule
-                    WHERE rule != 'accepted' AND rule != 'own-mail' AND decided_at > ?
-                    ORDER BY id"""
+        source = f"""arrivals INDEXED BY arrivals_by_rule
+                     WHERE rule != 'accepted' AND rule NOT IN {_COPIES} AND decided_at > ?
+                     ORDER BY id"""
         return self._db.all(QueuedMail, source, since)
 
     def refused_before(self, rule: str, sender: str, since: float) -> bool:
@@ -119,10 +121,12 @@ class Arrivals:
                  WHERE rule != 'accepted' AND rule = ? AND decided_at > ? AND sender = ?"""
         return bool(self._db.value(sql, rule, since, sender))
 
-    def latest(self, count: int, *, only_refused: bool = False) -> list[QueuedMail]:
-        source = """arrivals WHERE NOT ? OR rule NOT IN ('accepted', 'own-mail', '')
-                    ORDER BY id DESC LIMIT ?"""
-        return self._db.all(QueuedMail, source, only_refused, count)[::-1]
+    def latest(
+        self, count: int, *, only_refused: bool = False, copies: bool = True
+    ) -> list[QueuedMail]:
+        source = f"""arrivals WHERE (NOT ? OR rule NOT IN ('accepted', ''))
+                     AND (? OR rule NOT IN {_COPIES}) ORDER BY id DESC LIMIT ?"""
+        return self._db.all(QueuedMail, source, only_refused, copies, count)[::-1]
 
     def refused_beyond(self, size: int) -> dict[int, str | None]:
         """Unproven mail that is kept, past the newest so many bytes; each with its spool file."""

@@ -53,7 +53,7 @@ def test_nobody_unproven_starts_anything_or_hears_back(remote):
     rules = ("stranger", "automatic", "not-addressed", "date", "repeated-header")
     assert all(f"refused by the rule {rule}:" in log for rule in rules)
     assert log.count("refused by the rule") == 7
-    assert "own-mail" in remote.run("log").stdout
+    assert "own-mail" in remote.run("log", "--all").stdout
 
 
 def test_a_refused_mail_can_be_judged_again_after_a_fix(remote):

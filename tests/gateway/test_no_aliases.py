@@ -23,10 +23,8 @@ def test_without_plus_addresses_the_first_word_picks_the_agent(remote):
     assert "from the shell" in remote.run("send", "--wait", "two", "from the shell").stdout
 
 
-@pytest.mark.parametrize(
-    "sender", [{"address": "bot@example.com"}, {"address": "me@example.org", "secret_env": "S"}]
-)
-def test_without_plus_addresses_a_sender_cannot_have_a_secret(sender):
+def test_without_plus_addresses_a_sender_cannot_have_a_secret():
+    sender = {"address": "me@example.org", "secret_env": "S"}
     with pytest.raises(ValidationError, match="no place"):
         Mailbox(address="bot@example.com", provider="gmail", aliases="none", senders=[sender])
 

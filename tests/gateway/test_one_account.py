@@ -53,6 +53,9 @@ def test_only_mail_for_an_agent_a_thread_or_a_trigger_is_kept(shared):
     provider.from_owner(blind, to="bot+cat@example.com")
     provider.from_owner(provider.mail("bot+cat@example.com", "Hello", "Knock", BANK))
     provider.to_self(provider.mail("bot+cat@example.com", "Hello", "No secret", ME))
+    provider.to_self(provider.mail(f"bot+cat-{SECRET}@example.com", "Hello", "One dash", ME))
+    provider.from_owner(provider.mail("bot+opsu@example.com", "PRIVATE", "Slip", "me@example.com"))
+    provider.from_owner(provider.mail("bot+opsu@example.com", "PRIVATE", "PRIVATE", BANK))
 
     def answer(words):
         mails = (mail for mail in provider.inbox(ME) if mail["X-Mailgate-Kind"])
@@ -73,6 +76,7 @@ def test_only_mail_for_an_agent_a_thread_or_a_trigger_is_kept(shared):
     until(lambda: "starts a thread at a secret address" in shared.run("log").stdout)
     log = shared.run("log", "--refused").stdout
     assert "Bcc starts nothing" in log and "Knock" in log and "PRIVATE" not in log
+    assert "One dash" in log and "opsu is no agent. Did you mean opus?" in log
     assert "secret_env" not in log  # the sender has a secret already
     shared.stop()
     assert not files_with(shared, b"PRIVATE")

@@ -6,6 +6,7 @@ from mailgate.config.mailbox import Mailbox
 from mailgate.mail.parse.head import read_head
 from mailgate.transports.base import Refused
 from mailgate.transports.mailbox.addresses import addressing
+from mailgate.transports.mailbox.checks import in_junk
 from tests.provider.conftest import ALIAS, NO_IDLE, SECRET, outgoing
 from tests.rig.profiles import PROFILES, prepend
 from tests.rig.provider import Provider
@@ -17,17 +18,21 @@ ALTERING = ("microsoft365", "outlook", "proton")
 async def test_the_owner_passes_a_forger_does_not_and_the_answer_can_be_replied_to(gateway, name):
     with Provider(name, imap_settings=NO_IDLE) as provider:
         async with gateway.running(table := provider.settings()) as account:
-            provider.from_owner(provider.mail(ALIAS))
+            to = ALIAS if provider.has_plus_addresses else provider.account
+            provider.from_owner(provider.mail(to))
             proof = await gateway.proof(account)
             assert proof.method == ("verdict" if name in ALTERING else "dkim")
-            assert [one.address for one in proof.head.to] == [ALIAS]
+            assert [one.address for one in proof.head.to] == [to]
 
             # With a stranger's signature, then also with the owner's from another mail.
-            stolen = provider.sign(provider.mail(ALIAS)).partition(b"From: ")[0]
-            for raw in (provider.mail(ALIAS), stolen + provider.mail(ALIAS, "Do harm")):
+            stolen = provider.sign(provider.mail(to)).partition(b"From: ")[0]
+            for raw in (provider.mail(to), stolen + provider.mail(to, "Do harm")):
                 provider.forge(raw)
                 with pytest.raises(Refused):
                     await gateway.proof(account)
+
+            provider.from_owner(provider.mail(to), folder=provider.profile.junk)
+            assert await in_junk(Mailbox(**table), gateway.home, 1) == {provider.profile.junk: 1}
 
             author, reply_to = addressing(Mailbox(**table)).author("opus", provider.owner)
             raw = provider.mail(
@@ -35,7 +40,7 @@ async def test_the_owner_passes_a_forger_does_not_and_the_answer_can_be_replied_
             )
             await account.send(outgoing(raw))
         (answer,) = provider.inbox(provider.owner)
-        assert (answer["Reply-To"] or answer["From"]) == ALIAS
+        assert (answer["Reply-To"] or answer["From"]) == to
         assert len(provider.inbox(provider.account, provider.profile.sent)) == 1
 
 
@@ -56,6 +61,15 @@ async def test_unsigned_mail_from_inside_counts_only_in_a_tenant(gateway, name, 
             else:
                 with pytest.raises(Refused, match="secret address"):
                     await gateway.proof(account)
+
+
+async def test_yahoo_signs_no_message_id_and_its_reply_keeps_the_thread(gateway, provider):
+    signed = "Date:From:To:In-Reply-To:References:Subject:From:Subject:Reply-To".lower().split(":")
+    async with gateway.running(provider.settings()) as account:
+        reply = provider.mail(ALIAS, In_Reply_To="<a@example.com>", References="<a@example.com>")
+        provider.deliver(provider.sign(reply, headers=signed))
+        proof = await gateway.proof(account)
+    assert (proof.method, proof.head.references) == ("dkim", ("<a@example.com>",))
 
 
 @pytest.mark.parametrize("name", ["gmail", "generic"])
@@ -86,7 +100,7 @@ async def test_one_account_writes_to_itself_without_looping(gateway, name):
             assert await outcomes(2) == {"INBOX": "refused: own", "\\Sent": "refused: own"}
 
             provider.to_self(provider.mail(me, sender=me, References=marker))
-            assert await outcomes(2) == {"INBOX": "refused: secret", "\\Sent": "sent-copy"}
+            assert await outcomes(2) == {"INBOX": "refused: other-copy", "\\Sent": "sent-copy"}
 
             provider.forge(provider.mail(me, sender=me, References=marker), folder=sent)
             assert await outcomes(1) == {"\\Sent": "refused: sent-copy"}

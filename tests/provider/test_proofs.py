@@ -212,7 +212,7 @@ async def test_a_copy_in_sent_needs_our_thread_and_no_trace_of_an_mx(judge):
         prepend(submitted, "Received-SPF: none"),
     ):
         assert await judge.rule(bad, **own) == "sent-copy"
-    assert await judge.rule(raw, address=ACCOUNT) == "dkim-none"
+    assert await judge.rule(raw, address=ACCOUNT) == "other-copy"
 
 
 async def test_the_two_copies_of_a_mail_to_oneself_cannot_both_run(judge):
@@ -221,7 +221,7 @@ async def test_the_two_copies_of_a_mail_to_oneself_cannot_both_run(judge):
     proof = await judge.prove(prepend(raw, original), address=ACCOUNT, folder=SENT)
     assert proof.head.message_id == "<original@x>"
     loose = judge.sign(raw, "example.com", headers=without("message-id"))
-    assert await judge.rule(loose, address=ACCOUNT) == "sent-copy"
+    assert await judge.rule(loose, address=ACCOUNT) == "other-copy"
     signed = judge.sign(mail(ALIAS, sender=ACCOUNT), "example.com")
     proof = await judge.prove(prepend(signed, original), address=ACCOUNT)
     assert proof.head.message_id == read_head(signed).message_id

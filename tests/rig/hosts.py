@@ -81,9 +81,7 @@ class Host:
             server.start()
 
     def _imap_server(self, more_settings):
-        profile, users = self._profile, self._users
-        if profile.short_login:
-            users = [user.partition("@")[0] for user in users]
+        profile = self._profile
         settings = f"""
 namespace inbox {{
   inbox = yes
@@ -96,13 +94,15 @@ namespace inbox {{
   }}
 }}
 """
-        settings += self._logins("imap", users)
+        settings += self._logins("imap")
+        if not profile.idles:
+            settings += "imap_capability = IMAP4rev1 ID\n"
         settings += servers.listeners("imap", self.imap_port, self.imaps_port)
         return servers.dovecot(self.root, "imap", self.imap_port, settings + more_settings)
 
     def _smtp_servers(self):
         root, max_size, relay = self.root, self._profile.max_size, self.relay.getsockname()[1]
-        smtp, ports = self._logins("smtp", self._users), (self.smtp_port, self.smtps_port)
+        smtp, ports = self._logins("smtp"), (self.smtp_port, self.smtps_port)
         if servers.AS_ROOT:
             smtp += "protocols =\nservice auth {\n unix_listener postfix {\n user = postfix\n }\n}"
             return [
@@ -114,8 +114,10 @@ namespace inbox {{
         smtp += servers.listeners("submission", *ports)
         return [servers.dovecot(root, "smtp", self.smtp_port, smtp)]
 
-    def _logins(self, name, users):
+    def _logins(self, name):
         """Dovecot's settings for who may log in, and how."""
+        is_short = name in self._profile.short_logins
+        users = [user.partition("@")[0] if is_short else user for user in self._users]
         if self.oauth:
             driver, mechanisms = "oauth2", "xoauth2"
             text = f"tokeninfo_url = {self.oauth.authority}/whose?token=\n"

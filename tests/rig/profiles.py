@@ -178,7 +178,9 @@ class Profile:
     one_copy: bool = False  # for each Message-ID
     tag_folders: bool = False  # a plus tag picks the folder of that name
     oauth_only: bool = False
-    short_login: bool = False  # IMAP wants the local part
+    short_logins: tuple = ()  # the services that want the local part
+    plus_addresses: bool = True
+    idles: bool = True
     starttls: tuple = ()  # the services that have no port with implicit TLS
     max_size: int = 50 * MB
     alias_refusal: str = ""  # the reply to an alias in From
@@ -197,6 +199,12 @@ _EXCHANGE = {
     "starttls": ("smtp",),
     "max_size": 35 * MB,
     "alias_refusal": "554 5.2.252 SendAsDenied; not allowed to send as this address",
+}
+_GMX = {
+    "receive": _generic,
+    "sent": "Gesendet",
+    "junk": "Spamverdacht",
+    "plus_addresses": False,
 }
 PROFILES = {
     "generic": Profile(_generic),
@@ -224,7 +232,7 @@ PROFILES = {
     "icloud": Profile(
         _icloud,
         sent="Sent Messages",
-        short_login=True,
+        short_logins=("imap",),
         starttls=("smtp",),
         max_size=20 * MB,
         alias_refusal="550 5.7.0 From address is not one of your addresses",
@@ -238,5 +246,12 @@ PROFILES = {
         saves_sent=True,
         starttls=("imap", "smtp"),
         max_size=25 * MB,
+    ),
+    # AOL's mail is Yahoo's under another name, and gmx.com and zoho.eu differ only in their hosts.
+    "yahoo": Profile(_generic, junk="Bulk Mail", plus_addresses=False, idles=False),
+    "gmx": Profile(**_GMX),
+    "web.de": Profile(**_GMX, short_logins=("imap", "smtp")),
+    "zoho": Profile(
+        _generic, junk="Spam", saves_sent=True, alias_refusal="553 Relaying disallowed"
     ),
 }

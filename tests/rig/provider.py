@@ -50,7 +50,7 @@ class Provider:
         self.submitted = []  # (envelope sender, recipients, bytes) of each mail accepted
         self.refuse_data = []  # SMTP replies for the next mails, one each
         self.refuse_recipient = {}  # address: SMTP reply
-        self.has_plus_addresses = True  # GMX and Yahoo have none
+        self.has_plus_addresses = self.profile.plus_addresses
         self._imap_settings = imap_settings
         self._lock = threading.RLock()
         self._parse = cache(parse)  # tests wait by looking into an inbox again and again

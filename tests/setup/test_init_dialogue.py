@@ -138,6 +138,7 @@ def test_without_plus_addresses_it_pairs_until_a_mail_is_signed(shared):
     provider = shared.provider
     with init(shared, provider="yahoo") as terminal:
         answer(terminal, "Password (not shown):", provider.password)
+        answer(terminal, ONE_ACCOUNT, "n")
         for count, deliver in enumerate((provider.deliver, provider.from_owner), 1):
             terminal.expect("send the mail it opens", count)
             code = re.findall(r"mailto:bot@example.com\?subject=(.{9})", terminal.shown)[-1]

@@ -8,6 +8,7 @@ from tests.rig.profiles import PROFILES
 
 ALTERING = ("microsoft365", "outlook", "proton")
 UNUSUAL = ("microsoft365", "proton")  # between them: OAuth, STARTTLS and altered mail
+WITH_PLUS = {name for name, profile in PROFILES.items() if profile.plus_addresses}
 
 
 def turns(gateway):
@@ -19,7 +20,7 @@ def turns(gateway):
     [
         pytest.param("generic", marks=pytest.mark.fresh),
         *UNUSUAL,
-        *map(wide, sorted(PROFILES.keys() - {"generic", *UNUSUAL})),
+        *map(wide, sorted(WITH_PLUS - {"generic", *UNUSUAL})),
     ],
     indirect=True,
 )
@@ -51,7 +52,9 @@ def test_init_doctor_a_conversation_and_a_forger(newcomer, api):
     assert "rule=dkim-domain" in refused[1]
 
 
-@pytest.mark.parametrize("newcomer", ["gmail", "proton"], indirect=True)
+@pytest.mark.parametrize(
+    "newcomer", ["gmail", "proton", wide("icloud"), wide("zoho")], indirect=True
+)
 def test_one_account_writes_to_itself_without_looping(newcomer):
     provider = newcomer.provider
     newcomer.owner = me = provider.account
@@ -69,6 +72,36 @@ def test_one_account_writes_to_itself_without_looping(newcomer):
     assert newcomer.log.count("rule=own-mail") == 6
     assert len(provider.submitted) == 3 and turns(newcomer) == 2
     assert (kind(answer) is None) == (provider.name == "proton")
+    log = newcomer.succeed("log")
+    assert log.count("accepted into") == 3 and "refused" not in log
+    assert newcomer.succeed("log", "--all").count("refused by") == 9
+    assert "Refused" not in newcomer.succeed("status")
+
+
+@pytest.mark.parametrize("newcomer", ["web.de", wide("gmx"), wide("yahoo")], indirect=True)
+def test_one_account_without_plus_addresses_starts_threads_from_the_welcome(newcomer):
+    provider = newcomer.provider
+    newcomer.owner = me = provider.account
+    newcomer.submit = lambda mail: (provider.to_self(mail.as_bytes()), mail)[1]
+    flags = newcomer.flags(owner=me, no_pair=True)
+    assert "reply to the welcome" in newcomer.succeed("init", *flags, stdin=provider.password)
+    assert newcomer.mailbox["senders"] == [{"address": me, "proof": "sent-copy"}]
+    newcomer.succeed("agents", "add", "cat", "--backend", "command", "--command", "cat")
+    (welcome,) = newcomer.start().provider.wait_for(me)
+    assert "`@cat`" in text(welcome) and "new thread" in text(welcome)
+
+    newcomer.send(me, "@cat PRIVATE", "@cat PRIVATE")  # as a contact form can write it
+    marked = {"sender": me, "References": welcome["References"]}
+    provider.forge(provider.mail(me, "@cat forged", **marked))
+    provider.forge(provider.mail(me, "@cat forged", **marked), folder=provider.profile.sent)
+    provider.from_owner(provider.mail(me, "@cat signed, and not in Sent", **marked))
+    first = newcomer.ask(welcome, "@cat quince")
+    for start in (welcome, newcomer.ask(first, "@help")):
+        second = text(newcomer.ask(start, "@cat medlar"))
+        assert "medlar" in second and "quince" not in second
+    again = text(newcomer.ask(first, "again"))
+    assert "quince" in again and "medlar" not in again
+    assert turns(newcomer) == 4 and "PRIVATE" not in newcomer.succeed("log", "--all")
 
 
 def test_a_catch_all_domain_and_a_uidvalidity_reset(newcomer):

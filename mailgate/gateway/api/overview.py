@@ -108,9 +108,11 @@ def unsent(client: Client) -> list[UnsentMail]:
     return found
 
 
-def log(client: Client, count: int, *, only_refused: bool) -> Iterator[tuple[str, list[str]]]:
+def log(
+    client: Client, count: int, *, only_refused: bool, copies: bool
+) -> Iterator[tuple[str, list[str]]]:
     """The last mails, each with what became of it."""
-    for queued in client.store.arrivals.latest(count, only_refused=only_refused):
+    for queued in client.store.arrivals.latest(count, only_refused=only_refused, copies=copies):
         when = datetime.fromtimestamp(queued.taken_at)
         yield f"{when:%Y-%m-%d %H:%M:%S}  {_heading(queued)}", list(_fate(client.store, queued))
 

@@ -19,6 +19,7 @@ from mailgate.gateway.inbound import (
     signed_secrets,
     standby,
 )
+from mailgate.gateway.inbound.relevance import Relevance
 from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
 from mailgate.gateway.outbound.notices import FOR_AN_HOUR, HOUR, alert_parent, is_due
 from mailgate.gateway.work import jobs
@@ -95,6 +96,10 @@ def _not_in_header(mail: Unproven) -> str | None:
     return "no agent is in To or Cc; Bcc starts nothing"
 
 
+def _mistyped(mail: Unproven) -> str | None:
+    return Relevance(mail.store, mail.config, mail.queued.transport).slip_in(mail.head)
+
+
 def _own_text(mail: Proven) -> str | None:
     """A provider may strip every mark from our mail to its own account, but its text comes back."""
     if mail.traits.logs_in or mail.person != mail.addressing.account:
@@ -121,7 +126,7 @@ def _date(mail: Proven) -> str | None:
             "it has no Date that can be read" if mail.proof.method in ("dkim", "verdict") else None
         )
     if abs(mail.queued.arrived_at - mail.head.date) > MAX_AGE:
-        return "its Date is over 72 hours from its arrival"
+        return f"its Date is over {MAX_AGE // HOUR} hours from its arrival"
     return None
 
 
@@ -263,9 +268,11 @@ CHECKS: tuple[Check[Any], ...] = (
     Check("stranger", Unproven, _stranger),
     Check("repeated-header", Unproven, _repeated_header),
     Check("not-addressed", Unproven, _not_in_header),
+    Check("mistyped", Unproven, _mistyped),
     # Here the transport proves the sender. It has names of its own for what can fail.
     Check("not-addressed", Proven, _not_in_header),
     Check("own-mail", Proven, _own_text),
+    Check("other-copy", Proven, duplicates.other_copy),
     Check("duplicate", Proven, duplicates.reason, duplicates.add_agents),
     Check("unsigned", Proven, signed_secrets.reason, signed_secrets.tell),
     Check("answered", Proven, sent_folder.reason, sent_folder.pass_over),

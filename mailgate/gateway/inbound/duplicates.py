@@ -28,6 +28,15 @@ def reason(mail: Proven) -> str | None:
     return f"it came before, as mail {first}" if first else None
 
 
+def other_copy(mail: Proven) -> str | None:
+    """An account's mail to itself is both in the inbox and in Sent."""
+    arrivals = mail.store.arrivals
+    first = arrivals.get(arrivals.first_with(mail.identity) or 0)
+    if first and (first.folder == SENT) != (mail.queued.folder == SENT):
+        return f"it is a copy of mail {first.id}"
+    return None
+
+
 def add_agents(mail: Proven, reason: str) -> None:
     """A client may hand one mail over for each recipient in turn. Each gets the first copy."""
     store = mail.store

@@ -7,10 +7,11 @@ the user's other mail out of the home, and removes what earlier releases stored 
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import structlog
 
-from mailgate.gateway.addresses import AddressBook
+from mailgate.gateway.addresses import HELP, AddressBook
 from mailgate.gateway.inbound.bounces import SEARCHED
 from mailgate.gateway.markers import OUR_ID
 from mailgate.gateway.settings import Config
@@ -28,6 +29,7 @@ log = structlog.get_logger()
 
 # Where providers name a recipient who is in neither To nor Cc.
 _BLIND = ("bcc", "delivered-to", "x-delivered-to", "x-original-to")
+_LIKENESS = 0.75  # of two names of four letters, with two of them swapped
 _REMOVED = "other-mail-removed"
 
 
@@ -51,11 +53,34 @@ class Relevance:
             return Wanted.WHOLE if is_ours else Wanted.UNSURE
         if self._is_for_thread(head, person):
             return Wanted.WHOLE
+        if self.slip_in(head):
+            return Wanted.HEADER
         if not (person and self._is_blind_copy(fields, person)):
             return Wanted.NOTHING
         # With the account in To or Cc, it gets as far as its proof, which needs the body.
         names_account = any(self._addressing.alias(each) is not None for each in recipients)
         return Wanted.WHOLE if names_account else Wanted.HEADER
+
+    def slip_in(self, head: Head) -> str | None:
+        """What to say of an allowed sender's mail whose only tie to us is a near miss of a name.
+
+        In a person's own account that may be a tag of theirs, so only its header is taken.
+        """
+        addressing = self._addressing
+        person = head.sender and addressing.person(head.sender.address)
+        if not (person and addressing.is_personal) or self.config.traits[self.transport].logs_in:
+            return None
+        recipients = [each.address for each in (*head.to, *head.cc)]
+        if any(self._is_for_agent(each, person) for each in recipients):
+            return None
+        if self._is_for_thread(head, person):
+            return None
+        names = (*AddressBook.of(self.config.settings, self.store).names, HELP)
+        for alias in filter(None, map(addressing.alias, recipients)):
+            typed = alias.partition(".")[0]
+            for near in get_close_matches(typed, names, 1, _LIKENESS):
+                return f"{typed} is no agent. Did you mean {near}?"
+        return None
 
     async def remove_other_mail(self) -> None:
         """Delete, once, the stored mail that would not be taken today. Raises StoreError."""
@@ -88,11 +113,6 @@ class Relevance:
     def _addressing(self) -> Addressing:
         return self.config.addressing[self.transport]
 
-    @property
-    def _is_personal(self) -> bool:
-        """Whether the account is a person's own, which shows in its being an allowed sender."""
-        return any(map(self._is_account, self._addressing.senders))
-
     def _is_account(self, address: str) -> bool:
         return canonical(address) == canonical(self._addressing.account)
 
@@ -101,10 +121,10 @@ class Relevance:
         if (alias := addressing.alias(address)) is None:
             return False
         # An allowed sender may have mistyped the name, or may give it in the text as `@NAME`.
-        if person and (addressing.suffix(address) or not self._is_personal):
+        if person and (addressing.suffix(address) or not addressing.is_personal):
             return True
         secrets = (*addressing.secrets.values(), *self.config.trigger_secrets.values())
-        if addressing.suffix(address) in (*secrets, *addressing.retired):
+        if any(secret in address.lower() for secret in (*secrets, *addressing.retired)):
             return True
         name = alias.partition(".")[0]
         to = AddressBook.of(self.config.settings, self.store).resolve([name])
@@ -115,7 +135,7 @@ class Relevance:
         return any(
             head.sender
             and trigger.sender == head.sender.address
-            and (trigger.fits(head.subject) or not self._is_personal)
+            and (trigger.fits(head.subject) or not self._addressing.is_personal)
             for trigger in self.config.settings.triggers.values()
         )
 
@@ -133,7 +153,7 @@ class Relevance:
 
     def _is_blind_copy(self, fields: Fields, person: str) -> bool:
         """Whether an allowed sender, who has no agent in To or Cc, may have put one in Bcc."""
-        if not self._is_personal:
+        if not self._addressing.is_personal:
             return True
         values = (value for name in _BLIND for value in fields.get(name, ()))
         return any(self._is_for_agent(a.address, person) for a in addresses(b",".join(values)))

@@ -74,6 +74,8 @@ def _introduce(mail: Placed) -> None:
         opening = f"`{name}` is no known agent or project, so nothing ran for it. {opening}"
     elif not (mail.to.help or mail.to.agents):
         opening = "Your mail names no agent, so nothing ran. Write to one of these:"
+    if mail.addressing.replies_only and not mail.to.agents:
+        opening = f"Each reply to this mail starts a new thread. {opening}"
     content = notices.introduction(mail.book, mail.addressing, mail.person, opening, COMMAND_HELP)
     if mail.to.help and mail.message.subject == notices.WELCOME:  # as `init` has it sent
         content = notices.welcome(mail.book, mail.addressing, mail.person)

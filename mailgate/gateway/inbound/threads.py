@@ -73,8 +73,16 @@ def addressees(mail: Unproven, reading: Reading, parent: Message | None) -> Addr
 def thread_of(mail: Proven) -> Thread:
     """Its thread, which may not be stored yet. The first project named in a thread stays."""
     number = mail.parent.thread_id if mail.parent else mail.queued.thread_id
+    if mail.addressing.replies_only and _is_list_of_agents(mail, mail.parent):
+        number = None
     thread = mail.store.threads.get(number) if number else new_thread(mail.queued.transport)
     return replace(thread, project=thread.project or next(iter(mail.to.projects), None))
+
+
+def _is_list_of_agents(mail: Proven, message: Message | None) -> bool:
+    """Whether it is our reply to a mail for no agent, as the welcome is."""
+    asked = mail.store.messages.parent_of(message) if message and message.is_ours else None
+    return asked is not None and not (asked.is_ours or asked.agents)
 
 
 async def message_of(mail: Proven, thread: Thread) -> Message:

@@ -26,6 +26,10 @@ As the first line of a reply:
 
 {commands}
 """
+_BY_REPLY = (
+    "Keep this mail: each reply to it starts a new thread, and you may change the subject. Start "
+    "with `@NAME` to pick the agent. A mail to yourself that is not a reply starts nothing."
+)
 _CARDS = "The attached cards put the agents in your address book."
 
 
@@ -35,6 +39,8 @@ def welcome(book: AddressBook, addressing: Addressing, reader: str) -> Content:
     closing = f"Write to {addressing.directions(HELP, reader)} for the commands."
     if book.cards(addressing, reader):
         closing = f"{_CARDS} {closing}"
+    elif addressing.replies_only:
+        closing = f"{_BY_REPLY} {closing}"
     lines = _addresses(book, addressing, reader, brief=True)
     body = "\n".join((f"{opening} Your agents are:", "", *lines, "", closing))
     return Content("notice", body, attachments=_cards(book, addressing, reader))

@@ -6,8 +6,10 @@
     verdict    Microsoft or Proton found the sender's signature good
     dkim       we find the sender's signature good
 
-Nothing else suffices: not SPF, DMARC, ARC or a thread. The gateway has already refused automatic
-mail, strangers and repeated fields. A refusal names its rule and the fix, and holds no secret.
+Nothing else suffices: not SPF, DMARC, ARC or a thread. Nor does Sent alone, since a contact form
+that sends through the account puts a stranger's words there. The gateway has already refused
+automatic mail, strangers and repeated fields. A refusal names its rule and the fix, and holds no
+secret.
 """
 
 import asyncio
@@ -27,6 +29,7 @@ from mailgate.transports.mailbox.fields import OLD, Fields
 from mailgate.transports.mailbox.signatures import MAX_SIGNATURES, Signature, Verifier, signatures
 
 _ACTED_ON = {"to", "cc", "message-id", "in-reply-to", "references"}
+_BY_REPLY = "To start a thread, reply to the welcome, or first reply `@help` to any answer."
 
 
 class Prover:
@@ -57,6 +60,10 @@ class Prover:
         try:
             return await self._prove(arrival, head, sender)
         except Refused as refusal:
+            in_inbox = person == own_sender(self.addressing) and arrival.folder != SENT
+            if in_inbox and refusal.rule != "own" and self._in_our_thread(head):
+                detail = "Of the account's reply to itself, the copy in Sent counts."
+                raise Refused("other-copy", detail) from None
             detail = refusal.detail
             if sender.proof:
                 detail += f" At pairing, this sender was proven by {sender.proof}."
@@ -107,20 +114,18 @@ class Prover:
         fields = await asyncio.to_thread(Fields, arrival.raw)
         if own and arrival.folder == SENT:
             return self._sent_copy(whole, fields)
-        hint = " If this is a reply to mailgate, its copy in Sent counts instead." if own else ""
+        if own and self.addressing.replies_only:  # the provider signs its notes to itself too
+            raise Refused("sent-copy", _BY_REPLY)
         if sender.address in self.addressing.secrets:
             example = self.addressing.address("NAME--SECRET")
             detail = f"No address in To or Cc holds this sender's secret. Write to {example}."
-            raise Refused("secret", detail + hint)
+            raise Refused("secret", detail)
         if self._inside_tenant(fields, head):
             return Proof("tenant", whole)
-        try:
-            proof = await self._signed(arrival, head, fields, _signers(head, sender))
-            if own and proof.head.message_id != whole.message_id and self._in_our_thread(head):
-                raise Refused("sent-copy", "Its Message-ID is unsigned, so it might run twice.")
-            return proof
-        except Refused as refusal:
-            raise Refused(refusal.rule, refusal.detail + hint) from None
+        proof = await self._signed(arrival, head, fields, _signers(head, sender))
+        if own and proof.head.message_id != whole.message_id and self._in_our_thread(head):
+            raise Refused("other-copy", "Its Message-ID is unsigned, so it might run twice.")
+        return proof
 
     async def _is_signed(self, arrival: Arrival, head: Head, sender: Sender) -> bool | None:
         """Whether the mail would pass without a secret, if its recipients were signed too."""
@@ -143,6 +148,8 @@ class Prover:
         if fields.came_from_outside(self._settings.provider):
             raise Refused("sent-copy", "This mail is in Sent, but it came from outside.")
         if not self._in_our_thread(head):
+            if self.addressing.replies_only:
+                raise Refused("sent-copy", _BY_REPLY)
             raise Refused(
                 "sent-copy",
                 "An account that writes to itself starts a thread at a secret address: write to "
