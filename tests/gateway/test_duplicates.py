@@ -98,7 +98,7 @@ def test_the_copies_in_sent_and_inbox_are_one_mail_though_one_has_a_banner(remot
     mail = remote.compose(f"cat--{SECRET}", "quince").as_bytes()
     provider.store(mail, provider.account, "Sent")
     provider.store(mail.replace(b"quince", b"Scanned for viruses\r\nquince"), provider.account)
-    until(lambda: "rule=duplicate" in remote.log and "turn ended" in remote.log, timeout=20)
+    until(lambda: "rule=other-copy" in remote.log and "turn ended" in remote.log, timeout=20)
     assert remote.log.count("turn started") == 1
 
 
