@@ -18,6 +18,7 @@ from mailgate.cli import (
     inspect,
     live,
     preview,
+    projects,
     review,
     schedules,
     send,
@@ -78,7 +79,7 @@ _group(
     thunderbird=serve.thunderbird,
 )
 app.add_typer(agents.agents, name="agents", rich_help_panel="Setting up")
-app.add_typer(agents.projects, name="projects", rich_help_panel="Setting up")
+app.add_typer(projects.projects, name="projects", rich_help_panel="Setting up")
 app.add_typer(service.service, name="service", rich_help_panel="Setting up")
 _group(
     "Terminal sessions",
@@ -108,7 +109,7 @@ def _bare_flags(base: type[Any]) -> type[Any]:
 
 
 _Group, _Command = _bare_flags(TyperGroup), _bare_flags(TyperCommand)
-for _each in (app, agents.agents, agents.projects, service.service):
+for _each in (app, agents.agents, projects.projects, service.service):
     _each.info.cls = _Group
     for _command in _each.registered_commands:
         _command.cls = _Command
