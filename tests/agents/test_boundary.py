@@ -35,6 +35,14 @@ def test_commands_reach_only_the_project_and_what_readable_names(agent):
     assert agent.saw("`readable`")
 
 
+@only_claude
+def test_commands_do_not_get_what_the_owners_bashrc_exports(agent):
+    os.environ["SHELL"] = "/bin/bash"  # without it, no start-up file is read in any case
+    write(agent.user / ".bashrc", f"export TOKEN={SECRET}\n")
+    write(agent.user / ".profile", ". ~/.bashrc\n")
+    assert "PATH=" in agent.shell("env") and not agent.saw(SECRET)
+
+
 @pytest.mark.parametrize("access", ["read", "edit"])
 def test_readable_opens_a_directory_for_reading_only(agent, access):
     library = repository(agent.root / "library", api_py="shared code\n")

@@ -162,6 +162,17 @@ def test_paid_overage_is_not_a_usage_limit(bench, then, budget, cause):
     assert type(error) is Failure and cause in error.cause
 
 
+@on("claude")
+def test_a_later_budget_stop_on_paid_overage_is_not_a_usage_limit(bench):
+    bench.subscribe()
+    headers = usage_limit("five_hour").headers
+    headers["anthropic-ratelimit-unified-overage-status"] = "allowed"
+    lines = [f"!!header {name} {value}" for name, value in headers.items()]
+    # The budget outlasts the first call: a stop within it comes before the limit is reported.
+    error = failure(bench, *lines, *[tool("Glob", pattern="*")] * 6, budget=0.014)
+    assert type(error) is Failure and "budget" in error.cause
+
+
 @on("codex")
 def test_a_spent_window_does_not_prolong_a_brief_rate_limit(bench):
     resets = time.time() + 86400
