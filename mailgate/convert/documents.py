@@ -1,29 +1,29 @@
 """Text documents and presentations as Markdown, with their comments and pictures."""
 
 import io
-import re
 import zipfile
 from functools import partial
 from pathlib import Path
 
 import anydoc
 
-from mailgate.convert import archives, office, sheets
+from mailgate.convert import archives, legacy, office, rtf, sheets, word97
 from mailgate.convert.folder import Folder
-from mailgate.convert.kinds import OLE
 from mailgate.convert.limits import ENCRYPTED, UNKNOWN, CannotOpen
 from mailgate.mail.filenames import last_component
 
 # An encrypted .docx, .xlsx or .pptx is an OLE file with this stream (MS-OFFCRYPTO 2.3.4.4).
 _ENCRYPTED_STREAM = "EncryptedPackage".encode("utf-16-le")
-_RTF_EXPONENT = re.compile(rb"\\super\b(?:\\[a-z]++-?\d*+|\s)*+(?=-?\d)")
-_RTF_COMMENT = re.compile(rb"\{\\\*\\annotation\b")
+_MANIFESTS = {"mimetype", "meta-inf/manifest.xml", "meta-inf/container.xml"}  # ODF's and EPUB's
+_NOT_IN_PPT = "[Charts and exponents are not read from this old format: 10³ reads as 103.]"
 
 
 def convert(source: Path, folder: Folder) -> None:
     data = source.read_bytes()
     kind = anydoc.format_from_bytes(data)
-    if kind in ("xlsx", "ods"):
+    if data.startswith(b"PK") and not (kind and _is_package(source)):
+        archives.unzip(source, folder)
+    elif kind in ("xlsx", "ods"):
         sheets.convert(source, folder)
     elif kind:
         try:
@@ -32,22 +32,26 @@ def convert(source: Path, folder: Folder) -> None:
             raise CannotOpen(ENCRYPTED) from None
         except anydoc.ResourceLimitError:
             raise CannotOpen("is too large or too deeply nested") from None
-    elif data.startswith(OLE):
-        raise CannotOpen(ENCRYPTED if _ENCRYPTED_STREAM in data else UNKNOWN)
     else:
-        archives.unzip(source, folder)
+        raise CannotOpen(ENCRYPTED if _ENCRYPTED_STREAM in data else UNKNOWN)
+
+
+def _is_package(source: Path) -> bool:
+    """Whether a zip declares itself a document. anydoc also takes one with a document's part."""
+    with zipfile.ZipFile(source) as archive:
+        names = {name.lower() for name in archive.namelist()}
+    return {"[content_types].xml", "_rels/.rels"} <= names or bool(names & _MANIFESTS)
 
 
 def _to_markdown(data: bytes, kind: anydoc.Format, stem: str, folder: Folder) -> None:
     sections: dict[str, list[str]] = {}
-    if kind == "rtf":  # anydoc skips comments, but keeps footnotes
-        data = _RTF_COMMENT.sub(rb"{\\footnote Comment: ", data)
-        data = _RTF_EXPONENT.sub(rb"\g<0>^", data)
+    if kind == "rtf":
+        data = rtf.prepared(data)
     elif kind in ("docx", "pptx", "odt", "odp"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             package = office.Package(archive)
             package.check_not_encrypted()
-            sections = {"Comments": package.comments(), "Headers and footers": package.margins()}
+            sections = {office.COMMENTS: package.comments(), office.MARGINS: package.margins()}
             data = package.prepared()
     # "reject" is what keeps anydoc from sending a file to its maker's OCR service.
     text = anydoc.to_markdown_bytes(data, kind, ocr="reject")
@@ -57,8 +61,13 @@ def _to_markdown(data: bytes, kind: anydoc.Format, stem: str, folder: Folder) ->
             office.is_preview(name) or archives.take(folder, name, partial(io.BytesIO, asset.data))
         ):
             break
-    sections["Pictures and other files inside"] = [path.name for path in folder.output.members]
     if kind in ("doc", "ppt"):
-        text += f"\n{office.NO_COMMENTS}\n"
+        with folder.without("comments, headers and footers"):
+            sections = word97.sections(data) if kind == "doc" else legacy.of_ppt(data)
+        if not sections:
+            text += "\n[Comments, headers and footers could not be read.]\n"
+    sections["Pictures and other files inside"] = [path.name for path in folder.output.members]
+    if kind == "ppt":
+        text += f"\n{_NOT_IN_PPT}\n"
     folder.files_left += 1  # the text counts for more than any picture
-    folder.add_text(f"{stem}.md", text + office.as_markdown(sections))
+    folder.add_text(f"{stem}.md", office.joined(text) + office.as_markdown(sections))

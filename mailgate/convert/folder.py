@@ -61,6 +61,18 @@ class Folder:
     def report_member(self, name: str, reason: str) -> None:
         self.report(f"holds {safe_name(self.redact(name))}, which {reason}")
 
+    @contextmanager
+    def without(self, what: str) -> Iterator[None]:
+        """For reading a lesser part of a file. If that fails, the rest is kept."""
+        try:
+            yield
+        except CannotOpen:
+            raise
+        except Exception:
+            problem = f"was read without its {what}, if it has any"
+            if problem not in self.output.problems:
+                self.report(problem)
+
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 

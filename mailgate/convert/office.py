@@ -3,14 +3,15 @@
 Elements are matched in any namespace, as those differ between versions of the formats.
 """
 
+import copy
 import html
 import io
 import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cache, cached_property
+from typing import IO, Any, TypeAlias
 
 from lxml import etree
 
@@ -19,17 +20,47 @@ from mailgate.convert.limits import ENCRYPTED, CannotOpen
 Element: TypeAlias = Any
 
 MAX_EXCERPT = 80  # characters of the paragraph that a comment is on
-NO_COMMENTS = "[Comments, headers and footers are not read from this old format.]"
+COMMENTS, MARGINS, TEXT_BOXES = "Comments", "Headers and footers", "Text boxes"
+HIDDEN, DELETED, END = "⟦hidden: ", "⟦deleted: ", "⟧"  # brackets that Markdown need not escape
 
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
 _CONTENT = "content.xml"  # of an OpenDocument file
-_BODY = re.compile(r"content\.xml|word/(document|footnotes)\.xml|ppt/slides/[^/]+\.xml")
+_BODY = re.compile(r"content\.xml|word/(document|footnotes|endnotes)\.xml|ppt/slides/[^/]+\.xml")
+_ASIDES = ("annotation", "note", "frame", "drawing", "pict", "del", "instrText")  # in a paragraph
 _FORMULA = rb'<c r="([A-Z]{1,3})(\d+)"[^>]*><f[^>]*>([^<]+)</f>(?:<v ?/>|<v>%b</v>)?</c>'
 
 
 def is_preview(name: str) -> bool:
     """Whether a picture is only LibreOffice's drawing of a table."""
     return name.startswith("TablePreview")
+
+
+def comment(author: str | None, place: str, text: str) -> str:
+    author = (author or "").strip()
+    return f"{author or 'Someone'}{f', on {place}' if place else ''}: {' '.join(text.split())}"
+
+
+def excerpt(paragraph: str) -> str:
+    text = " ".join(paragraph.split())
+    return f"“{text[:MAX_EXCERPT]}{'…' if len(text) > MAX_EXCERPT else ''}”"
+
+
+def marked(opening: str, text: str) -> str:
+    return f"{opening}{text}{END}" if text.strip() else text
+
+
+def joined(text: str) -> str:
+    """With one mark for neighbouring runs."""
+    return re.sub(f"({HIDDEN}|{DELETED})[^{END}]*(?:{END}\\1[^{END}]*)+", _join, text)
+
+
+def _join(runs: re.Match[str]) -> str:
+    return runs[0].replace(END + runs[1], "")
+
+
+def raised(text: str) -> str:
+    """With ^ before a number, so that 10³ is not read as 103."""
+    return f"^{text}" if re.match(r"[-+−]?\d", text) else text
 
 
 def as_markdown(sections: Mapping[str, Sequence[str]]) -> str:
@@ -51,10 +82,7 @@ class Package:
     def comments(self) -> list[str]:
         """Each with its author, and with what it is on."""
         found = (*self._in_word(), *self._in_excel(), *self._in_slides(), *self._annotations())
-        return [
-            f"{author or 'Someone'}{f', on {place}' if place else ''}: {text}"
-            for author, place, text in found
-        ]
+        return [comment(*each) for each in found]
 
     def margins(self) -> list[str]:
         """The text of the pages' headers and footers."""
@@ -77,9 +105,20 @@ class Package:
         pattern = _FORMULA % (b"0?" if is_stale else b"")
         # A pattern, because a tree of a large sheet takes ten times the time and memory.
         return {
-            (int(row) - 1, _column(letters)): f"={html.unescape(formula.decode())}"
+            (int(row) - 1, column_number(letters.decode())): f"={html.unescape(formula.decode())}"
             for letters, row, formula in re.findall(pattern, data)
         }
+
+    def number_formats(self) -> list[tuple[int, str]]:
+        """The id and the code of the format in each of a workbook's cell styles."""
+        root = self._xml("xl/styles.xml")
+        own = root.iterfind("{*}numFmts/{*}numFmt")
+        codes = {each.get("numFmtId"): each.get("formatCode", "") for each in own}
+        used = (each.get("numFmtId", "0") for each in root.iterfind("{*}cellXfs/{*}xf"))
+        return [(int(number), codes.get(number, "")) for number in used]
+
+    def open_sheet(self, sheet: str) -> IO[bytes]:
+        return self._archive.open(self._sheets[sheet])
 
     def text_boxes(self) -> list[str]:
         """A workbook's."""
@@ -87,17 +126,21 @@ class Package:
         return list(filter(None, (_text(box) for root in drawings for box in root.iter("{*}sp"))))
 
     def prepared(self) -> bytes:
-        """The file for anydoc, which would run comments and exponents into the text."""
+        """The file for anydoc, which would run comments, exponents and hidden text together."""
         file = io.BytesIO()
-        with zipfile.ZipFile(file, "w") as copy:
+        with zipfile.ZipFile(file, "w") as rewritten:
             for part in self._parts:
                 data = self._archive.read(part)
                 if _BODY.fullmatch(part):
                     root = etree.fromstring(data, _PARSER)
                     etree.strip_elements(root, "{*}annotation", with_tail=False)
                     _mark_exponents(root)
+                    if part.startswith("word/"):
+                        _mark_hidden_in_word(root, self._xml("word/styles.xml"))
+                    elif part == _CONTENT:
+                        _mark_hidden_in_odt(root, self._xml("styles.xml"))
                     data = etree.tostring(root)
-                copy.writestr(part, data)
+                rewritten.writestr(part, data)
         return file.getvalue()
 
     def _in_word(self) -> Iterator[tuple[str, str, str]]:
@@ -115,7 +158,8 @@ class Package:
                 authors = {str(n): each.text for n, each in enumerate(root.iter("{*}author"))}
                 for each in root.iter("{*}comment"):
                     author = authors.get(each.get("authorId"), "")
-                    yield author, f"{sheet}!{each.get('ref')}", _text(each)
+                    text = "".join(t.text or "" for t in each.iter("{*}t"))
+                    yield author, f"{sheet}!{each.get('ref')}", text
 
     def _in_slides(self) -> Iterator[tuple[str, str, str]]:
         lists = map(self._xml, self._matching(r"ppt/(commentAuthors|authors)\.xml"))
@@ -171,8 +215,7 @@ class Package:
 
 
 def _mark_exponents(root: Element) -> None:
-    """Put ^ before each raised number, so that 10³ is not read as 103."""
-    raised = [
+    lifted = [
         *(
             e.getparent()
             for e in root.iter("{*}vertAlign")
@@ -180,7 +223,7 @@ def _mark_exponents(root: Element) -> None:
         ),
         *(e for e in root.iter("{*}rPr") if re.match("[1-9]", e.get("baseline", ""))),
     ]
-    texts = [text for properties in raised for text in properties.getparent().findall("{*}t")]
+    texts = [text for properties in lifted for text in properties.getparent().findall("{*}t")]
     styles = {
         _attribute(each.getparent(), "name")
         for each in root.iter("{*}text-properties")
@@ -188,8 +231,46 @@ def _mark_exponents(root: Element) -> None:
     }
     texts += [span for span in root.iter("{*}span") if _attribute(span, "style-name") in styles]
     for each in texts:
-        if re.match(r"[-+−]?\d", each.text or ""):
-            each.text = f"^{each.text}"
+        each.text = raised(each.text or "")
+
+
+def _mark_hidden_in_word(root: Element, styles: Element) -> None:
+    """A run is hidden by its own properties, or else by its style or its paragraph's."""
+    if all(each.find(".//{*}vanish") is None for each in (root, styles)):
+        return
+    named = {_attribute(each, "styleId"): each for each in styles.iter("{*}style")}
+
+    def says(element: Element, *seen: Element) -> bool | None:
+        if (flag := element.find("{*}rPr/{*}vanish")) is not None:
+            return _attribute(flag, "val") not in ("0", "false", "off")
+        paths = ("{*}rPr/{*}rStyle", "../{*}pPr/{*}pStyle", "{*}basedOn")
+        bases = (named.get(_attribute(e, "val")) for path in paths for e in element.iterfind(path))
+        answers = (says(b, element, *seen) for b in bases if b is not None and b not in seen)
+        return next((each for each in answers if each is not None), None)
+
+    for run in filter(says, root.iter("{*}r")):
+        for each in run.iterfind("{*}t"):
+            each.text = marked(HIDDEN, each.text or "")
+
+
+def _mark_hidden_in_odt(root: Element, styles: Element) -> None:
+    """Text is hidden by the style of its span or paragraph, or by one that this inherits from."""
+    named = {_attribute(e, "name"): e for each in (styles, root) for e in each.iter("{*}style")}
+
+    def hides(name: str, *seen: str) -> bool:
+        if not name or name in seen or (style := named.get(name)) is None:
+            return False
+        own = "".join(_attribute(e, "display") for e in style.iterfind("{*}text-properties"))
+        return own == "none" if own else hides(_attribute(style, "parent-style-name"), name, *seen)
+
+    hiding = set(filter(hides, named))
+    for each in root.iter("{*}span", "{*}p", "{*}h") if hiding else ():
+        if _attribute(each, "style-name") in hiding and _words(each):
+            each.text = HIDDEN + (each.text or "")
+            if len(each):
+                each[-1].tail = (each[-1].tail or "") + END
+            else:
+                each.text += END
 
 
 def _attribute(element: Element, name: str) -> str:
@@ -208,9 +289,9 @@ def _text(element: Element) -> str:
 def _excerpt(mark: Element) -> str:
     """The start of the paragraph around a comment's mark, in quotes."""
     for paragraph in mark.iterancestors("{*}p", "{*}h"):
-        own = paragraph.xpath(".//text()[not(ancestor::*[local-name() = 'annotation'])]")
-        text = " ".join("".join(own).split())
-        return f"“{text[:MAX_EXCERPT]}{'…' if len(text) > MAX_EXCERPT else ''}”"
+        own = copy.deepcopy(paragraph)
+        etree.strip_elements(own, *(f"{{*}}{tag}" for tag in _ASIDES), with_tail=False)
+        return excerpt("".join(own.itertext()))
     return ""
 
 
@@ -231,8 +312,10 @@ def _address(cell: Element) -> str:
     return f"{_attribute(table, 'name')}!{letters}{number}"
 
 
-def _column(letters: bytes) -> int:
+@cache
+def column_number(letters: str) -> int:
+    """From 0."""
     number = 0
     for letter in letters:
-        number = number * 26 + letter - ord("A") + 1
+        number = number * 26 + ord(letter) - ord("A") + 1
     return number - 1

@@ -1,7 +1,8 @@
 """A PDF's text, page by page. A page with a picture or without text also becomes a picture."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,22 +29,25 @@ def convert(source: Path, folder: Folder) -> None:
         if error.err_code in _LOCKED:
             raise CannotOpen(ENCRYPTED) from None
         raise
+    document.init_forms()  # this build of PDFium has no JavaScript
     pages, scans = [], 0
     for number, page in enumerate(document, 1):
         # PDFium marks a hyphen at a line's end with U+FFFE.
         text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "-\n")
         text = text.strip()
+        notes, has_choice = _annotations(page, document.formenv)
         if not text or (len(text) <= MAX_STAMP and _largest_picture(page) > SCAN):
             scans += 1
             note = "Mostly a picture." if text else "No text."
             if scans <= MAX_SCANS:
                 note += f" See {_add_picture(folder, page, number).name}."
             text += f"\n[{note}]"
-        elif _largest_picture(page) > FIGURE:
+        elif has_choice or _largest_picture(page) > FIGURE:
             scans += 1
+            what = "buttons" if has_choice else "a picture"
             shown = scans <= MAX_SCANS and _add_picture(folder, page, number).name
-            text += f"\n[This page has a picture.{f' See {shown}.' if shown else ''}]"
-        text = "\n".join([text, *_annotations(page)])
+            text += f"\n[This page has {what}.{f' See {shown}.' if shown else ''}]"
+        text = "\n".join([text, *notes])
         pages.append(f"--- Page {number} ---\n{text.replace(chr(0), '').strip()}\n")
         page.close()
     folder.add_text(f"{source.stem}.txt", "\n".join(pages))
@@ -60,25 +64,44 @@ def _largest_picture(page: pypdfium2.PdfPage) -> float:
     return area / max(width * height, 1) if area else 0
 
 
-def _annotations(page: pypdfium2.PdfPage) -> Iterator[str]:
-    """Comments and filled-in form fields, which are no part of a page's text."""
+def _annotations(page: pypdfium2.PdfPage, form: Any) -> tuple[list[str], bool]:
+    """Comments and filled-in form fields, which are no part of a page's text.
+
+    Also whether a radio button is chosen. Its value is often a number that only the page explains.
+    """
+    notes, has_choice = [], False
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         each = raw.FPDFPage_GetAnnot(page, index)
-        kind, title = raw.FPDFAnnot_GetSubtype(each), _string(each, b"T")
+        kind, entry = raw.FPDFAnnot_GetSubtype(each), partial(raw.FPDFAnnot_GetStringValue, each)
         if kind == raw.FPDF_ANNOT_WIDGET:
-            if value := _string(each, b"V"):
-                yield f"[Field {title}: {value}]"
-        elif kind not in _NO_COMMENTS and (comment := _string(each, b"Contents")):
-            yield f"[Comment by {title or 'someone'}: {comment}]"
+            field = raw.FPDFAnnot_GetFormFieldType(form, each) if form else -1
+            name, value = _string(entry, b"T"), _string(entry, b"V")
+            if field >= 0:  # a field with several widgets keeps these in their parent
+                name = _string(raw.FPDFAnnot_GetFormFieldName, form, each)
+                value = _value(form, each, field)
+            if value:
+                notes.append(f"[Field {name}: {value}]")
+                has_choice = has_choice or field == raw.FPDF_FORMFIELD_RADIOBUTTON
+        elif kind not in _NO_COMMENTS and (comment := _string(entry, b"Contents")):
+            notes.append(f"[Comment by {_string(entry, b'T') or 'someone'}: {comment}]")
         raw.FPDFPage_CloseAnnot(each)
+    return notes, has_choice
 
 
-def _string(annotation: Any, key: bytes) -> str:
-    size = raw.FPDFAnnot_GetStringValue(annotation, key, None, 0)
+def _value(form: Any, widget: Any, field: int) -> str:
+    if field == raw.FPDF_FORMFIELD_RADIOBUTTON and not raw.FPDFAnnot_IsChecked(form, widget):
+        return ""
+    if field == raw.FPDF_FORMFIELD_LISTBOX:  # PDFium's value is only the first of its choices
+        options = range(raw.FPDFAnnot_GetOptionCount(form, widget))
+        chosen = (n for n in options if raw.FPDFAnnot_IsOptionSelected(form, widget, n))
+        return ", ".join(_string(raw.FPDFAnnot_GetOptionLabel, form, widget, n) for n in chosen)
+    return _string(raw.FPDFAnnot_GetFormFieldValue, form, widget)
+
+
+def _string(get: Callable[..., int], *arguments: Any) -> str:
+    size = get(*arguments, None, 0)
     buffer = ctypes.create_string_buffer(size)
-    raw.FPDFAnnot_GetStringValue(
-        annotation, key, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size
-    )
+    get(*arguments, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
     return " ".join(buffer.raw[:-2].decode("utf-16-le", "replace").split())
 
 

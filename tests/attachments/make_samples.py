@@ -28,11 +28,19 @@ from reportlab.pdfgen.canvas import Canvas
 
 SAMPLES = Path(__file__).with_name("samples")
 TABLE = [("Part", "Count"), ("Grüße 日本語", "4711")]
+FORMATTED = [
+    (501, "00000"),
+    (0.15678, "0%"),
+    (1234.5, '"$"#,##0.00'),
+    (-5, "0;[Red]0"),
+    (1.5, "[h]:mm:ss"),
+    (7, ";;;"),
+]
 SAVED_AS = {
     "text": ("docx", "odt", "doc", "rtf", "pdf"),
     "sheets": ("xlsx", "ods", "xls"),
     "slides": ("pptx", "odp", "ppt"),
-    "commented": ("pptx", "odp"),
+    "commented": ("pptx", "odp", "ppt"),
 }
 
 
@@ -52,6 +60,9 @@ def text(path):
     paragraph = document.add_paragraph("Flow: 10")
     paragraph.add_run("3").font.superscript = True
     paragraph.add_run(" litres")
+    paragraph = document.add_paragraph("Price: ")
+    paragraph.add_run("ask for more").font.hidden = True
+    paragraph.add_run(" on request")
     table = document.add_table(2, 2)
     for row, values in zip(table.rows, TABLE, strict=True):
         for cell, value in zip(row.cells, values, strict=True):
@@ -71,6 +82,10 @@ def sheets(path):
     second = book.create_sheet("Faults")
     second.append(["The valve leaks.", datetime.date(2024, 2, 29), 0.25, "=Stock!B2*2"])
     second["C1"].number_format = "0%"
+    formats = book.create_sheet("Formats")
+    for row, (value, code) in enumerate(FORMATTED, 1):
+        formats.cell(row, 2, value).number_format = code
+    formats.row_dimensions[1].hidden = True
     hidden = book.create_sheet("Hidden")
     hidden["B3"], hidden.sheet_state = "Out of sight", "hidden"
     book.save(path)
@@ -104,6 +119,17 @@ def pdf(path, **options):
     canvas.save()
 
 
+def form(path):
+    canvas = Canvas(str(path))
+    canvas.drawString(72, 700, "Order")
+    for number, size in enumerate(("small", "medium", "large")):
+        canvas.acroForm.radio(name="size", value=size, selected=number == 1, x=30 * number, y=600)
+        canvas.acroForm.radio(name="unset", value=size, selected=False, x=30 * number, y=500)
+    parts = {"options": ["valve", "pump", "seal"], "value": ["valve", "seal"]}
+    canvas.acroForm.listbox(name="parts", fieldFlags="multiSelect", **parts)
+    canvas.save()
+
+
 def saved_by_libreoffice(source, stem):
     with tempfile.TemporaryDirectory() as scratch:
         for kind in SAVED_AS[stem]:
@@ -134,9 +160,10 @@ def main():
         write(path)
         saved_by_libreoffice(path, write.__name__)
     commented_slides()
-    large = SAMPLES / "libre-slides.ppt"
-    large.with_suffix(".ppt.gz").write_bytes(gzip.compress(large.read_bytes()))
-    large.unlink()
+    for large in list(SAMPLES.glob("*.ppt")):
+        large.with_suffix(".ppt.gz").write_bytes(gzip.compress(large.read_bytes()))
+        large.unlink()
+    form(SAMPLES / "form.pdf")
     pdf(SAMPLES / "python.pdf")
     pdf(SAMPLES / "locked.pdf", encrypt="a password")
     with (SAMPLES / "python.xlsx").open("rb") as plain, (SAMPLES / "locked.xlsx").open("wb") as out:

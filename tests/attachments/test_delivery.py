@@ -54,6 +54,7 @@ def test_a_read_agent_reads_what_it_is_sent(gateway, api, backend):
     for words in (
         "Ticket 8841",
         "Out of sight",
+        "00501",
         "--- Page 1 ---",
         "> Check the gasket",
         "パッキン",

@@ -9,6 +9,7 @@ from email.message import EmailMessage
 import pytest
 from PIL import Image
 
+from mailgate.convert import numbers
 from mailgate.mail.parse.read import read_mail
 from mailgate.mail.parse.saved import mails_in
 from tests.attachments.files import (
@@ -43,8 +44,8 @@ ROW = "| Grüße 日本語 | 4711 |"
         ("python.docx", ["# Pump report", ROW, COMMENT, "Ticket 8841"]),
         ("libre-text.docx", ["# Pump report", ROW, COMMENT, "Ticket 8841"]),
         ("libre-text.odt", ["\nThe valve leaks.\n", ROW, COMMENT, "Ticket 8841"]),
-        ("libre-text.rtf", [ROW, "Comment: Check the gasket"]),
-        ("libre-text.doc", [ROW, "Comments, headers and footers are not read"]),
+        ("libre-text.rtf", [ROW, "Comment: Check the gasket", "Ticket 8841"]),
+        ("libre-text.doc", [ROW, COMMENT, "Ticket 8841"]),
         ("python.pptx", ["## Pump report", ROW, "> Check the gasket"]),
         ("libre-slides.pptx", ["## Pump report", ROW, "> Check the gasket"]),
         ("libre-slides.odp", ["## Pump report", ROW, "> Check the gasket"]),
@@ -59,8 +60,7 @@ def test_a_document_keeps_its_tables_comments_and_pictures(tmp_path, name, expec
 
 
 def test_comments_on_slides_are_listed(tmp_path):
-    name = "libre-commented.pptx"
-    for each in (name, name.replace("pptx", "odp")):
+    for each in (f"libre-commented.{kind}" for kind in ("pptx", "odp", "ppt.gz")):
         text = text_in(converted(tmp_path / each, {each: sample(each)})[0])
         assert "\n- Reviewer, on " in text and text.count("Too small to read") == 1
 
@@ -72,12 +72,59 @@ def test_every_sheet_becomes_a_table(tmp_path, name):
     copies, problems = converted(tmp_path, {name: sample(name)})
     computed = "=Stock!B2*2" if name == "python.xlsx" else "9422"
     assert copies[f"{name}/Stock.csv"].decode() == "Part,Count\nGrüße 日本語,4711\n"
-    assert copies[f"{name}/Faults.csv"].decode() == f"The valve leaks.,2024-02-29,0.25,{computed}\n"
+    assert copies[f"{name}/Faults.csv"].decode() == f"The valve leaks.,2024-02-29,25%,{computed}\n"
     assert copies[f"{name}/Hidden.csv"].decode() == ",\n,\n,Out of sight\n"
     assert not problems
-    if not name.endswith(".xls"):
-        assert "on Stock!B2: Check the gasket" in copies[f"{name}/comments.md"].decode()
-        assert len(red_pictures(copies)) == 1
+    assert copies[f"{name}/comments.md"].decode().endswith("on Stock!B2: Check the gasket\n")
+    assert len(red_pictures(copies)) == 1
+    shown, stored = (copies[f"{name}/Formats{each}.csv"].split() for each in ("", " (unrounded)"))
+    assert shown == [b",00501", b",16%", b',"$1,234.50"', b",-5", b",36:00:00", b",7"]
+    assert stored[1] == b",0.15678" and f"{name}/Faults (unrounded).csv" not in copies
+
+
+@pytest.mark.parametrize("name", ["python.xlsx", "libre-sheets.ods"])
+def test_numbers_past_the_limit_are_bare_and_reported(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(numbers, "MAX_FORMATTED", 2)
+    copies, (problem,) = converted(tmp_path, {name: sample(name)})
+    assert copies[f"{name}/Formats.csv"].startswith(b",00501\n,0.15678\n")
+    assert "holds Formats, which is past the limit on formatted numbers: from row 2" in problem
+
+
+def test_what_cannot_be_read_of_an_old_file_is_named_and_the_rest_kept(tmp_path):
+    slides = gzip.decompress(sample("libre-commented.ppt.gz"))
+    entry = b"\0\0\xf3\x03\x14\0\0\0"  # a SlidePersistAtom, whose first field finds the slide
+    start = slides.index(b"\x0f\0\xf0\x0f")
+    start = slides.index(entry, start) + len(entry)
+    files = {"a.ppt": slides[:start] + b"\xff" + slides[start + 1 :]}
+    copies, (problem,) = converted(tmp_path, files)
+    assert "a.ppt was read without its comments" in problem
+    assert "4711" in text_in(copies) and "footers could not be read" in text_in(copies)
+
+
+def test_a_zip_with_a_part_of_a_document_is_a_zip(tmp_path):
+    members = {"word/document.xml": b"<a/>", "notes.txt": b"This part is wrong."}
+    copies, problems = converted(tmp_path, {"a.zip": zipped(members)})
+    assert list(copies.values()) == list(members.values()) and not problems
+
+
+@pytest.mark.parametrize(
+    "name", ["python.docx", *(f"libre-text.{k}" for k in ("docx", "odt", "rtf", "doc"))]
+)
+def test_hidden_text_is_marked(tmp_path, name):
+    text = text_in(converted(tmp_path, {name: sample(name)})[0])
+    assert "Price: ⟦hidden: ask for more⟧ on request" in text
+
+
+def test_a_tracked_deletion_in_rtf_is_marked(tmp_path):
+    text = text_in(converted(tmp_path, {"a.rtf": rb"{\rtf1 Pay {\deleted 100}200\par}"})[0])
+    assert "Pay ⟦deleted: 100⟧200" in text
+
+
+def test_a_pdf_form_gives_what_was_chosen(tmp_path):
+    copies, _ = converted(tmp_path, {"a.pdf": sample("form.pdf")})
+    fields = [line for line in text_in(copies).splitlines() if line.startswith("[Field")]
+    assert fields == ["[Field size: medium]", "[Field parts: valve, seal]"]
+    assert "a.pdf/page-1.png" in copies
 
 
 def test_an_error_and_a_long_number_in_a_cell_are_kept(tmp_path):
@@ -113,7 +160,9 @@ def test_a_text_box_on_a_sheet_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["python.docx", "libre-text.odt", "libre-text.rtf", "python.pptx", "libre-slides.odp"]
+    "name",
+    ["python.docx", "python.pptx", "libre-slides.odp"]
+    + [f"libre-text.{kind}" for kind in ("odt", "rtf", "doc")],
 )
 def test_an_exponent_stays_one(tmp_path, name):
     text = text_in(converted(tmp_path, {name: sample(name)})[0])

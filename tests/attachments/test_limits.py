@@ -183,6 +183,7 @@ def test_damaged_files_of_every_kind(tmp_path, seed):
     rng = random.Random(seed)
     files = {path.name: path.read_bytes() for path in sorted(SAMPLES.iterdir())}
     files["slides.ppt"] = gzip.decompress(files.pop("libre-slides.ppt.gz"))
+    files["commented.ppt"] = gzip.decompress(files.pop("libre-commented.ppt.gz"))
     files |= {"a.tif": picture("TIFF"), "a.bmp": picture("BMP"), "a.csv": JAPANESE.encode("cp932")}
     mail = b"From: a@example.org\nSubject: Leak\nContent-Type: text/html\n\n<p>It drips.</p>\n"
     members = {odd_name(rng): b"text" for _ in range(20)} | {"m.eml": damaged(rng, mail)}
@@ -193,7 +194,11 @@ def test_damaged_files_of_every_kind(tmp_path, seed):
         if data.startswith(b"PK"):  # most damage to the zip would never reach the XML
             parts = parts_of(data)
             part = rng.choice(
-                [each for each in parts if re.search("content|comment|sheet|docu|slide", each)]
+                [
+                    each
+                    for each in parts
+                    if re.search("content|comment|sheet|docu|slide|styles", each)
+                ]
             )
             files[f"inner-{name}"] = zipped(parts | {part: damaged(rng, parts[part])})
     files = {
