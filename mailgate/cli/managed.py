@@ -71,7 +71,7 @@ async def attend(client: Client, name: str, command: list[str]) -> None:
         pause = 0.0
         while True:
             await asyncio.sleep(pause)
-            new = await client.wait_for(unsignalled) or ()
+            new = await live.wait_for(client, unsignalled) or ()
             if told := await prompt(session, live.signal_text(name)):
                 signalled.update(new)
             pause = 0 if told else live.longer_pause(pause)

@@ -1,11 +1,15 @@
 """What the thread adds to the reading of a mail: forwards, inline answers and patch series."""
 
 import random
+import re
 
 import pytest
 
+from mailgate.gateway.api import live
+from mailgate.gateway.work import items
 from mailgate.gateway.work.series import PATIENCE
 from mailgate.mail.parse.htmltext import html_to_text
+from mailgate.store.live_sessions import LiveRevision
 from tests.reading.mails import FIELDS, WROTE
 from tests.rig.gateway import text
 
@@ -83,6 +87,29 @@ def test_a_series_waits_briefly_and_says_what_is_missing(world):
     (prompt,), (answer,) = world.wait(10).prompts, world.replies(last)
     missing = "Missing from the patch series: the cover letter, 2/3."
     assert prompt.count("Missing") == 1 and missing in prompt and missing in text(answer)
+
+
+def test_a_live_session_gets_a_series_as_one_item(world):
+    client = world.start().client
+    live.listen(client, "desk", {"kind": "other", "target": "", "cwd": "/"})
+
+    def fetched():
+        jobs = items.fetch(client.store, "desk", LiveRevision())
+        describing = (items.describe(client.home, client.store, job) for job in jobs)
+        return [item for each in describing for item in world.loop.run_until_complete(each)]
+
+    for number in (3, 0, 1):
+        last = part(world, number, to="desk")
+        assert not fetched()
+    world.wait(PATIENCE + 1)
+    (item,) = fetched()
+    assert re.findall("Please review|change a.", item["text"]) == [
+        *("Please review", "change a1", "change a3")
+    ]
+    assert len(item["attachments"]) == 2 and "Missing from the patch series: 2/3" in item["text"]
+    live.report(client, [live.Report(str(item["id"]), item["generation"], True, "Fine.")])
+    (answer,) = world.wait(1).inbox
+    assert answer["In-Reply-To"] == last["Message-ID"] and "series: 2/3" in text(answer)
 
 
 def test_a_late_part_joins_the_thread(world):

@@ -65,14 +65,24 @@ class Client:
         return list(self.store.live_sessions.all())
 
     async def wait_for(
-        self, look: Callable[[], Result | None], seconds: float | None = None
+        self,
+        look: Callable[[], Result | None],
+        seconds: float | None = None,
+        again: Callable[[], float | None] = lambda: None,
     ) -> Result | None:
-        """Look now and at each change to the store, until something is there or the time is up."""
+        """Look now and at each change to the store, until something is there or the time is up.
+
+        `again` gives the seconds after which to look even without a change.
+        """
         notifier = self.store.notifier
         with notifier.listening(), notifier.subscribed(*Topic) as changed, suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while not (found := look()):
-                    await changed.wait()
+                while True:
+                    pause = again()  # first, since it may run out while we look
+                    if found := look():
+                        return found
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(pause):
+                            await changed.wait()
                     changed.clear()
-                return found
         return None

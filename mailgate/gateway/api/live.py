@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 from pydantic import TypeAdapter, ValidationError
@@ -16,7 +16,7 @@ from mailgate.agents.process import is_running, own_identity
 from mailgate.config.base import ConfigError, Name
 from mailgate.config.settings import RESERVED
 from mailgate.gateway.api.client import Client, Declined, Misused
-from mailgate.gateway.work import conversion, items, jobs, live_changes
+from mailgate.gateway.work import conversion, items, jobs, live_changes, series
 from mailgate.gateway.work.items import Receipt
 from mailgate.gateway.work.items import longer_pause as longer_pause
 from mailgate.gateway.work.items import signal_text as signal_text
@@ -24,6 +24,8 @@ from mailgate.store.comments import CommentState
 from mailgate.store.jobs import Job, JobState
 from mailgate.store.live_sessions import LiveSession
 from mailgate.workspace.paths import ThreadPaths
+
+Found = TypeVar("Found")
 
 
 class Report(NamedTuple):
@@ -89,7 +91,7 @@ async def fetch(
         check_session()
         return items.fetch(store, name, begun)
 
-    taken = await client.wait_for(take, seconds) or []
+    taken = await wait_for(client, take, seconds) or []
     try:
         for job in taken:
             await _convert_attachments(client, job)
@@ -106,9 +108,16 @@ async def fetch(
         store.live_sessions.seen(name)
 
 
+async def wait_for(
+    client: Client, look: Callable[[], Found], seconds: float | None = None
+) -> Found | None:
+    """As `Client.wait_for`, but it also looks when a patch series has waited long enough."""
+    return await client.wait_for(look, seconds, again=partial(items.series_wait, client.store))
+
+
 async def _convert_attachments(client: Client, job: Job) -> None:
     store = client.store
-    if not (mail := store.messages.get(job.message_id)).files:
+    if not (mails := [mail for mail in series.mails_of(store, job) if mail.files]):
         return
     from mailgate.transports.registry import addressing_of  # slow to import
 
@@ -117,7 +126,7 @@ async def _convert_attachments(client: Client, job: Job) -> None:
     except ConfigError:  # a secret is in the gateway's environment only, and would stay in a copy
         return
     paths = ThreadPaths(client.home, store.threads.get(job.thread_id).token)
-    await conversion.make_copies(paths, [mail], secret_holders)
+    await conversion.make_copies(paths, mails, secret_holders)
 
 
 def _hidden(client: Client, job: Job) -> tuple[Path, ...]:

@@ -3,13 +3,14 @@
 None of this needs a running gateway.
 """
 
+import time
 from dataclasses import replace
 from enum import StrEnum, auto
 from itertools import takewhile
 from typing import Any
 
 from mailgate.config.home import Home
-from mailgate.gateway.work import comments, conversion, jobs, prompt
+from mailgate.gateway.work import comments, conversion, jobs, prompt, series
 from mailgate.gateway.work.prompt import Prompt
 from mailgate.gateway.work.transcript import bring_up_to_date
 from mailgate.mail.quotes.history import unheld
@@ -48,7 +49,15 @@ def longer_pause(pause: float) -> float:
 
 
 def waiting(store: Store, name: str) -> list[Job]:
-    return [job for job in store.jobs.queued(Executor.LIVE) if job.agent == name]
+    """The jobs that a session can fetch. A patch series first waits for its parts."""
+    queued = (job for job in store.jobs.queued(Executor.LIVE) if job.agent == name)
+    return [job for job in queued if not series.awaited(store, job.message_id)]
+
+
+def series_wait(store: Store) -> float | None:
+    """The seconds until a series that lacks parts can be fetched. Nothing announces that."""
+    awaited = (series.awaited(store, job.message_id) for job in store.jobs.queued(Executor.LIVE))
+    return min((max(each[1] - time.time(), 0.01) for each in awaited if each), default=None)
 
 
 def fetch(store: Store, name: str, begun: LiveRevision) -> list[Job]:
@@ -78,17 +87,19 @@ def report(store: Store, item: int, generation: int, state: CommentState, note: 
 
 async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
     """A job's items, as `mailgate next` prints them."""
-    mail = whole(store.messages.get(job.message_id), store.spool)
+    mails = [whole(each, store.spool) for each in series.mails_of(store, job)]
+    mail = next(each for each in mails if each.id == job.message_id)
     attachments = ThreadPaths(home, store.threads.get(job.thread_id).token).attachments
     writing = Prompt(store.spool, attachments)
     items = store.comments.open_in(job.id)
-    texts = [item.text if item.anchor else writing.body(mail) for item in items]
+    texts = [item.text if item.anchor else _request(mails, writing) for item in items]
     if items:  # the last one carries what belongs to none of them
         if items[-1].anchor:
             texts[-1] += _outside_comments(store, mail, items, writing)
-        if context := await _context(store, job, writing):
+        if context := await _context(store, job, min(each.id for each in mails), writing):
             texts[-1] += f"\n\n{context}"
-    files = [*(attachments / name for name in mail.files), *conversion.copies(attachments, mail)]
+    files = [attachments / name for each in mails for name in each.files]
+    files += [copy for each in mails for copy in conversion.copies(attachments, each)]
     places = comments.locate(items)
     return [
         {
@@ -96,7 +107,7 @@ async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
             "generation": item.generation,
             "thread": job.thread_id,
             "from": mail.author,
-            "subject": mail.subject,
+            "subject": mails[0].subject,
             "text": text,
             "attachments": list(map(str, files)),
             "anchor": places.get(item.id),
@@ -105,13 +116,19 @@ async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
     ]
 
 
-async def _context(store: Store, job: Job, writing: Prompt) -> str:
+def _request(mails: list[Message], writing: Prompt) -> str:
+    if len(mails) == 1:
+        return writing.body(mails[0])
+    return "\n\n".join(f"Subject: {each.subject}\n\n{writing.body(each)}" for each in mails)
+
+
+async def _context(store: Store, job: Job, first: int, writing: Prompt) -> str:
     """What others have written in the thread since the session's last mail."""
 
     def is_news(message: Message) -> bool:
         return all(each.agent != job.agent for each in store.jobs.of_message(message.id))
 
-    news = takewhile(is_news, store.messages.newest_first(job.thread_id, before=job.message_id))
+    news = takewhile(is_news, store.messages.newest_first(job.thread_id, before=first))
     others = (each for each in news if each.author != job.agent and prompt.is_for_agents(each))
     earlier, complete = prompt.fitting(others)
     whole_thread = (

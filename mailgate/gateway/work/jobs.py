@@ -17,8 +17,9 @@ from typing import Any
 
 from mailgate.config.settings import Settings
 from mailgate.gateway.addresses import AddressBook
-from mailgate.gateway.work import comments
+from mailgate.gateway.work import comments, series
 from mailgate.store.approvals import ApprovalState
+from mailgate.store.comments import CommentState
 from mailgate.store.jobs import Executor, Job, JobState, Origin, Restriction, Steering
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
@@ -77,9 +78,24 @@ def queue_for(
     executor = executor_for(store, settings, name)
     job = queue(store, message, executor, name, parent=parent, approval=approval)
     commented = comments.add(store, job, message.intent.comments)
-    if executor is Executor.LIVE and (message.forwarded or not commented):
+    needs_item = executor is Executor.LIVE and (message.forwarded or not commented)
+    if needs_item and not _take_over_series(store, job):
         store.comments.add(job)
     return job
+
+
+def _take_over_series(store: Store, job: Job) -> bool:
+    """Give a live job the item of its series' earlier parts, if that has not been fetched."""
+    earlier = series.earlier_job(store, job)
+    if not earlier or earlier.state is not JobState.QUEUED:
+        return False
+    items = store.comments.of_job(earlier.id)
+    if len(items) != 1 or items[0].anchor or items[0].state is not CommentState.OPEN:
+        return False
+    store.comments.move(items[0], job)
+    _move(store, earlier, JobState.RUNNING)
+    end(store, earlier, JobState.DONE)
+    return True
 
 
 def executor_for(store: Store, settings: Settings, name: str) -> Executor:

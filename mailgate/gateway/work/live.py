@@ -16,7 +16,7 @@ from mailgate.gateway.offload import offload
 from mailgate.gateway.outbound.changes import with_changes_in_thread
 from mailgate.gateway.outbound.reply import Writer, first_mail
 from mailgate.gateway.settings import ConfigFile
-from mailgate.gateway.work import comments, conversion, items, jobs, live_changes
+from mailgate.gateway.work import comments, conversion, items, jobs, live_changes, series
 from mailgate.gateway.work.scheduler import RECHECK_SECONDS
 from mailgate.mail.model import Content, Verbatim
 from mailgate.mail.sanitize import one_line
@@ -60,7 +60,9 @@ class LiveWorker:
         for job in map(store.jobs.get, store.comments.jobs_with_unmailed_reports()):
             if job.state is not JobState.RUNNING or not store.comments.open_in(job.id):
                 await self._answer(writer, job)
+        series_wait = items.series_wait(store)
         sessions, queued = store.live_sessions.all(), list(store.jobs.queued(Executor.LIVE))
+        queued = [job for job in queued if not series.awaited(store, job.message_id)]
         waits = [await self._signal(writer, session, queued) for session in sessions.values()]
         running = store.jobs.running(Executor.LIVE)
         # Mail waits without a notice behind work that the session is not overdue with.
@@ -71,6 +73,7 @@ class LiveWorker:
                 self._return(writer, job)
             elif not job.told and (job.state is JobState.RUNNING or job.agent not in busy):
                 waits.append(await self._watch(writer, job, sessions.get(job.agent)))
+        waits.append(series_wait)
         waits.append(RECHECK_SECONDS if queued else None)  # the config may take a session's name
         return min(filter(None, waits), default=None)
 
@@ -119,7 +122,9 @@ class LiveWorker:
         changes, gaps = await asyncio.to_thread(live_changes.compare, writer.config.home, revision)
         no_undo = "/undo does not take these changes back." if changes.text else ""
         paths = ThreadPaths(writer.config.home, store.threads.get(job.thread_id).token)
-        problems = (*mail.problems, *conversion.footer(paths.attachments, [mail]))
+        mails = series.mails_of(store, job)
+        problems = [problem for each in mails for problem in each.problems]
+        problems += conversion.footer(paths.attachments, mails)
         footer = (f"{job.agent} · a live session", *problems, *filter(None, (gaps, no_undo)))
         content, document = Content("answer", text or otherwise, footer=footer), ""
         content = await with_changes_in_thread(content, changes, f"{job.agent}-{job.id}")

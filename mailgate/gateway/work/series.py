@@ -1,7 +1,8 @@
 """A patch series is one request: its mails share a thread, and their jobs wait for each other.
 
 Each mail is stored and queued like any other, so a restart loses nothing. What is still missing is
-a problem of the series' latest mail, where the agent and the answer's footer find it.
+a problem of the series' latest mail, where the agent and the answer's footer find it. A live
+session has one item for a series, which moves to the job of each new part.
 """
 
 import time
@@ -10,7 +11,7 @@ from itertools import islice
 
 from mailgate.mail.model import Head
 from mailgate.mail.patches import MAX_PARTS, Part, part_of
-from mailgate.store.jobs import Executor
+from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
 
@@ -61,6 +62,30 @@ def awaited(store: Store, message: int) -> tuple[str, float] | None:
         if missing and abs(time.time() - last.at) < PATIENCE:
             return missing, last.at + PATIENCE
     return None
+
+
+def earlier_job(store: Store, job: Job) -> Job | None:
+    """The same agent's job for the part that came just before this job's mail."""
+    series = _series_of(store, store.messages.get(job.message_id))
+    for mail in [each for _, each in series if each.id < job.message_id][-1:]:
+        same = (job.agent, job.executor)
+        return next(
+            (j for j in store.jobs.of_message(mail.id) if (j.agent, j.executor) == same), None
+        )
+    return None
+
+
+def mails_of(store: Store, job: Job) -> list[Message]:
+    """A live job's mail, with the parts whose item it has taken over, in the series' order."""
+    own = store.messages.get(job.message_id)
+    series, found = _series_of(store, own), {own.id}
+    for mail in reversed([each for _, each in series if each.id < own.id]):
+        jobs = (each for each in store.jobs.of_message(mail.id) if each.agent == job.agent)
+        if not any(j.state is JobState.DONE and not store.comments.of_job(j.id) for j in jobs):
+            break
+        found.add(mail.id)
+    parts = sorted(series, key=lambda each: each[0].number)
+    return [mail for _, mail in parts if mail.id in found] or [own]
 
 
 def _is_alike(one: Part | None, other: Part) -> bool:
