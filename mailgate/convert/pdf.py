@@ -1,6 +1,7 @@
 """A PDF's text, page by page. A page with a picture or without text also becomes a picture."""
 
 import ctypes
+import io
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import pypdfium2
 from pypdfium2 import raw
 
+from mailgate.convert import archives
 from mailgate.convert.folder import Folder
 from mailgate.convert.limits import ENCRYPTED, CannotOpen
 
@@ -54,6 +56,13 @@ def convert(source: Path, folder: Folder) -> None:
     folder.output.copies.insert(0, folder.output.copies.pop())  # the text is listed first
     if scans > MAX_SCANS:
         folder.report(f"has {scans} pages with pictures, of which only {MAX_SCANS} are shown")
+    for each in map(document.get_attachment, range(document.count_attachments())):
+        if not archives.take(folder, each.get_name(), partial(_content, each)):
+            break
+
+
+def _content(attachment: pypdfium2.PdfAttachment) -> io.BytesIO:
+    return io.BytesIO(attachment.get_data())
 
 
 def _largest_picture(page: pypdfium2.PdfPage) -> float:

@@ -6,6 +6,7 @@ import io
 import lzma
 from email.message import EmailMessage
 
+import pypdfium2
 import pytest
 from PIL import Image
 
@@ -327,6 +328,14 @@ def test_a_scan_with_a_line_of_text_still_becomes_a_picture(tmp_path, side, pict
     drawing = f"q {place} BI /W 1 /H 1 /CS /RGB /BPC 8 /F /AHx ID ff0000> EI Q"
     copies, _ = converted(tmp_path, {"a.pdf": pdf_with(drawing=drawing)})
     assert "Name:" in text_in(copies) and len(red_pictures(copies)) == len(copies) - 1 == pictures
+
+
+def test_a_file_inside_a_pdf_is_taken_out(tmp_path):
+    document, file = pypdfium2.PdfDocument(sample("libre-text.pdf")), io.BytesIO()
+    document.new_attachment("../invoice.xml").set_data(b"<total>12</total>")
+    document.save(file)
+    copies, problems = converted(tmp_path, {"a.pdf": file.getvalue()})
+    assert copies["a.pdf/invoice.xml"] == b"<total>12</total>" and not problems
 
 
 def test_a_pdf_may_have_bytes_before_its_header(tmp_path):
