@@ -67,6 +67,8 @@ def _book(settings: Settings, reader: str | None, *, secrets: bool) -> tuple[Add
 def _print_cards(reader: str | None) -> None:
     settings = load(Home.find().config)
     book, person = _book(settings, reader, secrets=True)
+    if book.account_only:
+        fail('with aliases = "none", agents have no addresses. `mailgate agents` lists their names')
     sys.stdout.buffer.write(AddressBook(settings).cards(book, person))
     if person in book.secrets:
         note(f"These cards hold the secret of {person}. Share them with nobody.")

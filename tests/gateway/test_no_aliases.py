@@ -20,6 +20,7 @@ def test_without_plus_addresses_the_first_word_picks_the_agent(remote):
     for words in ("@help", "for nobody"):
         listing = text(remote.ask(account, words))
         assert "@two" in listing and "bot+" not in listing
+    assert "have no addresses" in remote.run("agents", "--vcard").stderr
     assert "from the shell" in remote.run("send", "--wait", "two", "from the shell").stdout
 
 

@@ -40,7 +40,7 @@ def welcome(book: AddressBook, addressing: Addressing, reader: str) -> Content:
     if book.cards(addressing, reader):
         closing = f"{_CARDS} {closing}"
     elif addressing.replies_only:
-        closing = f"{_BY_REPLY} {closing}"
+        closing = f"{_BY_REPLY} Reply `@{HELP}` for the commands."
     lines = _addresses(book, addressing, reader, brief=True)
     body = "\n".join((f"{opening} Your agents are:", "", *lines, "", closing))
     return Content("notice", body, attachments=_cards(book, addressing, reader))

@@ -65,7 +65,7 @@ class Prover:
                 detail = "Of the account's reply to itself, the copy in Sent counts."
                 raise Refused("other-copy", detail) from None
             detail = refusal.detail
-            if sender.proof:
+            if sender.proof and person != own_sender(self.addressing):  # which needs no pairing
                 detail += f" At pairing, this sender was proven by {sender.proof}."
             raise Refused(refusal.rule, self.addressing.redact(detail)) from None
 
