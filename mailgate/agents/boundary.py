@@ -16,7 +16,7 @@ from pathlib import Path
 from mailgate.agents import git_config
 from mailgate.agents.base import TurnSpec
 from mailgate.agents.deny import DenyRules
-from mailgate.agents.files import credential_stores, read_exactly, within
+from mailgate.agents.files import credential_stores, find_named, read_exactly, within
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _START_UP = ("scripts", "pyproject.toml", "constraints.txt")  # install and start a checkout
@@ -36,8 +36,13 @@ class Boundary:
         # The owner may open a credential store, such as ~/.npmrc, by naming exactly that.
         opened = set(_resolved(spec.readable)) & set(credential_stores() if spec.readable else ())
         self.hidden = _resolved((*(path for path in spec.hidden if path not in opened), *private))
+        # The places may hold other projects, each with its own repository and settings.
+        searched = self.places if spec.agent.access != "full" else []
+        names = (".git", *SETTINGS_DIRECTORIES)
+        nested = [path for place in searched for path in find_named(place, names, self.hidden)]
+        self._nested_settings = [path for path in nested if path.name != ".git"]
         # Git's settings files that hold a credential, with the content that git may see.
-        found = git_config.with_credentials(self.places if spec.agent.access != "full" else ())
+        found = git_config.with_credentials(searched, (p for p in nested if p.name == ".git"))
         self.masked = {file: found[file] for file in found if not rules.denies(file)}
         self.hidden += self.masked
         # Keyed by inode, since on macOS `.SSH` is another name for `.ssh`.
@@ -77,10 +82,8 @@ class Boundary:
         """What must not change within the writable places: deny rules, and the gateway's code."""
         code = _own_code()
         kept = [*code, *self.spec.protected, *filter(os.path.exists, self.rules.sources)]
-        for place, name in product(self.writable, SETTINGS_DIRECTORIES):
-            nested = (*place.glob(f"*/{name}"), *place.glob(f"*/*/{name}"))  # of other projects
-            kept.append(place / name)
-            kept += [path for path in nested if path.parents[1].name not in DEPENDENCIES]
+        kept += [place / name for place, name in product(self.writable, SETTINGS_DIRECTORIES)]
+        kept += self._nested_settings
         inside = [path for path in _resolved(kept) if within(path, self.writable)]
         return _resolved((*inside, *(place for place in self.writable if within(place, code))))
 

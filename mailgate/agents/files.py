@@ -3,11 +3,14 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+MAX_SEARCHED = 250_000  # entries of one directory tree
+_INSTALLED = ("node_modules", "site-packages")  # large, and not the owner's work
 # Under the user's home. They stay hidden even if the owner opens a directory around them.
 _STORES = (
     *(".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".password-store", ".terraform.d"),
@@ -92,6 +95,21 @@ def within(path: Path, places: Iterable[Path]) -> bool:
 def hidden_in(directory: Path, hidden: Iterable[Path]) -> list[Path]:
     """The hidden places that lie inside a directory."""
     return [path for path in hidden if within(path, [directory])]
+
+
+def find_named(top: Path, names: Collection[str], hidden: Iterable[Path]) -> Iterator[Path]:
+    """The entries with these names at any depth, nearest first. No link is followed. Blocks."""
+    skipped, waiting, seen = set(map(str, hidden)), deque([str(top)]), 0
+    while waiting and seen < MAX_SEARCHED:
+        with suppress(OSError), os.scandir(waiting.popleft()) as entries:
+            for entry in entries:
+                seen += 1
+                if entry.name in names:
+                    yield Path(entry.path)
+                elif entry.name in _INSTALLED or entry.path in skipped:
+                    continue
+                elif entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
 
 
 def read_exactly(path: Path, limit: int) -> bytes:

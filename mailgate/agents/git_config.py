@@ -51,13 +51,14 @@ exec {git} "$@"
 """
 
 
-def with_credentials(places: Iterable[Path]) -> dict[Path, bytes]:
+def with_credentials(places: Iterable[Path], nested: Iterable[Path]) -> dict[Path, bytes]:
     """The settings files that hold a credential, each with its masked content.
 
-    They are looked for in the repository around each place, and in those up to two levels below.
+    They are looked for in the repository around each place, and in the `nested` git directories.
     """
+    directories = {*filter(None, map(_directory_around, places)), *nested}
     found = {}
-    for file in {Path(os.path.realpath(file)) for place in places for file in _files(place)}:
+    for file in {Path(os.path.realpath(file)) for file in _files(list(directories))}:
         with suppress(OSError):
             content = read_exactly(file, _MAX_SIZE)
             if (masked := _CREDENTIAL.sub(rb"\1\2\3masked", content)) != content:
@@ -94,12 +95,14 @@ def _link(directory: Path, target: Path, names: Iterable[str]) -> None:
         (directory / name).symlink_to(target / name)
 
 
-def _files(place: Path) -> Iterator[Path]:
-    directories = [*place.glob("*/.git"), *place.glob("*/*/.git")]
+def _directory_around(place: Path) -> Path | None:
     if (top := top_of(place)) and (top / ".git").is_dir():
-        directories.append(top / ".git")
-    elif repository := repository_of(place):
-        directories.append(repository.common)
+        return top / ".git"
+    repository = repository_of(place)
+    return repository.common if repository else None
+
+
+def _files(directories: list[Path]) -> Iterator[Path]:
     for directory in directories:
         yield from directory.glob("config*")
         for kind in ("modules", "worktrees"):

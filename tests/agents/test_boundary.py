@@ -279,6 +279,15 @@ def test_git_tells_masked_repositories_submodules_and_others_apart(agent):
     assert not agent.saw(SECRET)
 
 
+def test_a_repository_and_rules_deep_in_the_project_are_protected_too(agent):
+    nested = repository(agent.project / ".venv/src/team/library", a_py="")
+    with_credentials(nested)
+    rules = write(nested / ".claude/settings.json", "{}")
+    script = f"cd {nested}; sh -c 'cat .git/config; echo > {rules}' 2>&1; git config user.name"
+    assert agent.shell(script).strip().endswith("Pat")
+    assert not agent.saw(SECRET) and rules.read_text() == "{}"
+
+
 def test_commands_start_alike_in_zsh(agent):
     os.environ["SHELL"] = zsh = program("zsh", "zsh")
     with_credentials(agent.project)
