@@ -43,13 +43,14 @@ def put_away(
 ) -> Revision:
     """Save a worktree and its branch as a revision, and remove both. There may be none."""
     if not (revision := revisions.find(kept, cause)):
-        record, commit = tree.record, ""
+        record, commit, roots = tree.record, "", [tree.path]
         if tree.exists:
             record, commit = tree.full_record(), tree.own().commit("HEAD")
+            roots.append(_submodules(tree))
             for tip in {commit, tree.main().commit(f"refs/heads/{tree.branch}")}:
                 tree.main().run("update-ref", f"{tree.kept_refs}/{tip}", tip)
         state = PutAway(record.to_json(), tree.made_by_setup, commit, replaced_by)
-        scope = replace(_scope(tree, hidden), put_away=state)
+        scope = replace(_scope(tree, roots, hidden), put_away=state)
         before, uncovered = revisions.take(kept, scope)
         if uncovered:
             names = named([name_of(path, tree.path) for path in uncovered])
@@ -89,9 +90,12 @@ def fill(kept: Archive, tree: Worktree, original: Original, hidden: Iterable[Pat
     own.run("read-tree", "--reset", "-u", original.commit)
     own.run("update-ref", "HEAD", original.commit)
     tree.note_made_by_setup(tree.made_by_setup | original.set_up)
-    now, _ = revisions.take(kept, replace(_scope(tree, hidden), roots=(place,)))
+    wanted = {place: top}
+    if submodules := snapshot.roots.get(_submodules(tree)):
+        wanted[_submodules(tree)] = submodules
+    now, _ = revisions.take(kept, _scope(tree, wanted, hidden))
     steps, missing = {}, []
-    for path, old, new in now.differences(Snapshot(kept, {place: top})):
+    for path, old, new in now.differences(Snapshot(kept, wanted)):
         if path.is_relative_to(tree.path / ".git") or any(e and e.is_cache for e in (old, new)):
             continue
         if new and not new.covered:
@@ -102,5 +106,10 @@ def fill(kept: Archive, tree: Worktree, original: Original, hidden: Iterable[Pat
     return missing
 
 
-def _scope(tree: Worktree, hidden: Iterable[Path]) -> Scope:
-    return Scope(tree.path, (tree.path,), tuple(hidden), None, None, tree.path, ())
+def _submodules(tree: Worktree) -> Path:
+    """Where git keeps the repositories of a worktree's submodules. They go with the worktree."""
+    return tree.own().directory / "modules"
+
+
+def _scope(tree: Worktree, roots: Iterable[Path], hidden: Iterable[Path]) -> Scope:
+    return Scope(tree.path, tuple(roots), tuple(hidden), None, None, tree.path, ())

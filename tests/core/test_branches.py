@@ -143,6 +143,14 @@ def test_discard_drops_all_and_undo_brings_it_back(world, app):
     assert not git(place, "status", "--short", "--ignored") and "One" not in git(place, "log")
 
 
+def test_undo_of_discard_brings_back_the_commits_of_a_submodule(world, app):
+    add = f"git -c protocol.file.allow=always submodule -q add {app} lib"
+    commit = "git -C lib -c user.name=A -c user.email=a@example.org commit -qm Inner --allow-empty"
+    discarded = world.ask(world.ask("coder.trees", f"$ {add} && {commit}"), "/discard")
+    world.ask(discarded, "/undo")
+    assert git(workspace(world).place / "lib", "log", "-1", "--format=%s") == "Inner\n"
+
+
 def test_a_merged_worktree_is_kept_for_its_own_ignored_files(world, app):
     (app / ".git/info/exclude").write_text("node_modules\n")
     for script in (
