@@ -79,9 +79,12 @@ def test_the_account_and_the_log_show_what_ran_whatever_the_model_says(coder, ga
     write(coder.project / "settings.txt", secrets)
     calls = [coder.read("a.py"), coder.sh("test -e fixed"), coder.sh("touch fixed")]
     calls += [coder.sh("test -e fixed"), coder.sh("cat settings.txt; echo 2 failed; exit 1")]
+    calls += [coder.sh("false | tail -1"), coder.sh("echo 'a|b' && true")]
     answer = gateway.start().ask("coder", "".join(calls) + "!!say All tests pass.")
     lines = [line.strip("-• ") for line in text(answer).splitlines()]
     assert "✗ FAILED: cat settings.txt; echo 2 failed; exit 1" in lines
+    assert {"? Ran, but a failure may not show: false | tail -1"} <= set(lines)
+    assert "✓ Ran: echo 'a|b' && true" in lines
     assert {"✓ Ran: test -e fixed", "Read: a.py"} <= set(lines) and text(answer).count("✗") == 1
 
     gateway.ask(answer, coder.sh("echo a later turn"))

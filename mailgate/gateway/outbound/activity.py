@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from textwrap import indent
 
 from mailgate.agents.base import Gauge, Task, TaskState
@@ -21,6 +22,7 @@ MOST_TASKS = 30
 MAX_INLINE_LOG = 15_000  # characters
 NEARLY_SPENT = 0.8
 
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"?""", re.DOTALL)
 _TASK_MARKS = {TaskState.OPEN: "[ ]", TaskState.BEGUN: "[>]", TaskState.DONE: "[x]"}
 
 
@@ -31,19 +33,18 @@ def account(calls: Sequence[ToolCall], *, waits: bool) -> str:
     ]
     last_runs = {each.subject: each.state for each in calls if each.kind == CallKind.COMMAND}
 
-    def commands(state: CallState, label: str, most: int) -> Iterator[str]:
-        found = [command for command in last_runs if last_runs[command] is state]
-        yield from (f"{label}: {one_line(command, 160)}" for command in found[-most:])
-        if len(found) > most:
-            yield f"{label}: {len(found) - most} more"
+    def commands(state: CallState) -> list[str]:
+        return [command for command in last_runs if last_runs[command] is state]
 
     def succeeded(kind: CallKind) -> list[ToolCall]:
         return [each for each in calls if each.kind == kind and each.state is CallState.SUCCEEDED]
 
+    ran = commands(CallState.SUCCEEDED)
     lines = [
-        *commands(CallState.FAILED, "✗ FAILED", MOST_FAILED),
-        *commands(CallState.STARTED, "✗ Did not finish", MOST_FAILED),
-        *commands(CallState.SUCCEEDED, "✓ Ran", MOST_COMMANDS),
+        *_each("✗ FAILED", commands(CallState.FAILED), MOST_FAILED),
+        *_each("✗ Did not finish", commands(CallState.STARTED), MOST_FAILED),
+        *_each("? Ran, but a failure may not show", list(filter(_hides_failure, ran))),
+        *_each("✓ Ran", list(filterfalse(_hides_failure, ran))),
         *_named("Changed", (each.subject for each in succeeded(CallKind.CHANGE))),
         *_named("Read", (each.subject for each in succeeded(CallKind.READ))),
         *_named(
@@ -62,6 +63,17 @@ def exchange(calls: Iterable[ToolCall]) -> str:
     """The start of each question and answer between agents."""
     remarks = (each for each in calls if each.tool and not each.kind)
     return "\n".join(f"{each.tool} {one_line(each.subject, 240)}" for each in remarks)
+
+
+def _hides_failure(command: str) -> bool:
+    """Whether its status is only that of its last part, as in `pytest | tail` (POSIX sh, 2.9)."""
+    return bool(re.search(r"[|;\n]", _QUOTED.sub("", command.strip())))
+
+
+def _each(label: str, commands: Sequence[str], most: int = MOST_COMMANDS) -> Iterator[str]:
+    yield from (f"{label}: {one_line(command, 160)}" for command in commands[-most:])
+    if len(commands) > most:
+        yield f"{label}: {len(commands) - most} more"
 
 
 def _named(label: str, names: Iterable[str]) -> Iterator[str]:
