@@ -17,7 +17,7 @@ from mailgate.workspace.merge import NEEDS_FILTER
 from mailgate.workspace.record import BranchRecord, free_name
 from mailgate.workspace.remote import Heads, Remote
 from mailgate.workspace.revisions import Revision
-from mailgate.workspace.thread_change import InPlace, check_seen
+from mailgate.workspace.thread_change import InPlace, Unseen, private_in
 from mailgate.workspace.worktree import Worktree, contains, tip_of
 
 MAX_OFFERED = 50  # commits that are remembered
@@ -41,8 +41,9 @@ class Source(ABC):
     def propose(self, base: str) -> Proposal:
         """The work, for a pull request into the commit `base`."""
 
-    def check_seen(self, commit: str, *others: str) -> None:  # noqa: B027
-        """Raise Unseen if what `commit` adds to the `others` was not all shown in a diff."""
+    def private(self, commit: str, *others: str) -> list[str]:
+        """The files that `commit` adds to the `others` and whose content no diff has shown."""
+        return []
 
     def adopt(self, commit: str) -> None:  # noqa: B027
         """Take note of the commit that now holds the work."""
@@ -58,8 +59,8 @@ class FromWorktree(Source):
         work = self._tree.work()
         return Proposal(work.tree, work.parent, self._tree.fork_point())
 
-    def check_seen(self, commit: str, *others: str) -> None:
-        check_seen(self.git, commit, self._known, *others)
+    def private(self, commit: str, *others: str) -> list[str]:
+        return private_in(self.git, commit, self._known, *others)
 
     def adopt(self, commit: str) -> None:
         own = self._tree.own()
@@ -129,8 +130,6 @@ class Publisher:
             return None
         if git.needs_filter(proposal.fork_point, commit):
             raise GitError(f"{NEEDS_FILTER} Push it in a terminal.")
-        if not unseen_too:
-            self._source.check_seen(commit, proposal.fork_point, last)
         if there and not (shared or last or contains(git, commit, there)):
             if record.pushed and record.remote_name == branch:
                 raise GitError(
@@ -140,6 +139,11 @@ class Publisher:
             branch, there = free_name(branch, heads.tips), ""  # that name is somebody else's
         if branch in heads.defaults:
             raise GitError(f"{branch} is the default branch of {remote.name}.")
+        if not unseen_too:
+            files = self._source.private(commit, proposal.fork_point, last)
+            commits = self._unpushed(proposal.fork_point, tips[base], there)
+            if files or commits:
+                raise Unseen(files, commits)
         tip = self._on_top_of(there, commit, branch)
 
         self._source.adopt(commit)
@@ -148,7 +152,6 @@ class Publisher:
         if tip != there:
             remote.push(tip, branch)
         BranchRecord.update(self._directory, pushed=commit)
-        self._note_unpushed(proposal.fork_point, tips[base], there)
         return Pushed(branch, base, tip, tip != there, shared, tuple(self._notes))
 
     def _destination(self, heads: Heads, upstream: str) -> tuple[str, PullRequest | None]:
@@ -194,10 +197,7 @@ class Publisher:
         self._notes.append(f"It is merged with the commits that others have pushed to {name}.")
         return git.commit_tree(tree, f"Merge into {branch}", there, commit)
 
-    def _note_unpushed(self, fork_point: str, *known: str) -> None:
-        count = self._git.text("rev-list", "--count", fork_point, "--not", *filter(None, known))
-        if count != "0":
-            target = self._source.target or "branch"
-            self._notes.append(
-                f"It builds on your {target}, whose unpushed commits ({count}) went too."
-            )
+    def _unpushed(self, fork_point: str, *pushed: str) -> list[str]:
+        """The owner's commits on which the work builds, and which the remote lacks."""
+        listing = ("rev-list", "--oneline", fork_point, "--not", *filter(None, pushed), "--")
+        return self._git.text(*listing).splitlines()

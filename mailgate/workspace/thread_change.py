@@ -30,7 +30,11 @@ from mailgate.workspace.undo import MAX_MERGED, merge_text
 
 
 class Unseen(GitError):
-    """The work holds files whose content no diff has shown. The text names them."""
+    """The work would take along what no diff has shown."""
+
+    def __init__(self, files: Sequence[str], commits: Sequence[str] = ()) -> None:
+        self.files = files  # that may hold secrets
+        self.commits = commits  # the owner's unpushed ones, a line each
 
 
 def revisions_of(kept: Archive, token: str) -> list[Revision]:
@@ -55,13 +59,12 @@ def private_among(names: Iterable[str], known: Sequence[Revision]) -> list[str]:
     )
 
 
-def check_seen(git: Git, commit: str, known: Sequence[Revision], *others: str) -> None:
-    """Raise Unseen if a commit's history, less that of the `others`, holds a private file."""
+def private_in(git: Git, commit: str, known: Sequence[Revision], *others: str) -> list[str]:
+    """The private files in a commit's history, less the history of the `others`."""
     # A file that a later commit deletes stays in the history all the same.
     log = ("log", "-z", "-c", "--format=", "--name-only", "--no-renames", "--diff-filter=d")
     written = set(git.names(*log, commit, "--not", *filter(None, others), "--"))
-    if private := private_among(written, known):
-        raise Unseen(named(private))
+    return private_among(written, known)
 
 
 def report(git: Git, old: str, new: str, left_out: Collection[str]) -> Changes:

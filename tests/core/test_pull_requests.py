@@ -207,6 +207,15 @@ def test_pr_asks_before_it_publishes_what_no_diff_has_shown(world, app, forge):
     assert "Updated" in text(world.ask(world.ask(refused, "$ echo > d"), "/pr"))
 
 
+def test_pr_asks_before_it_publishes_the_owners_unpushed_commits(world, app, forge):
+    git(app, "commit", "-qm", "Not ready", "--allow-empty")
+    refused = world.ask(world.ask("coder.trees", "$ echo > c; echo KEY > id_rsa"), "/pr")
+    assert "Not ready" in text(refused) and "id_rsa" in text(refused)
+    assert BRANCH not in forge.git("branch")
+    assert "Opened" in text(world.ask(refused, "/pr anyway"))
+    assert "Updated" in text(world.ask(world.ask(refused, "$ echo > d"), "/pr"))
+
+
 def test_merge_asks_before_it_commits_what_no_diff_has_shown(world, app):
     before = checkout_state(app)
     refused = world.ask(world.ask("coder.trees", "$ echo KEY > prod.env; echo > c"), "/merge")

@@ -12,6 +12,7 @@ from mailgate.mail.model import Content, Link, Verbatim
 from mailgate.store.jobs import Executor, Job, JobState
 from mailgate.store.messages import Message
 from mailgate.store.store import Store
+from mailgate.workspace.changes import MAX_NAMED, named
 from mailgate.workspace.thread_change import Unseen
 
 Objection = Callable[[Situation, Message], Content | None]
@@ -68,11 +69,18 @@ def when_idle(name: str, refused: str) -> Objection:
     return objection
 
 
-def unseen_refusal(refused: str, error: Unseen, anyway: Link) -> Content:
-    """For work that holds files which no diff has shown. `anyway` is the command that goes on."""
-    text = f"{refused} These files may hold secrets, so no diff has shown them. "
-    text += f"Have the agent take them out of its work and its commits, or reply `{anyway.body}`."
-    return Content("failure", text, (Verbatim("Files", str(error)),), (anyway,))
+def unseen_refusal(refused: str, unseen: Unseen, anyway: Link) -> Content:
+    """For work that holds what no diff has shown. `anyway` is the command that goes on."""
+    sentences, blocks = [refused], []
+    if unseen.files:
+        sentences.append("The files below may hold secrets, so no diff has shown them.")
+        sentences.append("The agent can take them out of its work and its commits.")
+        blocks.append(Verbatim("Files", named(unseen.files)))
+    if commits := unseen.commits:
+        sentences.append("This work builds on commits of yours that you have not pushed.")
+        blocks.append(Verbatim(f"Your commits ({len(commits):,})", "\n".join(commits[:MAX_NAMED])))
+    sentences.append(f"To include them, reply `{anyway.body}`.")
+    return Content("failure", " ".join(sentences), tuple(blocks), (anyway,))
 
 
 def cause_of(store: Store, mail: Message) -> str:

@@ -18,7 +18,7 @@ from mailgate.store.database import StoreError
 from mailgate.store.messages import Message, MessageKind
 from mailgate.workspace import archive
 from mailgate.workspace.merge import merge
-from mailgate.workspace.thread_change import Unseen, check_seen, revisions_of
+from mailgate.workspace.thread_change import Unseen, private_in, revisions_of
 from mailgate.workspace.worktree import Worktree
 
 REFUSED = "Nothing was merged, and nothing has changed."
@@ -75,7 +75,8 @@ def _check_seen(workspace: Workspace, tree: Worktree, merged: str, base: str) ->
     """Keep secrets out of the target's history, which the owner will push some day. Blocks."""
     with archive.opened(workspace.config.home.snapshots) as kept:
         known = revisions_of(kept, workspace.thread.token)
-        check_seen(tree.main(), merged, known, base, tree.fork_point())
+        if files := private_in(tree.main(), merged, known, base, tree.fork_point()):
+            raise Unseen(files)
 
 
 COMMAND = SlowCommand(
