@@ -8,67 +8,36 @@ limited number of lines of limited length, so scanning a text takes linear time.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, IntEnum, auto
+from enum import Enum, auto
 
 from mailgate.mail import phrases
+from mailgate.mail.quotes.attributions import (
+    ADDRESS,
+    BRACKETED,
+    GLUED,
+    GROUPWISE,
+    OPENING,
+    TIME,
+    YEAR,
+    Attribution,
+    attribution_in,
+    is_like_attribution,
+    is_wrapped,
+)
 
 _LONGEST = 400  # characters of a line that are checked
 
 _QUOTE_MARKS = re.compile(r"(?: ?>)[> ]*+")
-_GROUPWISE = re.compile(r">>> .{0,200}\d:\d\d.{0,100} >>> *")
 _DIRECTION = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
-_ADDRESS = re.compile(r"[\w.+-]@[\w-]+\.\w")
-# Thai years are in the 2500s, and other scripts have their own digits and calendars.
-_YEAR = re.compile(r"(?<!\d)(?:(?:19|20|25)\d\d|[^\D0-9]{4}|\d\d?[./-]\d\d?[./-]\d\d)(?!\d)")
-_TIME = re.compile(r"\d:\d\d")
 _RULE = re.compile(r"[-_=—–*─]{5,}")
 _DASHED = re.compile(r"[-_=—]{2,}+ ?([^-_=—].{0,160}?) ?[-_=—]{2,}+")
 _FIELD = re.compile(r"\*{0,2}([^\W\d_][^\d:：*,;<>/]{0,24}?)\*{0,2}\s?[:：](?!//)")
 _GLUED_FIELD = re.compile(r"(?:Sent|Date|To|Subject): ")
-
-_ON = rf"{phrases.ON} ?(?:[^\W\d]+[.,]{{0,2}} ){{0,3}}\d"
-_OPENING = re.compile(_ON)
-_ON_DAY = re.compile(  # "On Monday, NAME "; French and Spanish days have no capital
-    rf"(?:{phrases.ON} [^\W\da-z]\w*+|(?:Le|El) \w++|(?:To|Yester)day(?: at [\d:]++)?), "
-    r"(?:\S++ ){1,4}"
-)
-_ZONE = re.compile(r"\d:\d\d [+-]\d{4}(?: \(\w+\))?$")
-_DATE_FIRST = re.compile(r"(?:[^\W\d][^\s\d]*+ ){0,3}\d")
-_WROTE = re.compile(rf"{phrases.WROTE}(?: ?\(\w{{1,2}}\)|/\w+)?$", re.I)
-_WROTE_FIRST = re.compile(rf"\b{phrases.WROTE_FIRST}\b", re.I)
-_LAST_ADDRESS = re.compile(r"@[\w.-]+ ?[>\])]+$")
-# A person's name or one word such as "opus.app", and the auxiliary of "a écrit" or "ha scritto".
-_NAME = re.compile(
-    r"(?:(?:[^\W\da-z][\w.'-]*+|\S+ via) ){1,5}(?:a |ha )?|\w[\w.-]*+ (?:a |ha )?|.{1,40}さんは"
-)
-# Attributions without a verb, each in the exact format of one client.
-_WHO = r"(?:[^\s<]++ ){0,4}<[^\s<>@]++@[^\s<>]++>"
-_VERBLESS = re.compile(
-    rf"{phrases.QUOTING} (?:{_WHO}:|(?:[^\s(]++ ){{1,4}}\(\d{{4}}-[\d: -]{{11,}}\))"  # Horde, alot
-    rf"|\* {_WHO} \[[^\]]*\d:\d\d[^\]]*\]:"  # Mutt
-    r"|Excerpts from .{1,60}'s message of .{0,30}\d:\d\d.{0,12}:"  # Sup
-    r"|(?:\w++\.? )?\d.{0,20}\d{4},? \d\d?:\d\d \w++ \S+@[\w.-]++:"  # Tuta
-    r"|נכתב על ידי .{1,80}\d:\d\d:"  # Thunderbird in Hebrew
-)
-# Attributions in unknown languages have a date and time, and either an address or ", NAME VERB".
-_BRACKETED = re.compile(r"< ?[^\s<>@]++@[^\s<>]++ ?[<>]")
-_CLOCK = re.compile(r"\d[:.h]\d\d(?!\d)")
-_TIME_THEN_NAME = re.compile(r"\d:\d\d(?: \S{1,12})?[,،](?: \S++){2,5}$")
-_ENGLISH = re.compile(rf"(?<!\S){phrases.ENGLISH}(?![^\s:,])")
 _PATCH = re.compile(r"From \w+ Mon Sep 17 00:00:00 2001")  # git's fixed date
-_GLUED = re.compile(rf"(?<=[^\s-])(?:\s*+-{{2,}} ?|\s++|(?<=[.!?]))(?={_ON})")
 _BANNER_WORDS = re.compile(
     f"({phrases.FORWARDED})|({phrases.ORIGINAL})|({phrases.MESSAGE})|{phrases.FILLER}", re.I
 )
 _FORWARDED_BY = re.compile(r"forwarded (by|message from) ", re.I)
-
-
-class _Attribution(IntEnum):
-    """How sure it is that a line is an attribution."""
-
-    NO = 0
-    POSSIBLE = 1  # only if a quote follows
-    CERTAIN = 2
 
 
 class _Banner(Enum):
@@ -99,7 +68,7 @@ class Lines:
     def __init__(self, lines: Sequence[str]) -> None:
         self.given = lines
         self.quoted = [
-            line.startswith((">", " >")) and not _GROUPWISE.fullmatch(line) for line in lines
+            line.startswith((">", " >")) and not GROUPWISE.fullmatch(line) for line in lines
         ]
         self.bare = [
             _DIRECTION.sub("", _QUOTE_MARKS.sub("", line, count=1) if quoted else line).strip()
@@ -145,14 +114,16 @@ class Lines:
             line = self.bare[end]
             if not line or len(line) > _LONGEST or (self.quoted[end] and not self.quoted[start]):
                 break
-            if joined and not _wrapped(self.bare[start], self.bare[end - 1], line):
+            if joined and not is_wrapped(self.bare[start], self.bare[end - 1], line):
+                break
+            if joined and (field := _FIELD.match(line)) and _field_kind(field[1]):
                 break
             joined = f"{joined} {line}".strip()
-            if strength := _attribution(joined):
-                certain, addressed = strength is _Attribution.CERTAIN, _ADDRESS.search(joined)
+            if strength := attribution_in(joined):
+                certain, addressed = strength is Attribution.CERTAIN, ADDRESS.search(joined)
                 marker = QuoteMarker(end + 1, certain=certain, addressed=bool(addressed))
-            elif not marker and _like_attribution(joined) and self._above_quote(end):
-                alone = end > start and (_like_attribution(line) or _attribution(line))
+            elif not marker and is_like_attribution(joined) and self._above_quote(end):
+                alone = end > start and (is_like_attribution(line) or attribution_in(line))
                 marker = None if alone else QuoteMarker(end + 1, certain=False, guessed=True)
         return marker
 
@@ -172,7 +143,7 @@ class Lines:
             known = field and _field_kind(field[1])
             if field and not known and list(values) == ["from"] and not gap:
                 # Outlook puts the date second, whatever its language calls it.
-                foreign = bool(_BRACKETED.search(values["from"]) and _timed(line))
+                foreign = bool(BRACKETED.search(values["from"]) and _timed(line))
                 known = "date" if foreign else None
             if known == "sent":
                 known, sent = "date", True
@@ -218,11 +189,11 @@ def split_off_marker(line: str) -> list[str]:
                 if not after or _FIELD.match(after):
                     return [line[: dashes.start()], line[dashes.start() :]]
     if line[-20:].rstrip().endswith(":"):
-        glue = _GLUED.search(line, max(len(line) - _LONGEST, 0))
+        glue = GLUED.search(line, max(len(line) - _LONGEST, 0))
         if (
             glue
-            and not _OPENING.match(line.lstrip("- \t"))
-            and _attribution(_DIRECTION.sub("", line[glue.end() :])) is _Attribution.CERTAIN
+            and not OPENING.match(line.lstrip("- \t"))
+            and attribution_in(_DIRECTION.sub("", line[glue.end() :])) is Attribution.CERTAIN
         ):
             return [line[: glue.start()], line[glue.start() :].lstrip()]
     return [line]
@@ -234,82 +205,7 @@ def may_be_marker(line: str) -> bool:
     field = _FIELD.match(line)
     if (field and _field_kind(field[1]) == "from") or _RULE.match(line) or _DASHED.fullmatch(line):
         return True
-    return line.endswith((":", "：")) and any(p.search(line) for p in (_YEAR, _TIME, _ADDRESS))
-
-
-def _attribution(text: str) -> _Attribution:
-    """Check a text against the attributions of the known languages and clients."""
-    if _GROUPWISE.fullmatch(text):
-        return _Attribution.CERTAIN
-    if _VERBLESS.fullmatch(text):
-        return _Attribution.POSSIBLE
-    text = text.strip("-* \t")
-    colon = text.endswith((":", "："))
-    text = text.rstrip(":：").rstrip()
-    wrote = _WROTE.search(text, max(len(text) - 30, 0))
-    if not (colon or wrote or text.endswith(">")):
-        return _Attribution.NO
-    address, year, time = _ADDRESS.search(text), _YEAR.search(text), _TIME.search(text)
-    opening = _OPENING.match(text)
-    date_first = opening or (year and _DATE_FIRST.match(text))
-    # A name has few words. More of them before the address or the verb make a sentence.
-    name_first = address and len(text[: address.start()].split()) <= 6
-    if wrote and (colon or year):
-        author = re.split(r"\d", text[: wrote.start()])[-1].split()
-        if name_first or (date_first and (address or sum(map(str.islower, author)) <= 3)):
-            return _certain_if(year or (address and (time or opening)))
-        if _NAME.fullmatch(text, 0, wrote.start()) or (year and time and _NAME.match(text)):
-            return _certain_if(year)
-        if _ON_DAY.fullmatch(text, 0, wrote.start()):
-            return _Attribution.POSSIBLE
-    elif colon and (verb := _WROTE_FIRST.search(text)):
-        if date_first or name_first or _NAME.fullmatch(text, 0, verb.start()):
-            return _certain_if(year)
-    elif date_first and year and _LAST_ADDRESS.search(text):
-        signs = [colon, bool(opening) or text[0].isdigit()]
-        if any(signs):
-            return _certain_if(time or all(signs))
-    return _Attribution.NO
-
-
-def _certain_if(evidence: object) -> _Attribution:
-    return _Attribution.CERTAIN if evidence else _Attribution.POSSIBLE
-
-
-def _like_attribution(text: str) -> bool:
-    """Whether a text has the shape of an attribution in an unknown language.
-
-    English text never counts, because all English attributions are known.
-    """
-    if not text.endswith((":", "：")) or not _YEAR.search(text) or _ENGLISH.search(text):
-        return False
-    if _BRACKETED.search(text):
-        return bool(_CLOCK.search(text))
-    # If the word for "On" is known, so is the one for "wrote", and that did not match.
-    return bool(
-        _DATE_FIRST.match(text) and _TIME_THEN_NAME.search(text) and not _OPENING.match(text)
-    )
-
-
-def _wrapped(opening: str, previous: str, line: str) -> bool:
-    """Whether `line` continues the attribution that starts with the line `opening`."""
-    if previous.endswith((":", "：", "!", "?")) or _OPENING.match(line):
-        return False
-    if (field := _FIELD.match(line)) and _field_kind(field[1]):
-        return False
-    at_address = previous.endswith(("<", ">")) or line.startswith("<")
-    if not (_OPENING.match(opening) or _YEAR.search(opening) or _ADDRESS.search(opening)):
-        return at_address and bool(_NAME.fullmatch(opening.rstrip(" <") + " "))
-    if _OPENING.match(opening) and _ZONE.search(previous):  # Claws Mail breaks the line there
-        return True
-    if _WROTE.match(line.rstrip(":： ")) or line.startswith("<") or previous.endswith("<"):
-        return True
-    full = (
-        len(previous) + len(line.split()[0]) >= 55
-        and _attribution(line) is not _Attribution.CERTAIN
-    )
-    unfinished = at_address or bool(_WROTE_FIRST.search(previous))
-    return full or (unfinished and not _attribution(line))
+    return line.endswith((":", "：")) and any(p.search(line) for p in (YEAR, TIME, ADDRESS))
 
 
 def _banner(text: str, dashed: bool) -> _Banner | None:
@@ -336,12 +232,12 @@ def _is_header(values: dict[str, str], by_shape: bool, sent: bool) -> bool:
     if "from" not in values:
         return by_shape and len(values) >= 3 and addressed and any(map(_timed, values.values()))
     top = next(iter(values))
-    if top not in ("from", "date", "subject", "to") and not _TIME.search(values[top]):
+    if top not in ("from", "date", "subject", "to") and not TIME.search(values[top]):
         return False  # such as the sender's "Task: ..." just above the fields
     if len(_GLUED_FIELD.findall(values["from"])) > 1 and addressed:
         return True
     date = values.get("date", "")
-    timed = bool(_TIME.search(date))
+    timed = bool(TIME.search(date))
     if any(map(str.isdigit, date)):
         enough = len(values) >= 3 or (addressed and (sent or timed or by_shape))
     else:
@@ -350,11 +246,11 @@ def _is_header(values: dict[str, str], by_shape: bool, sent: bool) -> bool:
 
 
 def _addressed(values: dict[str, str]) -> bool:
-    return any(map(_ADDRESS.search, values.values()))
+    return any(map(ADDRESS.search, values.values()))
 
 
 def _timed(text: str) -> bool:
-    return bool(_YEAR.search(text) and _TIME.search(text))
+    return bool(YEAR.search(text) and TIME.search(text))
 
 
 def _field_kind(label: str) -> str | None:
@@ -367,4 +263,4 @@ def _continues(kind: str, value: str, line: str) -> bool:
     if not value.strip("* "):
         return kind != "subject"
     cut = value.endswith(tuple(",;<:>")) or line.startswith(("<", "[mailto:"))
-    return kind != "subject" and cut and bool(_ADDRESS.search(line))
+    return kind != "subject" and cut and bool(ADDRESS.search(line))
