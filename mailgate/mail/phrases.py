@@ -1,7 +1,7 @@
 """The words that mail clients put around quotes and forwards, in their languages.
 
-These are regular expressions. A word alone proves nothing: `quotes.markers` and `signature` match
-them only as part of a whole line in the format that a client writes.
+These are regular expressions. A word alone proves nothing: `quotes` and `signature` match them
+only as part of a whole line in the format that a client writes.
 """
 
 import re

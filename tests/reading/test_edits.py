@@ -132,7 +132,7 @@ def test_an_earlier_quote_of_the_code_does_not_hide_an_edit(sent):
         ("https://example.com/guide/\n> v2", False),
         (f"https://links.example.net/?url={percent_encoded(GUIDE, safe='')}&data=05", False),
         (f"https://links.example.net/v3/__{GUIDE}__;!!a1$", False),
-        ("http://setup.py/", False),  # a client made a link of the word
+        ("http://setup.py/", True),
         (f"{GUIDE}1", True),
         (f"https://links.example.net/?url={percent_encoded(GUIDE + '1', safe='')}", True),
         ("https://example.org/guide/v2", True),
@@ -140,8 +140,89 @@ def test_an_earlier_quote_of_the_code_does_not_hide_an_edit(sent):
 )
 def test_targets_that_clients_rewrite(target, is_edit):
     held = f"See [the guide]({GUIDE}) and setup.py"
-    history = f"{WROTE}\n> See the guide <{target}> and setup.py"
+    history = f"{WROTE}\n> See the guide <{target}> and setup.py <http://setup.py/>"
     assert bool(unheld(history, [held])) == is_edit
+
+
+@pytest.mark.parametrize("client", [each for each in CLIENTS if each != "rewrapped"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("log(row)", "log(\nrow)"),
+        ("count(row, ", "count(row,\n                  "),
+        ("finish(rows)", "finish(rows\n    )"),
+        ("def total", "def\ntotal"),
+    ],
+)
+def test_a_line_break_added_to_code(sent, client, old, new):
+    for text in (sent[0], html_to_text(sent[1])):
+        assert passed_on(CLIENTS[client](text.replace(old, new)), sent[0])
+
+
+@pytest.mark.parametrize(
+    ("code", "edited"),
+    [
+        ("cd build && rm -r cache", "cd build &&\nrm -r cache"),  # the mail's longest line
+        ('{"a": 1}', '{\n"a": 1}'),
+        ("run(() => {\n});", "run(() => {\n}\n);"),
+        ("sort a > b", "sort a\n> b"),
+    ],
+)
+def test_a_line_break_in_a_short_mail(code, edited):
+    held = f"```\n{code}\n```"
+    assert unheld(f"{WROTE}\n{quote(code)}", [held]) == ""
+    assert unheld(f"{WROTE}\n{quote(edited)}", [held])
+    assert unheld(f"{WROTE}\n{quote(edited)}", [f"Why?\n\n{WROTE}\n{quote(code)}"])
+
+
+def test_only_a_break_that_wrapping_cannot_explain_is_an_edit():
+    for seed in range(60):
+        chance = random.Random(seed)
+        words = [
+            "a",
+            "--force",
+            "setup.py",
+            "x=1;",
+            "&&",
+            "}",
+            ">",
+            "─────▶",
+            f"#{' ' * 30}#",
+            GUIDE,
+            "z" * 80,
+        ]
+        lines = [" ".join(chance.choices(words, k=chance.randint(1, 30))) for _ in range(4)]
+        code, width = "\n".join(["stop now; start", *lines]), chance.randint(68, 78)
+        held = f"```\n{code}\n```"
+        linked = code.replace("setup.py", "setup.py <http://setup.py>")
+        lenient = (wrapped(each, width - 6) if each[width:] else each for each in code.split("\n"))
+        twice = wrapped(wrapped(code, width), width - 2)
+        for shown in (wrapped(code, width), wrapped(linked, width), "\n".join(lenient), twice):
+            assert unheld(f"{WROTE}\n{quote(shown)}", [held]) == "", seed
+            assert unheld(f"{WROTE}\n{quote(shown.replace('now; ', 'now;' + chr(10)))}", [held])
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize(
+    "shown",
+    [
+        "Keep [this]({0}) and drop [that]({1}).",
+        "Keep this <{0}> and drop that<{1}>.",
+        "Keep this <{0}> ({first}) and drop that <{1}> ({second}).",
+    ],
+)
+def test_links_that_swap_places(client, shown):
+    first, second = "https://example.com/a", "https://example.com/b"
+    rest = f"\n\nSee {first} and {second}"
+    held = f"Keep [this]({first}) and drop [that]({second}).{rest}"
+
+    def is_edit(*targets, rest=rest):
+        text = shown.format(*targets, first=first, second=second) + rest
+        return bool(passed_on(CLIENTS[client](text), held))
+
+    assert not is_edit(first, second, rest=f"\n\nSee {first} <{first}> and {second} <{second}>")
+    assert is_edit(first, second, rest=f"\n\nSee {first} <{second}> and {second} <{first}>")
+    assert is_edit(second, first)
 
 
 def test_our_buttons_are_no_edit():

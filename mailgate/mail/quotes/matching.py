@@ -2,7 +2,7 @@
 
 A text is compared in two steps. Its letters and digits locate the quote in the held text. Then the
 gaps between the letters, which hold the marks (punctuation and operators), must be equal. Markup is
-exempt, because rendering adds and removes it. `indentation` and `targets` compare the rest.
+exempt, because rendering adds and removes it. `indentation`, `wrapping` and `targets` do the rest.
 
 To tell markup from other marks, it is converted to full-width characters. The text itself has none
 of those after NFKC normalisation.
@@ -10,15 +10,18 @@ of those after NFKC normalisation.
 
 import re
 import unicodedata
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
 from html import unescape
+from itertools import accumulate
 
 from mailgate.mail.quotes import indentation
 from mailgate.mail.quotes.indentation import FENCE, Line
-from mailgate.mail.quotes.targets import possible_targets, without_targets
+from mailgate.mail.quotes.targets import Target, possible_targets, shown_targets, without_targets
+from mailgate.mail.quotes.wrapping import Wrapping
 
 MIN_RESUME = 12  # letters that the line after a cut needs; a shorter one could match by chance
 MIN_TRIM = 200  # letters; a shorter cut is a correction, unless of whole lines at either end
@@ -61,8 +64,8 @@ class MailText:
     def __init__(self, lines: Iterable[str], source: Source) -> None:
         self._source = source
         self._given = "\n".join(lines)
-        text, self._targets = without_targets(self._given)
-        self._plain = list(map(_plain, text.split("\n")))
+        self._text, self._targets = without_targets(self._given)
+        self._plain = list(map(_plain, self._text.split("\n")))
         quoted = source is Source.QUOTE
         self.lines = tuple(map(_mark_quoted, self._plain) if quoted else _mark_held(self._plain))
         self.size = sum(map(len, self.lines)) + len(self.lines)
@@ -75,8 +78,47 @@ class MailText:
         return list(map(Line.of, self._plain))
 
     @cached_property
+    def _line_ends(self) -> list[int]:
+        """The offset after each line and its line break."""
+        return list(accumulate(len(line) + 1 for line in self._text.split("\n")))
+
+    @cached_property
+    def _removed(self) -> Counter[int]:
+        """How many characters each row has lost, such as link targets and box drawing."""
+        pairs = zip(self._text.split("\n"), self._plain, strict=True)
+        lost = Counter({row: len(given) - len(plain) for row, (given, plain) in enumerate(pairs)})
+        for target in self._targets:
+            lost[bisect_right(self._line_ends, target.offset)] += target.length
+        return Counter({row: count for row, count in lost.items() if count > 0})
+
+    @cached_property
+    def _addresses(self) -> set[str]:
+        return {each.address for each in self._targets if each.address}
+
+    @cached_property
     def _possible_targets(self) -> set[str]:
-        return self._targets | possible_targets(self._given)
+        return self._addresses | possible_targets(self._given)
+
+    @cached_property
+    def _links(self) -> dict[int, set[str]]:
+        """The addresses that are linked or shown, by the number of letters before their end."""
+        links = defaultdict(set)
+        for place, address in self._placed([*self._targets, *shown_targets(self._text)]):
+            links[place].add(address)
+        return links
+
+    def _placed(self, targets: Iterable[Target]) -> Iterator[tuple[int, str]]:
+        """Yield each target's address, with the number of letters before it."""
+        letter_ends = list(accumulate(map(len, self.letters_by_line)))
+        end, place = len(self._text), len(self.letters)
+        # Count back from each line's end, because the bullet at its start may be a letter.
+        for target in sorted((each for each in targets if each.address), reverse=True):
+            row = bisect_right(self._line_ends, target.offset)
+            if self._line_ends[row] <= end:
+                end, place = self._line_ends[row], letter_ends[row]
+            place -= len(_GAP.sub("", _plain(self._text[target.offset : end])))
+            end = target.offset
+            yield place, target.address
 
     @cached_property
     def _letters_above_signature(self) -> int:
@@ -102,7 +144,7 @@ class MailText:
 
     def is_unedited(self, held: "MailText", *, whole: bool) -> bool:
         """Whether this is the held text, unchanged. Unless `whole`, passages may be missing."""
-        if not self._targets <= held._possible_targets:
+        if not self._addresses <= held._possible_targets:
             return False
         if not self.letters:  # such as the "}" that is left below an inline answer
             return {*map(_bare, self.lines)} <= {"", *map(_bare, held.lines)}
@@ -111,36 +153,57 @@ class MailText:
         if whole and len(self.letters) < held._letters_above_signature:
             return False
         places = self._places(held.letters)
-        return bool(places) and self._same_marks(held, places) and self._same_layout(held, places)
+        checks = self._same_marks, self._same_layout, self._same_links
+        return bool(places) and all(check(held, places) for check in checks)
+
+    def _same_links(self, held: "MailText", places: list[int]) -> bool:
+        """Whether no target stands where the held text has a different one."""
+        starts = list(accumulate(map(len, self._letters[:-1]), initial=0))
+        for place, address in self._placed(self._targets):
+            line = max(bisect_left(starts, place) - 1, 0)
+            there = held._links.get(places[line] + place - starts[line])
+            if there and address not in there:
+                return False
+        return True
 
     def _same_layout(self, held: "MailText", places: list[int]) -> bool:
         """Whether indentation, spacing and the line breaks of code are unchanged."""
-        lettered = [
-            line for line, some in zip(self._layout, self.letters_by_line, strict=True) if some
-        ]
+        rows = [row for row, letters in enumerate(self.letters_by_line) if letters]
+        lettered = [self._layout[row] for row in rows]
         quoted: dict[int, Line] = {}
+        starts: dict[int, int] = {}  # for a held row, the quote's row that has its first letter
         joined: set[int] = set()  # rows that start in the middle of a quoted line
+        broken: set[int] = set()  # rows in which a further quoted line starts
         place = 0
         for row, letters in enumerate(held.letters_by_line):
             first, last = bisect_left(places, place), bisect_left(places, place + len(letters))
             # A ">" at the start of a line of code cannot be told from the quote's own marks.
             ambiguous = held._source is Source.HELD and held._plain[row].lstrip().startswith(">")
             if first < last and places[first] == place:
+                starts[row] = rows[first]
                 if not ambiguous:
                     text = "\n".join(line.text for line in lettered[first:last])
                     quoted[row] = Line(lettered[first].indent, text)
             elif letters and first and place < places[first - 1] + len(self._letters[first - 1]):
                 joined.add(row)
+            if first < last and places[last - 1] > place:
+                broken.add(row)
             place += len(letters)
         margin = min(lettered, key=Line.depth)
-        for block in indentation.blocks(held._layout, rendered=held._source is not Source.HELD):
-            # Clients join the lines of prose, but not those of code.
-            code = (row for row in block.rows if block.fence or held._layout[row].indent)
-            if not block.is_list and joined.intersection(code):
-                return False
+        rendered = held._source is not Source.HELD
+        code: list[int] = []
+        for block in indentation.blocks(held._layout, rendered=rendered):
             if not indentation.is_kept(block, held._layout, quoted, margin):
                 return False
-        return True
+            if not block.is_list:
+                code += (row for row in block.rows if block.fence or held._layout[row].indent)
+        if joined.intersection(code):  # clients join the lines of prose, but not those of code
+            return False
+        if rendered:  # it has lost its fences, so any line may be code
+            code = list(range(len(held.lines)))
+        wrapping = Wrapping(self._layout, self._removed, wraps_prose=bool(broken.difference(code)))
+        shown = (row for row in code if row in starts or not held.letters_by_line[row])
+        return wrapping.explains((held._layout[row], starts.get(row)) for row in shown)
 
     def _same_marks(self, held: "MailText", places: list[int]) -> bool:
         """Whether punctuation and operators are unchanged, and any cut is a mere trim."""
