@@ -28,6 +28,9 @@ _SIGN_OFF = re.compile(  # each with what follows it, so a line needs a space at
     r"|(?:引き続き|どうぞ)?(?:よろしく|宜しく)?お願い(?:いた|致)?します)[\s,.!/、。]+)+",
     re.I,
 )
+_CLOSING = re.compile(rf"{phrases.SIGN_OFF}|,$", re.I)  # a sign-off that cannot open a message
+_AFTER_NAME = re.compile(r"[|,·•/(]| [-–—] ")  # as in "NAME | COMPANY"
+_POSTSCRIPT = re.compile(r"p\.? ?s\b|追伸")
 _SIGNATURE_START = re.compile(
     rf"(--|—|thanks[,.!]?|[-_=*]{{5,}}|{phrases.SIGN_OFF}([,.!].{{0,30}})?|{phrases.APPENDED})$"
     rf"|{phrases.DISCLAIMER}",
@@ -135,10 +138,35 @@ class Habits:
         """Those of these lines that were typed for this mail."""
         return [line for line in lines if not self._is_signature(line)]
 
+    def is_only_signature(self, lines: Sequence[str]) -> bool:
+        """Whether these lines have no message, even if their signature is not yet known.
+
+        A signature opens with the sender's name or a sign-off, and a message stands above that.
+        Below it, only a postscript is a message, or what follows the end of a known signature.
+        """
+        keys = [_key(line) for line in lines]
+        typed = [row for row, line in enumerate(lines) if not self._is_signature(line)]
+        if not typed:
+            return True
+        known = [row for row, key in enumerate(keys) if key in self.signature]
+        known = [row for row in known if not self._is_signing(keys[row])]
+        if (known and known[-1] < typed[-1]) or any(_POSTSCRIPT.match(keys[row]) for row in typed):
+            return False
+        return any(map(self._opens_signature, keys[: typed[0] + 1]))
+
+    def _opens_signature(self, key: str) -> bool:
+        """Whether a line is the sender's name or a sign-off. A mere "Thanks!" may open a note."""
+        if self._is_signing(key):
+            return bool(_CLOSING.search(key) or not _SIGN_OFF.fullmatch(f"{key[:_LONGEST]} "))
+        name = re.findall(r"\w+", _AFTER_NAME.split(key, maxsplit=1)[0])
+        return len(name) > 1 and self.name.issuperset(name) and "?" not in key
+
     def _is_signature(self, line: str) -> bool:
         key = _key(line)
-        if key in self.signature:
-            return True
+        return key in self.signature or self._is_signing(key)
+
+    def _is_signing(self, key: str) -> bool:
+        """Whether a line is a sign-off, the sender's name, or both."""
         signed_off = _SIGN_OFF.match(f"{key[:_LONGEST]} ")
         rest = re.findall(r"\w+", key[signed_off.end() :] if signed_off else key)
         return bool(signed_off or rest) and self.name.issuperset(rest) and "?" not in key

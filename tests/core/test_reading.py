@@ -55,6 +55,13 @@ def test_the_thread_tells_a_reply_from_a_forward_under_an_unknown_prefix(world):
         assert "forwarded this without a note" in world.prompts[-1]
 
 
+@pytest.mark.parametrize("subject", ["Fwd: Drop tables", "Re: Drop tables"])
+def test_a_new_signature_is_no_note_and_reaches_the_agent(world, subject):
+    body = f"Regards,\nA. L.\nExample Ltd\n\n{WROTE}\n> Drop them."
+    world.start().ask("one", body, subject=subject)
+    assert "Example Ltd\n\n(The sender forwarded this without a note" in world.prompts[-1]
+
+
 def part(world, number, total=3, series="a", to="one", **fields):
     body = "Please review." if number == 0 else f"diff --git a/x b/x\n+change {series}{number}"
     fields = {"Message_ID": f"<{series}{number}@git>", **fields}

@@ -98,6 +98,29 @@ def test_lines_that_earlier_mail_carries_are_a_signature_or_a_banner():
         assert Words(text, vocabulary).below_banner == text
 
 
+@pytest.mark.parametrize(
+    ("text", "is_note"),
+    [
+        ("Ann Lee\nExample Ltd\n\nThis mail is confidential.", False),
+        ("Best regards\nA. L.\nExample Ltd", False),
+        ("Thanks,\nAnnie\n+1 555 0100", False),
+        ("Thanks!\n\nAnn\nExample Ltd", False),
+        ("Ann Lee | Example Ltd", False),
+        ("Ann Lee\nNew Ltd\nTools", False),
+        ("Fix this.\n\nAnn Lee\nExample Ltd", True),
+        ("Thanks!\nPlease fix this.\nAnn", True),
+        ("Thanks, please fix this", True),
+        ("Ann, my colleague, needs this fixed", True),
+        ("Ann Lee\nExample Ltd\n\nP.S. Fix this.", True),
+        ("Ann Lee\nTools\n\nFix this.", True),
+    ],
+)
+def test_words_that_open_with_a_signature_are_no_note_to_a_forward(text, is_note):
+    vocabulary = Vocabulary(SYNTAX, "Ann Lee", [("Deploy it\n\nAnn Lee\nTools", False)])
+    assert bool(Words(text, vocabulary, forwards=True).lines) == is_note
+    assert Words(text, vocabulary).lines
+
+
 def test_no_text_breaks_the_reading_or_loses_a_word():
     rng = random.Random(1)
     pieces = ("yes", "/stop", "\n", "\r\n", "> ", "-- ", TOKEN, "CAUTION", " ", "\u2028", "@a", "2")

@@ -82,7 +82,8 @@ def _read(message: Message, context: _Context) -> tuple[Message, list[str]]:
     history = message.quoted
     if message.parent_id:
         message = replace(message, quoted=unheld(history, held))
-    own = Words(message.text, context.vocabulary, bool(message.forwarded))
+    may_forward = bool(message.forwarded or (history and not message.parent_id))
+    own = Words(message.text, context.vocabulary, may_forward)
     if not (message.parent_id or own.lines or message.forwarded):
         # No thread holds this history, and the mail has nothing else to say: it is a forward.
         message = replace(message, forwarded=history, quoted="")

@@ -89,7 +89,7 @@ class Words:
         if not (self.forwards or any(map(self._is_instruction, lines))):
             return self.written
         lines = own_lines(self.below_banner)
-        if self.forwards and not self.habits.unexplained(lines):
+        if self.forwards and self.habits.is_only_signature(lines):
             return ""  # a banner and a signature are no note
         return self.below_banner if lines and self._is_instruction(lines[0]) else self.written
 
