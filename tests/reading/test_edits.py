@@ -8,6 +8,7 @@ from urllib.parse import quote as percent_encoded
 import pytest
 
 from mailgate.mail.model import Address, Content, Link, Reply
+from mailgate.mail.parse.alternatives import choose
 from mailgate.mail.parse.htmltext import html_to_text
 from mailgate.mail.parse.read import read_mail
 from mailgate.mail.quotes.history import unheld
@@ -223,6 +224,14 @@ def test_links_that_swap_places(client, shown):
     assert not is_edit(first, second, rest=f"\n\nSee {first} <{first}> and {second} <{second}>")
     assert is_edit(first, second, rest=f"\n\nSee {first} <{second}> and {second} <{first}>")
     assert is_edit(second, first)
+
+
+def test_a_swap_that_only_the_html_shows_is_read_from_the_html():
+    first, second = "https://example.com/a", "https://example.com/b"
+    plain = f"> Keep {first} and drop {second}"
+    swapped = f"> Keep {first} <{second}> and drop {second} <{first}>"
+    assert choose(plain, swapped) == swapped
+    assert choose(plain, f"> Keep {first} <{first}> and drop {second} <{second}>") == plain
 
 
 def test_our_buttons_are_no_edit():

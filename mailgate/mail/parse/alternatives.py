@@ -60,5 +60,9 @@ def _shows_more(rich: str, plain: str) -> bool:
         return True
     quote = "\n".join(line for line in rich.split("\n") if line.startswith(">"))
     targets = _QUOTED_TARGET.findall(quote)[:_MAX_TARGETS]
-    unwrapped = "".join(plain.replace(">", "").split()) if targets else ""
-    return any(target not in unwrapped for target in targets)
+    rest = "".join(plain.replace(">", "").split()) if targets else ""
+    for target in targets:  # in their order, since two links may have swapped places
+        if target not in rest:
+            return True
+        rest = rest[rest.index(target) :]
+    return False
