@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast, get_origin
 from mailgate.store.notify import Notifier, Topic
 
 Row = TypeVar("Row")
+_Loader = Callable[[Any], Any]
 
 
 class StoreError(Exception):
@@ -30,20 +31,29 @@ def _damaged(path: Path, cause: object) -> StoreError:
     )
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    """Turn SQLite's errors into a StoreError that says what to do."""
-    try:
-        yield
-    except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-        raise  # our own fault, which waiting will not mend
-    except (sqlite3.DatabaseError, OSError) as error:
+class _Explained:
+    """Turns SQLite's errors into a StoreError that says what to do.
+
+    It is a class, since a generator would cost more than most of the statements that it wraps.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or not isinstance(error, sqlite3.DatabaseError | OSError):
+            return
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
+            return  # our own fault, which waiting will not mend
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            raise _damaged(path, error) from error
+            raise _damaged(self._path, error) from error
         # SQLite says "full" only for a plain write, and not when it sets up its shared memory.
         hint = "; is the disk full?" if name.startswith("SQLITE_IOERR") else ""
-        raise StoreError(f"{path}: {error}{hint}") from error
+        raise StoreError(f"{self._path}: {error}{hint}") from error
 
 
 class Database:
@@ -53,7 +63,8 @@ class Database:
         self._must_broadcast = False
         self._before_commit: set[Callable[[], None]] = set()
         self._after_commit: list[Callable[[], None]] = []
-        with _explained(path):
+        self._explained = _Explained(path)
+        with self._explained:
             path.touch(0o600)
             self._connection = sqlite3.connect(path, timeout=10, isolation_level=None)
         # FULL, because in WAL mode anything less can lose a commit that we have acknowledged.
@@ -106,16 +117,16 @@ class Database:
             self._notifier.broadcast()
 
     def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
-        with _explained(self.path):
+        with self._explained:
             return self._connection.execute(sql, [_to_column(value) for value in values])
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
-        with _explained(self.path):  # rows are read as they are fetched, so that can meet damage
+        with self._explained:  # rows are read as they are fetched, so that can meet damage
             return self.run(sql, *values).fetchall()
 
     def value(self, sql: str, *values: Any) -> Any:
         """The first column of the first row, or None."""
-        with _explained(self.path):
+        with self._explained:
             row = self.run(sql, *values).fetchone()
         return row[0] if row else None
 
@@ -133,10 +144,14 @@ class Database:
 
     def all(self, shape: type[Row], source: str, *values: Any) -> list[Row]:
         """Rows with the columns that `shape` has as fields. `source` is what follows FROM."""
-        loaders = _loaders(cast(Any, shape))
-        rows = self.rows(f"SELECT {', '.join(loaders)} FROM {source}", *values)
-        loads = loaders.values()
-        return [shape(*(load(cell) for load, cell in zip(loads, row, strict=True))) for row in rows]
+        columns, loaders = _layout(cast(Any, shape))
+        found = []
+        for row in self.rows(f"SELECT {columns} FROM {source}", *values):
+            cells = list(row)
+            for place, load in loaders:
+                cells[place] = load(cells[place])
+            found.append(shape(*cells))
+        return found
 
     def one(self, shape: type[Row], source: str, *values: Any) -> Row | None:
         return next(iter(self.all(shape, f"{source} LIMIT 1", *values)), None)
@@ -151,26 +166,31 @@ def columns_of(row: Any) -> dict[str, Any]:
 
 
 def _to_column(value: Any) -> Any:
+    if isinstance(value, str):  # JSON from a child can hold half a surrogate pair
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None or isinstance(value, (int, float)):  # most are, and the next test is slow
+        return value
     if isinstance(value, tuple | list | dict) or is_dataclass(value):
         return json.dumps(value, default=vars)
-    if isinstance(value, str) and not value.isascii():
-        return value.encode(errors="replace").decode()  # JSON from a child can hold half a pair
     return value
 
 
 @cache
-def _loaders(shape: Any) -> dict[str, Callable[[Any], Any]]:
-    """For each field of a dataclass, what turns its column into its value."""
-    return {field.name: _loader(field.type) for field in fields(shape)}
+def _layout(shape: Any) -> tuple[str, list[tuple[int, _Loader]]]:
+    """A dataclass's columns for SELECT, and the place and loader of each that needs one."""
+    loaders = enumerate(_loader(field.type) for field in fields(shape))
+    columns = ", ".join(field.name for field in fields(shape))
+    return columns, [(place, load) for place, load in loaders if load]
 
 
-def _loader(kind: Any) -> Callable[[Any], Any]:
+def _loader(kind: Any) -> _Loader | None:
+    """What turns a column into a value of this type. None if SQLite's own value will do."""
     if get_origin(kind) is tuple:
-        return lambda text: tuple(json.loads(text))
+        return lambda text: () if text == "[]" else tuple(json.loads(text))
     if get_origin(kind) is dict:
         return lambda text: json.loads(text or "{}")
     if hasattr(kind, "from_json"):
-        return cast(Callable[[Any], Any], kind.from_json)
+        return cast(_Loader, kind.from_json)
     if kind is bool or (isinstance(kind, type) and issubclass(kind, Enum)):
-        return cast(Callable[[Any], Any], kind)
-    return lambda value: value
+        return cast(_Loader, kind)
+    return None
