@@ -73,6 +73,11 @@ class Arrivals:
     def undecided(self) -> list[QueuedMail]:
         return self._db.all(QueuedMail, "arrivals WHERE decided_at IS NULL ORDER BY id")
 
+    def undecided_sizes(self) -> list[tuple[int, str, int]]:
+        """The id, transport and size of each. Cheap enough to ask at every mail of a flood."""
+        sql = "SELECT id, transport, size FROM arrivals WHERE decided_at IS NULL ORDER BY id"
+        return self._db.rows(sql)
+
     def undecided_before(self, mail: QueuedMail) -> list[int]:
         sql = """SELECT id FROM arrivals INDEXED BY arrivals_undecided
                  WHERE decided_at IS NULL AND id < ? AND transport = ?"""

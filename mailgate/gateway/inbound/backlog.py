@@ -58,14 +58,17 @@ class Backlog:
     async def work(self) -> float | None:
         leaks.send_new_addresses(Writer(self._store, self._config_file.current()), COMMAND_HELP)
         now = asyncio.get_running_loop().time()
-        undecided = {queued.id: queued for queued in self._store.arrivals.undecided()}
+        undecided = {
+            number: (transport, size > MAX_IN_THREAD)
+            for number, transport, size in self._store.arrivals.undecided_sizes()
+        }
         self._ids = {number: ids for number, ids in self._ids.items() if number in undecided}
         self._behind = {late: early for late, early in self._behind.items() if early in undecided}
-        ready: dict[_Lane, list[QueuedMail]] = {}
-        for number, queued in undecided.items():
+        ready: dict[_Lane, list[int]] = {}
+        for number, lane in undecided.items():
             is_paused = self._paused.get(number, (0, 0))[0] > now
             if not (is_paused or number in self._behind or number in self._judging):
-                ready.setdefault((queued.transport, queued.size > MAX_IN_THREAD), []).append(queued)
+                ready.setdefault(lane, []).append(number)
         for lane in ready.keys() - self._lanes.keys():
             self._lanes[lane] = asyncio.create_task(self._drain(lane, ready[lane]))
         # Turns wait for mail that may be a `/stop`: a small one, or a reply behind a slow one.
@@ -80,14 +83,14 @@ class Backlog:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _drain(self, lane: _Lane, ready: list[QueuedMail]) -> None:
+    async def _drain(self, lane: _Lane, ready: list[int]) -> None:
         most = 1 if lane[1] else MAX_AT_ONCE
         try:
-            for queued in ready:
+            for number in ready:
                 while len(busy := [t for at, t in self._judging.values() if at == lane]) >= most:
                     await asyncio.wait(busy, return_when=asyncio.FIRST_COMPLETED)
-                task = asyncio.create_task(self._try(queued))
-                self._judging[queued.id] = lane, task
+                task = asyncio.create_task(self._try(number))
+                self._judging[number] = lane, task
                 await asyncio.wait([task], timeout=HEAD_START)
                 if not task.done():
                     task.add_done_callback(lambda _: self._store.notifier.notify(Topic.ARRIVALS))
@@ -95,11 +98,12 @@ class Backlog:
             del self._lanes[lane]
             self._store.notifier.notify(Topic.ARRIVALS)
 
-    async def _try(self, queued: QueuedMail) -> None:
-        structlog.contextvars.bind_contextvars(mail=queued.id)
-        last_pause = self._paused.pop(queued.id, (0, 0.7))[1]
+    async def _try(self, number: int) -> None:
+        structlog.contextvars.bind_contextvars(mail=number)
+        last_pause = self._paused.pop(number, (0, 0.7))[1]
         try:
-            await self._judge(queued)
+            if queued := self._store.arrivals.get(number):
+                await self._judge(queued)
             return
         except Temporary as error:
             pause, cause = min(last_pause * 1.4, LONGEST_PAUSE), error
@@ -109,9 +113,9 @@ class Backlog:
             log.exception("judging it broke")
             pause, cause = min(last_pause * 4, LONGEST_PAUSE), Temporary(error)
         finally:
-            del self._judging[queued.id]
+            del self._judging[number]
         log.warning("cannot be judged yet", cause=str(cause))
-        self._paused[queued.id] = asyncio.get_running_loop().time() + pause, pause
+        self._paused[number] = asyncio.get_running_loop().time() + pause, pause
 
     async def _judge(self, queued: QueuedMail) -> None:
         store = self._store
