@@ -354,12 +354,11 @@ def is_quiet(gateway):
 def stop():
     """How much later a `/stop` is answered while another thread has slow work."""
     with fresh() as gateway:
-        app = repository(gateway.scratch / "app")
         many = shell("for n in $(seq 15000); do echo $n > $n.txt; done; echo done")
         agents = {"many": many | {"access": "full"}, "hang": shell("sleep 600")}
-        projects = {"app": {"path": str(app), "worktree": True}}
+        paths = {name: repository(gateway.scratch / name) for name in ("one", "two", "three")}
+        projects = {name: {"path": str(path), "worktree": True} for name, path in paths.items()}
         imap = listening(gateway.configure(agents=agents, projects=projects).start())
-        changed = gateway.ask("many.app", "go")
 
         def stopping(load=None):
             hanging = gateway.send("hang", f"go {uuid.uuid4()}")
@@ -371,16 +370,31 @@ def stop():
             imap.command("NOOP")
             seconds = round_trip(gateway, imap, mail)
             assert "stopped" in text(gateway.replies(mail)[0])
-            assert not load or not is_quiet(gateway), "the load was over too soon"
+            return seconds
+
+        def beside_merge(project):
+            """A merge has several phases, so `/stop` is sent again and again until it is over."""
+            merge = gateway.compose(gateway.ask(f"many.{project}", "go"), "/merge")
+            times = [stopping(merge)]
+            while gateway.sql("SELECT 1 FROM jobs WHERE agent = '/merge' AND state = 'running'"):
+                times.append(stopping())
+            assert len(times) > 1, "the load was over too soon"
+            assert text(gateway.replies(merge)[0]).startswith("Merged.")
+            return max(times)
+
+        def beside_short_lines():
+            seconds = stopping(short_lines(gateway))
+            assert not is_quiet(gateway), "the load was over too soon"
             until(lambda: is_quiet(gateway), timeout=300)
             return seconds
 
         alone = statistics.median(stopping() for _ in range(7))
-        for what, load in (
-            ("a `/merge` of 15,000 files", gateway.compose(changed, "/merge")),
-            ("a 3.9 MB mail of short lines", short_lines(gateway)),
+        for what, times in (
+            ("a `/merge` of 15,000 files", [beside_merge(name) for name in projects]),
+            ("a 3.9 MB mail of short lines", [beside_short_lines()]),
         ):
-            yield under_100_ms(f"Delay of `/stop` beside {what}", max(stopping(load) - alone, 0))
+            delay = max(statistics.median(times) - alone, 0)
+            yield under_100_ms(f"Delay of `/stop` beside {what}", delay)
 
 
 def history():

@@ -9,6 +9,7 @@ All calls block.
 import os
 import re
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -190,19 +191,32 @@ class Git:
             git = self.with_own_index(Path(scratch))
             return git.record(pathspec, git.untracked(pathspec) if new_files else [])
 
-    def record(self, pathspec: Sequence[str], new: Iterable[str]) -> str:
+    def record(self, pathspec: Sequence[str], new: Sequence[str]) -> str:
         """Bring our own index up to date, add these files to it, and give its tree."""
         known = self.names("ls-files", "-z", "--modified", *pathspec)
-        added = [name for name in new if not is_placeholder(self.top / name)]
+        # Only an empty file can be a placeholder. A `Path` for each of thousands of files would
+        # keep the interpreter's lock from the event loop for long.
+        sizes = {name: self._size_of(name) for name in (*known, *new)}
+        added = [name for name in new if sizes[name] or not is_placeholder(self.top / name)]
         if len(known) + len(added) > MAX_CHANGED_FILES:
             raise GitError(f"over {MAX_CHANGED_FILES:,} files are neither committed nor ignored")
         gone = {name for name in known if not self._reachable(name)}
-        files = [n for n in (*known, *added) if n not in gone and not _is_directory(self.top / n)]
-        if sum(_size(self.top / name) for name in files) > MAX_CHANGED_BYTES:
+        files = [n for n in (*known, *added) if n not in gone and sizes[n] is not None]
+        if sum(sizes[name] or 0 for name in files) > MAX_CHANGED_BYTES:
             raise GitError(f"over {MAX_CHANGED_BYTES >> 20} MiB are neither committed nor ignored")
         self.update_index(gone, "--force-remove")
         self.update_index(files, "--add", "--remove", "--replace")
         return self.text("write-tree")
+
+    def _size_of(self, name: str) -> int | None:
+        """None for a directory, and 0 for whatever else is not a regular file."""
+        try:
+            found = os.lstat(f"{self.top}/{name}")
+        except OSError:
+            return 0
+        if stat.S_ISDIR(found.st_mode):
+            return None
+        return found.st_size if stat.S_ISREG(found.st_mode) else 0
 
     def _reachable(self, name: str) -> bool:
         path = self.top / name
@@ -244,14 +258,6 @@ def settings_environment(settings: Collection[tuple[str, str]]) -> dict[str, str
     for number, (name, value) in enumerate(settings):
         env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
     return env
-
-
-def _is_directory(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
-
-
-def _size(path: Path) -> int:
-    return path.lstat().st_size if path.is_file() else 0
 
 
 def _run(

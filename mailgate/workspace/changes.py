@@ -69,7 +69,7 @@ def private_files(revision: Revision) -> list[str]:
 
 
 def looks_secret(name: str) -> bool:
-    return bool(_SECRET.fullmatch(PurePath(name).name))
+    return bool(_SECRET.fullmatch(name.rpartition("/")[2]))
 
 
 def named(paths: Sequence[str]) -> str:

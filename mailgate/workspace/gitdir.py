@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from mailgate.agents.files import within
 from mailgate.agents.git import Git
 from mailgate.workspace.revisions import Revision
 from mailgate.workspace.snapshot import Difference, Snapshot, is_file
@@ -110,7 +111,7 @@ class _Sorter:
         return self._git_directories[path]
 
     def _is_shared(self, path: Path) -> bool:
-        return self._scope.shared is not None and path.is_relative_to(self._scope.shared)
+        return self._scope.shared is not None and within(path, [self._scope.shared])
 
     def _sort(self, difference: Difference, directory: Path) -> None:
         path, old, new = difference

@@ -8,6 +8,7 @@ import stat
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePath
 
 from mailgate.agents.git import PLAIN_DIFF, Git, GitError
@@ -50,12 +51,16 @@ def private_among(names: Iterable[str], known: Sequence[Revision]) -> list[str]:
     """Those of a worktree's files whose content no turn's diff would show."""
     private = {name for each in known for name in private_files(each)}
     private.update(name for each in known for name in each.scope.ignored)
+
+    @cache
+    def is_private(directory: str) -> bool:
+        path = PurePath(directory)
+        return any(f"{each}/" in private for each in (path, *path.parents))
+
     return sorted(
         name
         for name in names
-        if looks_secret(name)
-        or name in private
-        or any(f"{above}/" in private for above in PurePath(name).parents)
+        if looks_secret(name) or name in private or is_private(name.rpartition("/")[0])
     )
 
 
