@@ -9,7 +9,7 @@ import pytest
 import tomli_w
 from typer.main import get_command
 
-from mailgate.cli.main import app
+from mailgate.cli.app import app
 from mailgate.config.local import Local
 from mailgate.config.mailbox import Mailbox, Sender
 from mailgate.config.schedules import Schedule

@@ -1,118 +1,11 @@
-"""The `mailgate` program. Exit status: 0 success, 1 failure, 2 wrong usage, 130 interrupted.
-
-A command imports the heavy rooms inside its function, so that the others start quickly.
-"""
+"""The `mailgate` program. Exit status: 0 success, 1 failure, 2 wrong usage, 130 interrupted."""
 
 import io
 import sys
-from collections.abc import Callable
-from typing import Annotated, Any
 
-import typer
-from typer.core import TyperCommand, TyperGroup
-
-from mailgate.cli import (
-    agents,
-    doctor,
-    init,
-    inspect,
-    live,
-    preview,
-    projects,
-    review,
-    schedules,
-    send,
-    serve,
-    service,
-    status,
-    terminal,
-)
 from mailgate.cli.common import fail
 from mailgate.config.base import ConfigError
 from mailgate.gateway.api.client import Declined, Misused, StoreError
-
-app = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,  # they would print local variables, passwords among them
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Settings and state are in $MAILGATE_HOME, by default your user data directory.",
-)
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"mailgate {version('mailgate')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", "-V", callback=_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Write to coding agents from any mail client."""
-
-
-def _group(heading: str, **commands: Callable[..., None]) -> None:
-    for name, command in commands.items():
-        app.command(name, rich_help_panel=heading)(command)
-
-
-_group(
-    "Running",
-    serve=serve.serve,
-    send=send.send,
-    status=status.status,
-    threads=status.threads,
-    log=status.log,
-    inspect=inspect.inspect,
-)
-app.add_typer(schedules.schedules, name="schedules", rich_help_panel="Running")
-_group(
-    "Setting up",
-    init=init.init,
-    doctor=doctor.doctor,
-    profile=serve.profile,
-    thunderbird=serve.thunderbird,
-)
-app.add_typer(agents.agents, name="agents", rich_help_panel="Setting up")
-app.add_typer(projects.projects, name="projects", rich_help_panel="Setting up")
-app.add_typer(service.service, name="service", rich_help_panel="Setting up")
-_group(
-    "Terminal sessions",
-    resume=terminal.resume,
-    handoff=terminal.handoff,
-    review=review.review,
-    preview=preview.preview,
-    next=live.next_batch,
-    done=live.done,
-    leave=live.leave,
-    skill=live.skill,
-    cursor=live.cursor,
-)
-
-
-def _bare_flags(base: type[Any]) -> type[Any]:
-    """Typer's help shows `<bool>` after a flag, as if it took a value."""
-
-    class Bare(base):  # type: ignore[misc]
-        def get_params(self, ctx: Any) -> Any:
-            for param in (params := super().get_params(ctx)):
-                if getattr(param, "is_flag", False):
-                    param.metavar = ""
-            return params
-
-    return Bare
-
-
-_Group, _Command = _bare_flags(TyperGroup), _bare_flags(TyperCommand)
-for _each in (app, agents.agents, projects.projects, service.service):
-    _each.info.cls = _Group
-    for _command in _each.registered_commands:
-        _command.cls = _Command
 
 
 def main() -> None:
@@ -120,10 +13,24 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        app(prog_name="mailgate")
+        _run_command()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except Misused as error:
         fail(str(error), 2)
     except (ConfigError, Declined, StoreError) as error:
         fail(str(error))
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _run_command() -> None:
+    # `serve` has no options and runs for months, so it loads neither Typer nor the other commands.
+    if sys.argv[1:] == ["serve"]:
+        from mailgate.cli.serve import serve
+
+        serve()
+    else:
+        from mailgate.cli.app import app
+
+        app(prog_name="mailgate")

@@ -1,4 +1,4 @@
-"""`mailgate serve` and `mailgate profile`."""
+"""`mailgate serve`."""
 
 import asyncio
 import gc
@@ -10,12 +10,9 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from mailgate.cli import directions
-from mailgate.cli.common import fail, note
 from mailgate.config.base import ConfigError
 from mailgate.config.defaults import first_config
 from mailgate.config.disk import write_private
@@ -58,9 +55,11 @@ def stop_on_signals() -> asyncio.Event:
 
 def run_gateway(home: Home, beside: AbstractAsyncContextManager[None] | None = None) -> None:
     """Serve until a signal says to stop. `beside` is kept open on the same loop meanwhile."""
+    from mailgate.cli.runtime import tune
     from mailgate.gateway.api.serving import gateway_on
     from mailgate.gateway.settings import ConfigFile
 
+    tune()
     config_file = ConfigFile(home)
     settings = config_file.current().settings
 
@@ -78,9 +77,6 @@ def run_gateway(home: Home, beside: AbstractAsyncContextManager[None] | None = N
         async with beside or nullcontext():
             await gateway.run(stop, greet)
 
-    # The loop gives up the GIL at each system call. At the usual 5 ms to get it back from a thread
-    # that reads a mail, one command would take a tenth of a second.
-    sys.setswitchinterval(0.0003)
     _log_to_stderr(config_file.redact)
     with gateway_on(home, config_file) as gateway:
         gc.freeze()  # or each full collection holds up the loop to look at every module
@@ -144,39 +140,3 @@ def _greeting(home: Home, settings: Settings, login_warnings: list[str]) -> str:
     lines += [f"Without a mail client: {send}", *warnings]
     but = " for mail, but the agents in the warning above are not" if warnings else ""
     return "\n".join([*lines, f"mailgate is ready{but}. Ctrl-C stops it.", ""])
-
-
-def profile(
-    hostname: Annotated[
-        str | None, typer.Option(help="The name by which the device reaches this machine.")
-    ] = None,
-) -> None:
-    """Print an Apple configuration profile for the built-in post office, without the password."""
-    from mailgate.transports.local import profile as apple
-
-    local = load(Home.find().config).local
-    if local is None:
-        fail("the built-in post office is off; add a [local] table to the config")
-    sys.stdout.buffer.write(apple.mobileconfig(local, hostname or apple.hostname(local)))
-    if local.loopback:
-        note(
-            f"Only this machine can use this profile: the post office listens on {local.host}. "
-            "For another device, set local.host to an address that it reaches, and local.tls_cert."
-        )
-
-
-def thunderbird(
-    directory: Annotated[
-        Path | None, typer.Argument(help="The profile, if not the one that Thunderbird opens.")
-    ] = None,
-) -> None:
-    """Add the built-in post office's account to Thunderbird, which must not be running."""
-    from mailgate.transports.local.profile import hostname
-    from mailgate.transports.local.thunderbird import add_account, default_profile
-
-    local = load(Home.find().config).local
-    if local is None:
-        fail("the built-in post office is off; add a [local] table to the config")
-    directory = directory or default_profile()
-    add_account(directory, local, hostname(local))
-    note(f"{local.owner} is set up in {directory}. Start Thunderbird, and give it the password.")

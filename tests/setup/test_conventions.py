@@ -10,7 +10,7 @@ import tomllib
 import pytest
 import typer.main
 
-from mailgate.cli.main import app
+from mailgate.cli.app import app
 from mailgate.cli.service_files import launchd_plist, systemd_unit
 from mailgate.config.file import parse
 from mailgate.config.home import Home
@@ -80,6 +80,13 @@ def test_help_imports_nothing_heavy(gateway):
     assert done.returncode == 0 and "doctor" in done.stdout and "typer" in imported
     heavy = {"tomlkit", "requests", "msal", "segno", "dkim", "cryptography", "aioimaplib", "pymap"}
     assert not imported & heavy
+
+
+def test_serve_imports_no_other_command(gateway):
+    gateway.start(env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"\| +([\w.]+)$", gateway.log, re.M))
+    assert "mailgate.gateway.daemon" in imported
+    assert not imported & {"typer", "mailgate.cli.app", "aiohttp", "lxml"}
 
 
 @pytest.mark.parametrize("name", ["local", "mailbox"])
