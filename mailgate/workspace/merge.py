@@ -256,5 +256,5 @@ def _uncommitted(checkout: Git) -> str:
 def _check_overwrites(checkout: Git, base: str, merged: str) -> None:
     """Refuse to overwrite untracked files. Git would silently do so if they are ignored."""
     added = checkout.names("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", base, merged)
-    if present := [name for name in added if os.path.lexists(checkout.top / name)]:
+    if present := [name for name in added if os.path.lexists(f"{checkout.top}/{name}")]:
         raise GitError(f"It would overwrite uncommitted files: {', '.join(present[:20])}.")
