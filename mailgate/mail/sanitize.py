@@ -1,13 +1,13 @@
 """Makes any string safe to show: it encodes as UTF-8 and cannot control a terminal."""
 
 import re
+from collections import defaultdict
 
 MAX_LINE = 200_000  # characters
 
 _CONTROL = "[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]"
 _UNSHOWABLE = re.compile(f"{_CONTROL}+")  # in runs, or a flood of them takes 100 times its size
-_SYMBOLS = dict.fromkeys((*range(0x7F, 0xA0), *range(0xD800, 0xE000)), 0xFFFD)
-_SYMBOLS |= {code: 0x2400 + code for code in range(0x20)}
+_SYMBOLS = defaultdict(lambda: 0xFFFD, {code: 0x2400 + code for code in range(0x20)})
 _DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _UNSAFE_IN_JSON = re.compile(f"{_CONTROL}|{_DIRECTION.pattern}|[\r\f\u2028\u2029]")
 _IN_PROSE = set("\xa0\u200c\u200d\u202f\u3000\ufe0f")
