@@ -9,16 +9,17 @@ import psutil
 import pytest
 
 from tests.rig.codex import configure_codex
-from tests.rig.confined import write
-from tests.rig.gateway import PASSWORD, git, kind, repository, text, tool, until
+from tests.rig.confined import Calls, write
+from tests.rig.gateway import PASSWORD, git, kind, repository, text, until
 from tests.rig.length import wide
 from tests.rig.model_api import SUMMARY
 from tests.rig.parts import API_KEY, claude, codex
 
 
-class Coder:
+class Coder(Calls):
     def __init__(self, gateway, api, backend):
-        self.gateway, self.api, self.is_claude = gateway, api, backend == "claude"
+        super().__init__(backend)
+        self.gateway, self.api = gateway, api
         self.project = repository(gateway.user / "app", a_py="one\n")
         gateway.env |= configure_codex(gateway.env, api.url)
         gateway.env["TMPDIR"] = str(gateway.user / "tmp")
@@ -26,21 +27,6 @@ class Coder:
         agent = {"backend": backend, "command": [str(program)], "access": "edit"}
         tree = {"tree": {"path": str(self.project), "worktree": True}}
         gateway.configure(agents={"coder": agent | {"workdir": str(self.project)}}, projects=tree)
-
-    def sh(self, script):
-        if self.is_claude:
-            return tool("Bash", command=script)
-        return tool("exec_command", cmd=script, yield_time_ms=30000)
-
-    def outside(self, script):
-        if self.is_claude:
-            return tool("Bash", command=script, dangerouslyDisableSandbox=True)
-        return tool("run_outside_sandbox", command=script, reason="It must.")
-
-    def read(self, name):
-        if self.is_claude:
-            return tool("Read", file_path=str(self.project / name))
-        return tool("read_file", path=name)
 
     def busy(self, *more):
         """A mail whose turn is in a command, which ends at `release`."""
@@ -77,7 +63,7 @@ codex_if_wide = pytest.mark.parametrize("coder", ["claude", wide("codex")], indi
 def test_the_account_and_the_log_show_what_ran_whatever_the_model_says(coder, gateway):
     secrets = f"{PASSWORD} {API_KEY}\nDB_PASSWORD=hunter2222\npostgres://me:swordfish@db/x\n"
     write(coder.project / "settings.txt", secrets)
-    calls = [coder.read("a.py"), coder.sh("test -e fixed"), coder.sh("touch fixed")]
+    calls = [coder.read(coder.project / "a.py"), coder.sh("test -e fixed"), coder.sh("touch fixed")]
     calls += [coder.sh("test -e fixed"), coder.sh("cat settings.txt; echo 2 failed; exit 1")]
     calls += [coder.sh("false | tail -1"), coder.sh("echo 'a|b' && true")]
     answer = gateway.start().ask("coder", "".join(calls) + "!!say All tests pass.")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.rig.bench import bench_for, tool
-from tests.rig.gateway import repository
+from tests.rig.bench import bench_for
+from tests.rig.gateway import repository, tool
 from tests.rig.parts import program
 
 only_claude = pytest.mark.parametrize("agent", ["claude"], indirect=True)
@@ -20,16 +20,11 @@ def write(path, content="", mode=0o644):
     return path
 
 
-class Confined:
-    def __init__(self, bench):
-        self.bench, self.root, self.user = bench, bench.root, bench.user
-        self.is_claude = bench.name == "claude"
-        self.project = bench.workdir = repository(self.user / "src/app", main_py="print(1)\n")
-        self.at("edit")
+class Calls:
+    """Directives for the scripted model, spelt for Claude Code or for Codex."""
 
-    def at(self, access):
-        self.bench.agent["access"] = access
-        return self
+    def __init__(self, backend):
+        self.is_claude = backend == "claude"
 
     def sh(self, script):
         if self.is_claude:
@@ -50,6 +45,18 @@ class Confined:
         """A call to one of the gateway's own tools."""
         arguments = {key: str(value) for key, value in arguments.items()}
         return tool(f"mcp__mail__{name}" if self.is_claude else name, **arguments)
+
+
+class Confined(Calls):
+    def __init__(self, bench):
+        super().__init__(bench.name)
+        self.bench, self.root, self.user = bench, bench.root, bench.user
+        self.project = bench.workdir = repository(self.user / "src/app", main_py="print(1)\n")
+        self.at("edit")
+
+    def at(self, access):
+        self.bench.agent["access"] = access
+        return self
 
     def run(self, *calls, **fields):
         """Run a turn, and return the result of each call."""
