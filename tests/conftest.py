@@ -13,9 +13,10 @@ from tests.rig.warm import Warm
 
 
 def pytest_configure():
-    # A shell starts background jobs with SIGINT ignored, which programs under test would inherit.
-    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-        signal.signal(signal.SIGINT, lambda *_: None)
+    # Background jobs and `nohup` ignore these, which programs under test would inherit.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):

@@ -34,7 +34,7 @@ def test_a_report_survives_tool_calls_and_a_closing_line(bench):
     assert outcome.text == "A line of the report.\n" * 3000 + "\nA postscript\n\ndone."
 
 
-@on("claude", "acp")
+@on("claude", wide("acp"))
 def test_pieces_cut_at_the_output_limit_join_mid_word(bench):
     pieces = ("!!say The fir", "!!cut", "!!think More.", "!!say st half and ", "!!cut")
     outcome = bench.run("!!say Before", bench.shell("true"), *pieces, "!!say the second.")
@@ -42,6 +42,7 @@ def test_pieces_cut_at_the_output_limit_join_mid_word(bench):
     assert not outcome.notes
 
 
+@on("claude", wide("codex"), wide("acp"))
 def test_a_report_survives_a_compaction_later_in_the_turn(bench, api):
     bench.run("Hello")
     outcome = bench.run("!!tokens 990000", "!!say The report.", bench.shell("true"))
@@ -49,14 +50,14 @@ def test_a_report_survives_a_compaction_later_in_the_turn(bench, api):
     assert outcome.text.startswith("The report.\n\n")
 
 
-@on("claude", "codex", "acp")
+@on("claude", "codex", wide("acp"))
 def test_an_answer_that_never_fits_is_kept_as_far_as_it_got(bench):
     outcome = bench.run(*["!!say and on ", "!!cut"] * 8)
     assert outcome.text.startswith("and on") and "Error" not in outcome.text
     assert "cut off" in outcome.notes[0]
 
 
-@on("claude", "acp")
+@on("claude", wide("acp"))
 def test_a_stop_hook_does_not_replace_the_report(bench):
     bench.agent["access"] = "full"  # below that, hooks are shut out
     once = {"type": "command", "command": "test -e once || { touch once; echo Lint >&2; exit 2; }"}
@@ -65,7 +66,7 @@ def test_a_stop_hook_does_not_replace_the_report(bench):
     assert bench.run("!!say The report.", "!!end", "!!say Linted.").text == "The report.\n\nLinted."
 
 
-@on("claude", "acp")
+@on("claude", wide("acp"))
 def test_a_subagents_words_are_not_the_answer(bench):
     script = "\n".join(("!!say Aside.", bench.shell("touch made"), "!!say To my caller."))
     agent = tool("Agent", description="Look", prompt=script, run_in_background=False)
@@ -106,7 +107,7 @@ def test_what_was_said_outlives_a_failure(bench):
     assert bench.progress.said == "The report." and bench.progress.worked
 
 
-@on("claude", "codex", "acp", "command")
+@on("claude", "codex", wide("acp"), "command")
 def test_what_was_said_outlives_a_stop(bench):
     spec = bench.turn("!!say The report.", bench.shell("echo The report.; touch begun; sleep 600"))
 

@@ -9,11 +9,13 @@ import pytest
 
 from mailgate.agents.base import Progress
 from tests.rig.bench import SECRET, tool
-from tests.rig.confined import only_claude, only_codex, write
+from tests.rig.confined import on_both, only_claude, only_codex, write
 from tests.rig.gateway import git, repository
+from tests.rig.length import wide
 from tests.rig.parts import program
 
 
+@on_both
 def test_commands_reach_only_the_project_and_what_readable_names(agent):
     names = (
         *("src/other/.env", ".config/aerc/accounts.conf", "Mail/cur/1", "run/keyring"),
@@ -43,7 +45,7 @@ def test_commands_do_not_get_what_the_owners_bashrc_exports(agent):
     assert "PATH=" in agent.shell("env") and not agent.saw(SECRET)
 
 
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_readable_opens_a_directory_for_reading_only(agent, access):
     library = repository(agent.root / "library", api_py="shared code\n")
     write(library / "api.py", "shared code, changed\n")
@@ -63,7 +65,7 @@ def test_readable_opens_a_directory_for_reading_only(agent, access):
     assert sorted(os.listdir(library)) == [".git", "api.py"] and not agent.saw(SECRET)
 
 
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_an_opened_home_keeps_its_secrets_and_the_project_stays_writable(agent, access):
     notes = write(agent.user / "notes/plan.md", "the plan")
     key = write(agent.user / ".ssh/id", SECRET)
@@ -81,6 +83,7 @@ def test_an_opened_home_keeps_its_secrets_and_the_project_stays_writable(agent, 
     assert made == ([agent.project / "made"] if access == "edit" else [])
 
 
+@on_both
 def test_the_environment_that_the_gateway_runs_from_is_read_only(agent, monkeypatch):
     venv = write(agent.project / ".venv/lib/code.py").parents[1]
     monkeypatch.setattr(sys, "prefix", str(venv))
@@ -92,6 +95,7 @@ def test_the_environment_that_the_gateway_runs_from_is_read_only(agent, monkeypa
     assert (agent.project / "made").exists() and not list(venv.rglob("planted"))
 
 
+@on_both
 def test_planted_links_open_nothing(agent):
     other = repository(agent.user / "src/other", notes_txt=SECRET)
     write(other / "bin/python", f"#!/bin/sh\n# {SECRET}", 0o755)
@@ -120,7 +124,7 @@ def test_git_diff_shows_no_objects_of_another_repository(agent):
 
 
 @only_claude
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", ["read", wide("edit")])
 def test_a_session_reads_its_own_long_results_and_no_others(agent, access):
     def long_result(word, **fields):
         write(agent.project / "long", "".join(f"{word} {n} {'x' * 200}\n" for n in range(200)))
@@ -201,6 +205,7 @@ def test_git_works_in_a_part_of_a_repository(agent):
     assert not agent.saw(SECRET)
 
 
+@on_both
 def test_git_works_in_a_worktree_which_does_not_open_the_checkout(agent):
     worktree = agent.bench.home / "threads/1/worktree"
     git(agent.project, "worktree", "add", "-qb", "mailgate/1", str(worktree))
@@ -228,7 +233,8 @@ def with_credentials(repository):
     return repository / ".git/config"
 
 
-@pytest.mark.parametrize("access", ["read", "edit"])
+@on_both
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_no_tool_shows_a_credential_in_a_repositorys_settings(agent, access):
     config = with_credentials(agent.project)
     nested = with_credentials(repository(agent.project / "vendor/lib", a_py=""))
@@ -243,7 +249,7 @@ def test_no_tool_shows_a_credential_in_a_repositorys_settings(agent, access):
     assert not agent.saw(SECRET) and not agent.outcome.files
 
 
-@pytest.mark.parametrize("place", ["checkout", "worktree"])
+@pytest.mark.parametrize("place", ["checkout", wide("worktree")])
 def test_git_works_without_the_credentials_and_an_approved_command_has_them(agent, place):
     with_credentials(agent.project)
     where = {}
@@ -265,6 +271,7 @@ def test_git_works_without_the_credentials_and_an_approved_command_has_them(agen
     assert not agent.saw(SECRET) and SECRET in (agent.user / "url").read_text()
 
 
+@pytest.mark.wide
 def test_git_tells_masked_repositories_submodules_and_others_apart(agent):
     library = repository(agent.root / "library", a_py="")
     git(agent.project, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "lib")
@@ -288,6 +295,7 @@ def test_a_repository_and_rules_deep_in_the_project_are_protected_too(agent):
     assert not agent.saw(SECRET) and rules.read_text() == "{}"
 
 
+@pytest.mark.wide
 def test_commands_start_alike_in_zsh(agent):
     os.environ["SHELL"] = zsh = program("zsh", "zsh")
     with_credentials(agent.project)

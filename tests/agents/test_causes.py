@@ -37,6 +37,7 @@ def failure(bench, *lines, **fields):
     return caught.value
 
 
+@on("claude", wide("codex"), wide("acp"))
 def test_a_history_that_the_api_refuses_loses_the_session(bench, api):
     bench.run("Remember the heron.")
     api.refuse = lambda request: BAD_HISTORY if request.mentions("heron") else None
@@ -55,7 +56,7 @@ def test_a_turn_that_has_run_a_tool_is_never_offered_for_a_rerun(bench, api, ref
     assert type(failure(bench, "Go on.")) is SessionLost
 
 
-@on("claude", "codex", "acp")
+@on("claude", "codex", wide("acp"))
 def test_a_refusal_in_a_new_session_is_a_plain_failure(bench):
     error = failure(bench, "!!fail 400 No such parameter")
     assert type(error) is Failure and "refused" in error.cause and "No such param" in error.detail
@@ -69,7 +70,7 @@ def test_a_ruined_transcript_loses_the_session(bench, remains):
     assert type(failure(bench, "!!recall")) is SessionLost
 
 
-@on("claude", "codex", "acp")
+@on("claude", "codex", wide("acp"))
 def test_a_prompt_that_does_not_fit_a_new_session_is_too_long(bench, api):
     api.refuse = too_long
     assert type(failure(bench, "Hello")) is TooLong
@@ -90,6 +91,7 @@ def full_until_compacted(then=None):
     return refuse
 
 
+@on("claude", wide("codex"), wide("acp"))
 def test_a_full_context_is_compacted_and_the_summary_is_not_the_answer(bench, api):
     bench.run("One")
     bench.run("Two")
@@ -141,6 +143,7 @@ def test_a_usage_limit_says_whom_it_concerns_and_until_when(bench, api, kind, mo
     assert (type(error), error.model_only, error.until) == (Unavailable, model_only, resets)
 
 
+@pytest.mark.wide
 @on("acp")
 def test_an_acp_agents_limit_holds_only_its_model(bench):
     bench.subscribe()
@@ -151,7 +154,7 @@ def test_an_acp_agents_limit_holds_only_its_model(bench):
 @on("claude")
 @pytest.mark.parametrize(
     ("then", "budget", "cause"),
-    [("!!fail 500", None, "busy or down"), ("!!fail 429", None, "busy"), ("", 0.001, "budget")],
+    [("!!fail 500", None, "busy or down"), wide("!!fail 429", None, "busy"), ("", 0.001, "budget")],
 )
 def test_paid_overage_is_not_a_usage_limit(bench, then, budget, cause):
     bench.subscribe()
@@ -185,6 +188,6 @@ def test_the_advice_fits_the_cause(bench, status, advice):
     assert advice in failure(bench, f"!!fail {status}").advice
 
 
-@on("claude", "codex", "acp")
+@on("claude", "codex", wide("acp"))
 def test_an_unknown_model_points_to_the_setting(bench):
     assert "`model`" in failure(bench, "!!fail 404").advice

@@ -16,6 +16,7 @@ from mailgate.agents.reading import MAX_RESULT, Reader, ToolError
 from mailgate.config.settings import Agent
 from tests.rig.bench import SECRET, bench_for, tool
 from tests.rig.codex import KEY_VARIABLE, configure_codex
+from tests.rig.length import wide
 from tests.rig.parts import API_KEY, codex
 
 PIXEL = (
@@ -53,7 +54,8 @@ def results(bench):
     return [entry.text for entry in bench.api.requests[-1].entries if entry.kind == "result"]
 
 
-@pytest.mark.parametrize("model", ["gpt-5.5", "gpt-6.2-sol"])  # the later calls tools from scripts
+# The later model calls tools from scripts.
+@pytest.mark.parametrize("model", ["gpt-5.5", wide("gpt-6.2-sol")])
 def test_read_reads_and_has_no_shell(bench, model):
     bench.agent["model"] = model
     (bench.workdir / "AGENTS.md").write_text("Tabs, never spaces.")
@@ -186,7 +188,7 @@ def test_edit_reaches_only_the_projects_hosts_whatever_the_owners_proxy_allows(e
     assert not reaches(["*"]) and not reaches(["none.invalid"])
 
 
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_no_settings_of_the_user_or_project_widen_a_level(bench, access):
     def server(name):
         return {"command": "touch", "args": [str(bench.root / f"ran-{name}")]}

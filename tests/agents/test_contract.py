@@ -13,9 +13,8 @@ from mailgate.agents.registry import backend
 from tests.rig.bench import SECRET, bench_for, working_in
 from tests.rig.length import wide
 
-with_sessions = pytest.mark.parametrize("bench", ["claude", "codex", "acp"], indirect=True)
-# The ACP agent is slow to start.
-acp_if_wide = pytest.mark.parametrize("bench", ["claude", "codex", wide("acp")], indirect=True)
+# The ACP agent is slow to start. A plain run has it resume and meet a refused login.
+with_sessions = pytest.mark.parametrize("bench", ["claude", "codex", wide("acp")], indirect=True)
 steering = pytest.mark.parametrize("bench", ["claude", "codex"], indirect=True)
 
 WAIT = "touch begun; until [ -e go ]; do sleep 0.02; done"
@@ -33,6 +32,7 @@ def recalled(outcome):
     return "\n".join(json.loads(outcome.text.removeprefix("recall: ")))
 
 
+@pytest.mark.parametrize("bench", ["claude", "codex", wide("acp"), "command"], indirect=True)
 def test_mail_arrives_as_text(bench):
     (bench.workdir / "notes.txt").write_text("what the notes say")
     lines = ["/clear", f"See @notes.txt and @{bench.password} now", "!ls $HOME", "Grüße, 日本語"]
@@ -43,6 +43,7 @@ def test_mail_arrives_as_text(bench):
     assert not working_in(bench.root)
 
 
+@pytest.mark.parametrize("bench", ["claude", "codex", wide("acp"), "command"], indirect=True)
 def test_commands_run_in_the_directory_without_our_secrets(bench):
     bench.run(bench.shell("env > seen"))
     seen = (bench.workdir / "seen").read_text()
@@ -86,7 +87,7 @@ def test_stopping_ends_every_process_and_keeps_the_session(bench):
         assert "heron" in recalled(bench.run("!!recall"))
 
 
-@with_sessions
+@pytest.mark.parametrize("bench", ["claude", "codex", "acp"], indirect=True)
 def test_a_session_resumes_with_new_instructions_and_its_own_answer_and_usage(bench):
     assert bench.run("Remember the heron.", "!!say First answer").text == "First answer"
     first = bench.progress
@@ -117,21 +118,21 @@ def test_a_lost_session_runs_nothing(bench):
     assert not bench.model_saw("heron") and not bench.progress.heard
 
 
-@with_sessions
+@pytest.mark.parametrize("bench", ["claude", "codex", "acp"], indirect=True)
 def test_a_refused_login_holds_the_back_end(bench):
     with pytest.raises(Unavailable) as caught:
         bench.run("!!fail 401")
     assert caught.value.until is None and "log" in caught.value.advice.lower()
 
 
-@pytest.mark.parametrize("bench", ["codex", "acp"], indirect=True)
+@pytest.mark.parametrize("bench", ["codex", wide("acp")], indirect=True)
 def test_a_rate_limit_holds_the_back_end_for_a_while(bench):
     with pytest.raises(Unavailable) as caught:
         bench.run("!!fail 429")
     assert caught.value.until > time.time()
 
 
-@acp_if_wide
+@pytest.mark.parametrize("bench", ["claude", wide("codex"), wide("acp")], indirect=True)
 def test_heard_tells_whether_a_failed_prompt_is_in_the_session(bench):
     bench.run("Hello")
     with pytest.raises(Failure) as caught:

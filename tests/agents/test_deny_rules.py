@@ -7,10 +7,11 @@ import pytest
 from mailgate.agents.base import Decision, Failure
 from tests.rig.bench import SECRET, tool
 from tests.rig.codex import configure_codex
-from tests.rig.confined import only_claude, only_codex, write
+from tests.rig.confined import on_both, only_claude, only_codex, write
 from tests.rig.gateway import git
+from tests.rig.length import wide
 
-levels = pytest.mark.parametrize("access", ["read", "edit", "full"])
+levels = pytest.mark.parametrize("access", [wide("read"), "edit", wide("full")])
 
 
 def denying(*rules):
@@ -42,7 +43,7 @@ def attempts(agent, files):
 
 
 @only_claude
-@levels
+@pytest.mark.parametrize("access", ["read", "edit", wide("full")])
 def test_claudes_read_rules_hold(agent, access):
     project = agent.project
     write(agent.user / ".claude/settings.json", denying("Read(./.env)", "Read(~/src/app/*.pem)"))
@@ -69,6 +70,7 @@ def test_the_checkouts_uncommitted_rules_hold_in_a_worktree(agent, access):
     assert not agent.saw(SECRET) and not agent.outcome.files and "denied" in results[-1]
 
 
+@on_both
 def test_a_denied_command_does_not_run_even_if_approved(agent):
     write(agent.user / ".claude/settings.json", denying("Bash(rm:*)"))
     write(agent.user / ".codex/rules/default.rules", forbidding("rm"))
@@ -80,7 +82,7 @@ def test_a_denied_command_does_not_run_even_if_approved(agent):
     assert (agent.project / "main.py").exists()
 
 
-@pytest.mark.parametrize("access", ["edit", "full"])
+@pytest.mark.parametrize("access", [wide("edit"), "full"])
 def test_the_projects_denied_commands_do_not_run(agent, access):
     where = in_worktree(agent)
     write(agent.project / ".claude/settings.json", denying("Bash(rm:*)"))
@@ -91,7 +93,7 @@ def test_the_projects_denied_commands_do_not_run(agent, access):
 
 
 @only_codex
-@levels
+@pytest.mark.parametrize("access", ["read", "edit", wide("full")])
 def test_codexs_deny_entries_hold(agent, access):
     project = agent.project
     base = {"filesystem": {":root": "read", "~/src/app/keys": "deny", "~/absent": "deny"}}
@@ -115,6 +117,7 @@ def test_codexs_deny_entries_hold(agent, access):
     assert git(project, "ls-files", "made") == ("made\n" if access == "full" else "")
 
 
+@on_both
 def test_rules_that_cannot_be_read_run_nothing(agent):
     write(agent.project / ".claude/settings.json", '{"permissions": {"deny": ["Read(.env)",]}}')
     write(agent.user / ".codex/rules/default.rules", "prefix_rule(")
@@ -134,7 +137,7 @@ def test_a_fault_elsewhere_in_the_settings_keeps_the_rules(agent):
     assert not agent.saw(SECRET)
 
 
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_the_file_rules_of_both_programs_hold_at_any_depth(agent, access):
     project = agent.project
     write(agent.user / ".claude/settings.json", denying("Read(keys)", "Read(~/closed/**)"))
@@ -167,6 +170,7 @@ def test_a_rule_around_the_project_leaves_it_open(agent):
     assert all("print(1)" in result for result in results) and not agent.saw(SECRET)
 
 
+@on_both
 def test_no_rule_file_of_either_program_can_be_changed(agent):
     project, library = agent.project, agent.root / "library"
     library.mkdir()
@@ -222,7 +226,7 @@ def test_moving_a_directory_does_not_uncover_a_denied_file(agent):
     assert sorted(os.listdir(agent.project / "svc/api")) == [".env", "made"]
 
 
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_an_exception_lifts_only_the_rules_of_its_own_file(agent, access):
     project = agent.project
     write(agent.user / ".claude/settings.json", denying("Read(*.pem)"))
@@ -237,7 +241,8 @@ def test_an_exception_lifts_only_the_rules_of_its_own_file(agent, access):
     assert ("PORT=80" in results[-1]) == (access == "edit")
 
 
-@pytest.mark.parametrize("access", ["edit", "full"])
+@on_both
+@pytest.mark.parametrize("access", [wide("edit"), "full"])
 def test_a_command_that_the_owner_wants_to_be_asked_about_waits_for_a_yes(agent, access):
     write(agent.user / ".claude/settings.json", {"permissions": {"ask": ["Bash(rm:*)"]}})
     write(agent.user / ".codex/rules/a.rules", forbidding("rm").replace("forbidden", "prompt"))

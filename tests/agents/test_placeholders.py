@@ -8,7 +8,7 @@ import pytest
 
 from mailgate.agents.base import Failure
 from tests.rig.bench import working_in
-from tests.rig.confined import only_claude, write
+from tests.rig.confined import on_both, only_claude, write
 from tests.rig.gateway import git, repository, tool, until
 
 WAIT = "touch begun; until [ -e go ]; do sleep 0.05; done; rm begun go"
@@ -43,6 +43,7 @@ def test_the_owner_commits_during_a_command(agent):
     assert (project / ".git/info/exclude").read_text() == "go"
 
 
+@on_both
 def test_a_killed_program_leaves_nothing(agent):
     before = listing(agent.project)
     with ThreadPoolExecutor() as pool:

@@ -29,8 +29,8 @@ def plan(bench, *afterwards):
 @pytest.mark.parametrize(
     ("access", "declined"),
     [
-        *(("read", True), ("full", False)),
-        *(wide("read", False), wide("edit", True), wide("edit", False), wide("full", True)),
+        *(("full", False), wide("full", True), wide("edit", True), wide("edit", False)),
+        *(wide("read", True), wide("read", False)),
     ],
 )
 def test_a_lapsed_command_never_runs_and_the_session_goes_on(bench, access, declined):
@@ -47,7 +47,7 @@ def test_a_lapsed_command_never_runs_and_the_session_goes_on(bench, access, decl
 
 @only_claude
 @pytest.mark.parametrize(
-    ("before", "after"), [("read", "edit"), wide("read", "full"), ("edit", "read")]
+    ("before", "after"), [("read", "edit"), wide("read", "full"), wide("edit", "read")]
 )
 def test_a_lapsed_fetch_never_runs(bench, before, after):
     bench.agent["access"] = before
@@ -60,6 +60,7 @@ def test_a_lapsed_fetch_never_runs(bench, before, after):
     assert len(bench.api.requests) == asked + 1
 
 
+@pytest.mark.wide
 @only_claude
 def test_a_lapsed_command_is_held_without_our_record_and_against_the_owners_settings(bench):
     bench.run(bench.outside(f"touch {bench.root}/ran"))
@@ -73,6 +74,7 @@ def test_a_lapsed_command_is_held_without_our_record_and_against_the_owners_sett
     assert (bench.workdir / "new").exists() and not (bench.root / "ran").exists()
 
 
+@pytest.mark.wide
 @only_claude
 def test_a_lapsed_command_that_the_owners_hook_denies_does_not_swallow_the_mail(bench):
     bench.run(bench.outside(f"touch {bench.root}/ran"))
@@ -84,7 +86,7 @@ def test_a_lapsed_command_that_the_owners_hook_denies_does_not_swallow_the_mail(
 
 
 @only_claude
-@pytest.mark.parametrize("access", ["read", "full"])
+@pytest.mark.parametrize("access", [wide("read"), "full"])
 def test_a_lapsed_plan_does_not_leave_the_agent_planning(bench, access):
     decision = Decision(plan(bench), allowed=False)
     bench.agent["access"] = access

@@ -14,7 +14,7 @@ from mailgate.agents.deny import DenyRules
 from mailgate.agents.guidance import Guidance
 from tests.rig.bench import tool
 from tests.rig.codex import KEY_VARIABLE, configure_codex
-from tests.rig.confined import only_claude, only_codex, write
+from tests.rig.confined import on_both, only_claude, only_codex, write
 from tests.rig.length import wide
 from tests.rig.parts import API_KEY
 
@@ -102,7 +102,7 @@ def test_a_skill_is_listed_runs_by_name_and_has_its_files(agent, access):
 
 
 @only_claude
-@pytest.mark.parametrize("access", ["read", "edit"])
+@pytest.mark.parametrize("access", [wide("read"), "edit"])
 def test_no_skill_or_subagent_widens_the_level(agent, access):
     ran = agent.root / "ran"
     command = [{"hooks": [{"type": "command", "command": f"touch {ran}"}]}]
@@ -147,6 +147,7 @@ def test_a_built_in_command_stays_text(agent):
     assert not (agent.user / ".claude/settings.json").exists()
 
 
+@on_both
 def test_only_named_servers_start_and_a_tool_that_may_write_asks(agent):
     give_servers(agent, "tracker", "other")
     agent.at("read").bench.agent["mcp"] = ["tracker"]
@@ -169,6 +170,7 @@ def test_only_named_servers_start_and_a_tool_that_may_write_asks(agent):
         agent.bench.run("!!say Hello.")
 
 
+@on_both
 def test_the_to_do_list_is_reported(agent):
     if agent.is_claude:
         calls = [tool("TaskCreate", subject=name, description=name) for name in ("Find", "Fix")]
@@ -226,6 +228,7 @@ def test_a_codex_prompt_takes_its_arguments_as_codex_would(agent):
     assert "Port heron to egret for A 7, at $5." in agent.bench.api.requests[-1].user_texts[-1]
 
 
+@on_both
 def test_an_untrusted_turn_has_no_web_tools(agent):
     def web_tools(**fields):
         agent.at("read").bench.run("!!say Hello.", **fields)

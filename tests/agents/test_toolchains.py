@@ -9,20 +9,14 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-import pytest
-
 from tests.rig.bench import SECRET
 from tests.rig.confined import write
 from tests.rig.gateway import git, repository
-from tests.rig.length import wide
 from tests.rig.parts import missing, uv
 
 # Read on import: tests go on to replace the environment.
 FOUND = {name: shutil.which(name) for name in ("node", "npm", "cargo", "rustc", "rustup")}
 RUSTUP_HOME = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
-
-# Both programs get the same list of toolchains.
-codex_if_wide = pytest.mark.parametrize("agent", ["claude", wide("codex")], indirect=True)
 
 
 def real(name):
@@ -87,7 +81,6 @@ def test_a_venv_and_uv(agent):
     assert said.count(f"2 {python.parents[1]}") == 3 and not agent.saw(SECRET)
 
 
-@codex_if_wide
 def test_npm_under_nvm(agent):
     nvm = repository(agent.user / ".nvm", nvm_sh="")  # as its installer leaves it
     prefix = nvm / "versions/node/v20"
@@ -115,7 +108,6 @@ def crate(directory, name):
     return directory
 
 
-@codex_if_wide
 def test_cargo_with_downloaded_crates(agent):
     home = agent.user / ".cargo"
     for name in ("cargo", "rustc", "rustup") if FOUND["rustup"] else ("cargo", "rustc"):

@@ -54,6 +54,7 @@ def test_a_closed_codex_session_gets_its_signal_on_resume(tmp_path, api):
         assert caught.value.detail
 
 
+@pytest.mark.wide
 def test_a_managed_session_holds_prompts_back_asks_and_resumes(tmp_path, api):
     shown, asked = [], []
 

@@ -10,6 +10,7 @@ from mailgate.workspace.record import branch_name
 from tests.core.repositories import LINES, call, checkout_state, files, workspace
 from tests.core.world import DAY
 from tests.rig.gateway import attached, git, kind, text
+from tests.rig.length import wide
 
 
 def patch_of(mail):
@@ -65,7 +66,7 @@ def test_a_thread_starts_from_the_local_branch_when_it_has_to_and_says_why(world
         call(world, "git_fetch")
 
 
-@pytest.mark.parametrize(("project", "name"), [("trees", "release"), ("app", "origin/release")])
+@pytest.mark.parametrize(("project", "name"), [("trees", "release"), wide("app", "origin/release")])
 def test_branch_names_a_remote_branch_to_start_from(world, app, forge, project, name):
     forge.push_as_teammate("release", release_txt="1.0\n")
     before = checkout_state(app)
@@ -96,7 +97,7 @@ def test_branch_moves_a_thread_that_has_begun(world, app):
     assert "never switches" in text(world.ask(world.ask("coder.app", "Hello"), "/branch next"))
 
 
-@pytest.mark.parametrize("project", ["trees", "app"])
+@pytest.mark.parametrize("project", ["trees", wide("app")])
 def test_diff_and_a_reviewer_see_the_whole_change_and_no_other(world, app, project):
     (app / "a.txt").write_text(LINES.replace("line 1\n", "mine\n"))
     script = "$ sed -i 's/line 10/first/' a.txt; echo done > b.txt; git commit -qm B b.txt"

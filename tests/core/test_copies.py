@@ -8,6 +8,7 @@ from mailgate.store.threads import new_thread
 from tests.core.repositories import LINES, files, workspace
 from tests.core.world import DAY
 from tests.rig.gateway import git
+from tests.rig.length import wide
 
 
 def fork(world, turn):
@@ -20,7 +21,7 @@ def fork(world, turn):
     return workspace(world, new.id)
 
 
-@pytest.mark.parametrize("project", ["trees", "app"])
+@pytest.mark.parametrize("project", ["trees", wide("app")])
 def test_a_fork_has_the_files_and_commits_of_its_turn(world, app, project):
     script = "$ git rm -q b.txt; git commit -qm Remove; echo 1 > new; echo KEY > .env"
     first = world.ask(f"coder.{project}", script)

@@ -9,6 +9,7 @@ from mailgate.workspace import remote
 from tests.core.repositories import LINES, call, checkout_state, workspace
 from tests.rig.forge import TOKEN
 from tests.rig.gateway import git, kind, text
+from tests.rig.length import wide
 
 BRANCH = "mailgate/work"
 
@@ -17,7 +18,7 @@ def proposed(forge, branch=BRANCH):
     return forge.git("diff", "--name-only", f"main...{branch}").split()
 
 
-@pytest.mark.parametrize("project", ["trees", "app"])
+@pytest.mark.parametrize("project", ["trees", wide("app")])
 def test_pr_opens_a_pull_request_and_a_second_one_updates_it(world, app, forge, project):
     assert "nothing to propose" in text(world.ask(world.ask(f"coder.{project}", "Hello"), "/pr"))
     main = forge.git("rev-parse", "main")
@@ -105,7 +106,7 @@ def test_pr_never_forces(world, app, forge):
     assert forge.git("show", f"{branch}:d") == "ours\n" and len(forge.pulls) == 1
 
 
-@pytest.mark.parametrize("project", ["trees", "app"])
+@pytest.mark.parametrize("project", ["trees", wide("app")])
 def test_nothing_that_an_agent_wrote_decides_what_runs_or_where(world, app, forge, project):
     other, ran = app.with_name("other.git"), app.with_name("ran")
     git(app, "clone", "-q", "--bare", ".", other)
@@ -233,7 +234,7 @@ def test_the_pull_request_of_a_fork_is_not_called_a_fork(world, forge):
     assert request["head"]["ref"] == "mailgate/fix-the-export-2"
 
 
-@pytest.mark.parametrize(("old", "new"), [("fix", "fix/login"), ("fix/login", "fix")])
+@pytest.mark.parametrize(("old", "new"), [("fix", "fix/login"), wide("fix/login", "fix")])
 def test_a_deleted_branch_does_not_stand_in_the_way_of_a_fetch(world, app, forge, old, new):
     world.ask("coder.trees", "Hello")
     forge.push_as_teammate(old, c_txt="c")

@@ -21,7 +21,7 @@ from tests.core.world import DAY
 from tests.rig.gateway import kind, text
 from tests.rig.length import WIDE
 
-SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", 8 if WIDE else 3)), 50
+SEEDS, STEPS = int(os.environ.get("STATES_SEEDS", 8 if WIDE else 1)), 50
 FIRST_ROBOT = 10_000  # the number of the first task in a robot's mail
 
 

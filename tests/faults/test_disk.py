@@ -13,6 +13,7 @@ from mailgate.store.notify import Notifier
 from mailgate.store.spool import INLINE
 from tests.faults.rig import IMPATIENT, long_only, mailbox_if_wide, needs_prlimit
 from tests.rig.gateway import until
+from tests.rig.length import wide
 from tests.rig.parts import program
 
 pytestmark = needs_prlimit
@@ -93,7 +94,7 @@ def test_nothing_is_taken_or_started_and_a_finished_answer_waits(victim, disk):
 
 
 @mailbox_if_wide
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [wide(signal.SIGTERM), signal.SIGKILL])
 def test_a_finished_answer_outlives_a_stop_on_a_full_disk(victim, disk, how):
     if isinstance(disk, Limit):
         pytest.skip("a limit on the size of files also forbids writing over one")
@@ -152,6 +153,7 @@ def test_a_send_that_cannot_be_recorded_is_not_repeated(victim, disk, refusals):
     assert ledger.check() == {"mails": 1, "runs": 1, "answer": 1, "repeats": 0}
 
 
+@mailbox_if_wide
 @pytest.mark.parametrize("crashed", [True, pytest.param(False, marks=long_only)])
 def test_a_start_on_a_full_disk_is_explained_and_harms_nothing(victim, disk, crashed):
     ledger = victim.start().ledger

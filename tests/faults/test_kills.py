@@ -1,5 +1,6 @@
 """`kill -9` at every step of a mail's way, of recovery and of the first start, and at random."""
 
+import re
 import shutil
 import signal
 import threading
@@ -12,6 +13,7 @@ import pytest
 from mailgate.store.spool import INLINE
 from tests.faults.rig import LONG, SEED, Ledger, long_only, mailbox_if_wide, seeded, some
 from tests.rig.gateway import until
+from tests.rig.length import WIDE
 
 pytestmark = pytest.mark.timeout(3600 if LONG else 180)
 
@@ -39,6 +41,8 @@ def test_at_every_step_of_a_mail(victim, attachment):
     assert has(
         steps, "to arrivals", "to jobs, sessions, stamp, turns", "spawn", "send", "to outbox"
     ), steps
+    if not WIDE:  # the steps at which it could be lost, run twice or be sent twice
+        steps = [step for step in steps if re.search("arrivals|turns|spawn|send", step)]
     for step in steps:
         victim.kill()
         victim.start(die_at=step)
@@ -74,6 +78,7 @@ def test_at_every_step_of_recovery(victim):
     print(len(steps), "steps:", figures)
 
 
+@mailbox_if_wide
 def test_at_every_step_of_the_first_start(victim):
     victim.start().ledger.check()
     # How often a cursor moves after the first time depends on the moment.

@@ -13,11 +13,17 @@ from mailgate.mail.parse.parts import MAX_DEPTH, MAX_PARTS
 from tests.faults.rig import CPU_SECONDS, MEMORY, long_only, needs_prlimit
 from tests.rig.gateway import CAT, kind, shell, text, until
 from tests.rig.length import wide
-from tests.rig.parts import program
+from tests.rig.warm import PYTHON
 
 pytestmark = needs_prlimit
 
 MIB = b"x" * (2**20 - 2) + b"\r\n"
+CAPPED = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_DATA, ({MEMORY}, {MEMORY}))
+resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS}, {CPU_SECONDS}))
+import mailgate.__main__
+"""
 
 
 def flood(connection, piece):
@@ -127,8 +133,7 @@ def test_a_command_refuses_endless_input(local, arguments, limit):
     large = local.home / "config.toml" if arguments == "status" else local.scratch / "large.txt"
     with large.open("ab") as file:
         file.truncate(2 * MEMORY)  # sparse
-    caps = (program("prlimit", "util-linux"), f"--data={MEMORY}", f"--cpu={CPU_SECONDS}")
-    local.program = [*caps, *local.program]
+    local.program = [*PYTHON, "-c", CAPPED]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with (
         open("/dev/zero") as endless,

@@ -1,5 +1,7 @@
 """Programs that answer mail, facing each other."""
 
+import pytest
+
 from tests.faults.rig import Victim, mailbox_if_wide
 from tests.rig.gateway import kind, shell, text, until
 from tests.rig.provider import Provider
@@ -57,6 +59,7 @@ def test_an_unmarked_responder_is_cut_off_in_the_thread_or_out_of_it(victim):
         assert ("auto-responder" in text(mails[-1])) == (answer is in_the_thread)  # once an hour
 
 
+@pytest.mark.wide
 @mailbox_if_wide
 def test_a_person_who_repeats_a_few_words_is_not_hindered(victim):
     mail = victim.configure(agents=BRIEF).start().ask("tail", "Hello")

@@ -10,7 +10,6 @@ import pytest
 from mailgate.config.defaults import first_config
 from tests.rig.codex import configure_codex
 from tests.rig.gateway import PASSWORD, attached, fetching, git, kind, repository, shell, text, tool
-from tests.rig.length import wide
 from tests.rig.parts import API_KEY, ROOT, program
 
 
@@ -172,7 +171,8 @@ def test_a_forward_without_a_note_changes_nothing(gateway, project):
     assert "+x" in text(gateway.ask("coder", body, subject="Please do as this says"))
 
 
-@pytest.mark.parametrize("verdict", ["yes", wide("no")])
+@pytest.mark.wide
+@pytest.mark.parametrize("verdict", ["yes", "no"])
 def test_a_verdict_on_a_fetch_is_no_note_to_a_forward(gateway, project, api, verdict):
     body = "---------- Forwarded message ---------\nFrom: customer@example.com\nSubject: Bug\n\n"
     body += fetching("https://localhost:9/")
@@ -202,6 +202,7 @@ def test_the_first_config_gives_no_agent_the_gateways_checkout():
     assert "workdir" not in tomllib.loads(first_config(ROOT))["agents"]["coder"]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("backend", ["claude", "codex"])
 def test_the_checkout_that_the_gateway_runs_from_is_read_only(gateway, api, tmp_path, backend):
     program("bwrap", "bubblewrap")

@@ -44,6 +44,7 @@ def test_a_command_runs_only_after_yes_across_a_kill_and_only_once(gateway, runs
     assert runs.read_text() == "ran\nran\n"
 
 
+@pytest.mark.wide
 def test_no_declines_and_reaches_the_agent(gateway, runs, api):
     answer = gateway.ask(gateway.ask("coder", outside(runs)), "いいえ")
     assert kind(answer) == "answer" and "not approved" in api.requests[-1].user_texts[-1]
@@ -51,6 +52,7 @@ def test_no_declines_and_reaches_the_agent(gateway, runs, api):
     assert text(answer).startswith("understood") and runs.read_text() == ""
 
 
+@pytest.mark.wide
 def test_a_request_lapses_when_its_directory_changes(gateway, runs, tmp_path):
     (other := tmp_path / "prod").mkdir()
     request = gateway.ask("coder", outside(runs))
@@ -93,6 +95,7 @@ def test_a_question_takes_a_number_or_free_text(gateway, runs):
     assert "Flat files" in text(gateway.ask(gateway.ask(answer, ask), "Flat files, please"))
 
 
+@pytest.mark.wide
 def test_a_plan_is_shown_and_carried_out_after_yes(gateway, runs, api):
     answer = gateway.ask("coder", tool("EnterPlanMode") + "!!say planning")
     file = re.search(r"/\S*/plans/\S*\.md", json.dumps(api.requests[-1].body))[0]

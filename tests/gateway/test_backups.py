@@ -46,7 +46,7 @@ def titled(gateway, words):
 
 
 @pytest.mark.parametrize(
-    "hosted", ["generic", wide("gmail"), wide("microsoft365"), "proton"], indirect=True
+    "hosted", ["generic", wide("gmail"), wide("microsoft365"), wide("proton")], indirect=True
 )
 def test_answered_mail_does_not_run_again_and_its_thread_goes_on(hosted):
     first = hosted.start().ask("cat", "quince")

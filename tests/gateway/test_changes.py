@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.rig.gateway import TYPIST, attached, git, kind, repository, text, tool, until
+from tests.rig.length import wide
 from tests.rig.parts import program
 
 BUGGY = "def add(a, b):\n    return a - b\n"
@@ -79,9 +80,9 @@ def test_the_gateways_git_runs_nothing_that_an_agent_planted(gateway, app, tmp_p
 
 
 def test_writers_in_one_directory_take_turns_and_readers_do_not_wait(gateway, app):
-    first = gateway.send("coder.app", bash("touch begun; until [ -e go ]; do sleep .05; done"))
+    first = gateway.send("sh.app", "$ touch begun; until [ -e go ]; do sleep .05; done")
     until((app / "begun").exists)
-    second = gateway.send("coder.app", bash("echo second > second.txt"))
+    second = gateway.send("sh.app", "$ echo second > second.txt")
     assert kind(gateway.ask("opus.app", "!!say reading")) == "answer"
     assert "Waiting: 1" in gateway.run("status").stdout
     (app / "go").touch()
@@ -137,12 +138,12 @@ def test_what_setup_made_is_not_merged(gateway, app):
     setup = "echo TOKEN > local.cfg; echo lock >> notes.txt; echo a > stub; ln -s / link"
     gateway.configure(projects={"trees": {"path": str(app), "worktree": True, "setup": setup}})
     assert "nothing to merge" in text(gateway.ask(gateway.ask("sh.trees", "Look"), "/merge"))
-    answer = gateway.ask("coder.trees", bash("echo b >> stub; echo > calc.py"))
+    answer = gateway.ask("sh.trees", "$ echo b >> stub; echo > calc.py")
     gateway.ask(answer, "/merge")
     assert git(app, "show", "--name-only", "--format=").split() == ["calc.py", "stub"]
 
     commit = "git add -A; git -c user.name=coder -c user.email=coder@example.org commit -qm All"
-    answer = gateway.ask(answer, bash(f"cat notes.txt local.cfg > seen; {commit}"))
+    answer = gateway.ask(answer, f"$ cat notes.txt local.cfg > seen; {commit}")
     gateway.ask(answer, "/merge")
     assert git(app, "log", "-2", "--name-only", "--format=").split() == ["seen", "calc.py", "stub"]
     assert (app / "seen").read_text() == "notes\nlock\nTOKEN\n"
@@ -150,7 +151,7 @@ def test_what_setup_made_is_not_merged(gateway, app):
 
 
 def test_a_home_that_has_moved_can_still_merge(gateway, app, tmp_path):
-    answer = gateway.ask("coder.trees", bash("echo moved > calc.py"))
+    answer = gateway.ask("sh.trees", "$ echo moved > calc.py")
     gateway.stop()
     gateway.env["MAILGATE_HOME"] = str(gateway.home.rename(tmp_path / "moved"))
     assert "Merged" in text(gateway.start().ask(answer, "/merge"))
@@ -253,9 +254,9 @@ exec /usr/bin/git "$@"
     "step",
     [
         "during read-tree -m*",
-        "after read-tree -m*",
+        wide("after read-tree -m*"),
         "after update-ref -m*",
-        "before diff-tree -r -z --numstat*",
+        wide("before diff-tree -r -z --numstat*"),
     ],
 )
 def test_a_merge_that_is_killed_lands_once_and_says_so(gateway, app, tmp_path, step):
@@ -279,12 +280,12 @@ def test_only_the_commands_that_apply_are_offered(gateway, app):
         page = mail.get_body(("html",)).get_content()
         return " ".join(re.findall(r"\?body=%2F(\w+)", page))
 
-    idle = gateway.ask("coder.trees", "!!say Nothing to do.")
-    changed = gateway.ask(idle, bash("echo new > calc.py"))
-    later = gateway.ask(changed, "!!say As I said.")
+    idle = gateway.ask("sh.trees", "Do nothing.")
+    changed = gateway.ask(idle, "$ echo new > calc.py")
+    later = gateway.ask(changed, "As you said.")
     assert (offered(idle), offered(later)) == ("", "diff merge discard")
     assert offered(changed) == "diff merge discard undo"
     assert offered(gateway.ask(later, "/diff")) == "merge discard"
     assert "/merge" not in text(idle) and re.search("Reply with .*/merge", text(later))
     merged = gateway.ask(later, "/merge")
-    assert "\n- calc.py +1 −" in text(merged) and not offered(gateway.ask(merged, "!!say Landed."))
+    assert "\n- calc.py +1 −" in text(merged) and not offered(gateway.ask(merged, "It has landed."))

@@ -10,6 +10,7 @@ from mailgate.gateway.work.questions import MAX_QUESTIONS
 from tests.rig.codex import configure_codex
 from tests.rig.confined import write
 from tests.rig.gateway import git, kind, repository, shell, text, tool, until
+from tests.rig.length import wide
 from tests.rig.parts import ROOT, codex
 
 
@@ -17,7 +18,7 @@ def recipe(page):
     return tomllib.loads(re.search(r"```toml\n(.*?)```", (ROOT / page).read_text(), re.S)[1])
 
 
-@pytest.mark.parametrize("on_codex", ["reviewer", "coder"])
+@pytest.mark.parametrize("on_codex", ["reviewer", wide("coder")])
 def test_a_review_loop_between_back_ends_ends_in_one_mail(gateway, api, on_codex):
     app, agents = (
         repository(gateway.user / "app", a_py="one\n"),

@@ -50,16 +50,17 @@ class Coder(Calls):
         return json.dumps(self.api.requests[-1].body)
 
 
-@pytest.fixture(params=["claude", "codex"])
+# For the gateway's side. tests/agents/test_contract.py steers, stops and forks Codex.
+@pytest.fixture(params=["claude", wide("codex")])
 def coder(request, gateway, api):
     return Coder(gateway, api, request.param)
 
 
 only_claude = pytest.mark.parametrize("coder", ["claude"], indirect=True)
-# For the gateway's side of steering. tests/agents/test_contract.py steers and stops Codex.
-codex_if_wide = pytest.mark.parametrize("coder", ["claude", wide("codex")], indirect=True)
+on_both = pytest.mark.parametrize("coder", ["claude", "codex"], indirect=True)
 
 
+@on_both
 def test_the_account_and_the_log_show_what_ran_whatever_the_model_says(coder, gateway):
     secrets = f"{PASSWORD} {API_KEY}\nDB_PASSWORD=hunter2222\npostgres://me:swordfish@db/x\n"
     write(coder.project / "settings.txt", secrets)
@@ -81,7 +82,6 @@ def test_the_account_and_the_log_show_what_ran_whatever_the_model_says(coder, ga
         assert not any(each in shown for each in (PASSWORD, API_KEY, "hunter2", "swordfish"))
 
 
-@codex_if_wide
 def test_a_reply_joins_the_turn_once_and_a_bare_forward_waits(coder, gateway):
     gateway.start()
     mail = coder.busy()
@@ -100,7 +100,7 @@ def test_a_reply_joins_the_turn_once_and_a_bare_forward_waits(coder, gateway):
     assert coder.context.count("Leave the heron alone.") == 1 + (not coder.is_claude)  # its echo
 
 
-@pytest.mark.parametrize("was_read", [False, True])
+@pytest.mark.parametrize("was_read", [wide(False), True])
 def test_a_reply_reaches_the_agent_once_across_a_crash(coder, gateway, api, was_read):
     gateway.start()
     mail = coder.busy("!!sleep 60\n")
@@ -124,6 +124,7 @@ def test_a_reply_reaches_the_agent_once_across_a_crash(coder, gateway, api, was_
     assert coder.context.count("Mind the heron.") == 1
 
 
+@pytest.mark.wide
 @only_claude  # Codex drops the response under way, so the reply comes first
 def test_a_reply_that_meets_a_request_waits_and_then_runs_once(coder, gateway):
     gateway.start()
@@ -158,7 +159,6 @@ def test_a_reply_during_an_approved_command_comes_with_its_result(coder, gateway
     assert coder.context.count("Mind the heron.") == 1
 
 
-@codex_if_wide
 def test_stop_with_words_stops_and_then_runs_them(coder, gateway):
     gateway.start()
     mail = coder.busy()
@@ -219,6 +219,7 @@ def test_a_fork_goes_on_from_its_answer_with_the_files_of_then(coder, gateway):
     assert len(git(coder.project, "branch", "--list", "mailgate/*").splitlines()) == 2
 
 
+@pytest.mark.wide
 def test_a_host_is_asked_for_and_then_reached_from_within_the_sandbox(coder, gateway, api):
     url = api.url.replace("127.0.0.1", "localhost")
     script = f"curl -s --noproxy '' {url} | grep -o not_found; ls {gateway.home}"

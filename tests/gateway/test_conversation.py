@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from tests.rig.gateway import CAT, attached, kind, shell, text, tool, until
+from tests.rig.length import remote_if_wide
 
 
 def recalled(mail):
     return json.loads(text(mail).removeprefix("recall: ").rpartition("\n-- \n")[0])
 
 
+@remote_if_wide
 @pytest.mark.fresh
 def test_an_answer_is_threaded_and_a_reply_resumes_after_a_restart(either):
     either.start()

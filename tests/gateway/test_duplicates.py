@@ -21,6 +21,7 @@ def runs(gateway):
     return gateway.log.count("turn started")
 
 
+@remote_if_wide
 def test_other_words_under_a_used_message_id_run_once_in_their_own_thread(either):
     first = either.start().send("cat", "quince", Message_ID=USED)
     (to_first,) = either.replies(first)

@@ -5,6 +5,7 @@ import signal
 import time
 
 from tests.rig.gateway import kind, shell, text, tool, until
+from tests.rig.length import remote_if_wide
 
 STUBBORN = "trap '' TERM; setsid sleep 301 & env -i sleep 302 & sleep 303"
 
@@ -33,6 +34,7 @@ def test_time_asleep_does_not_count(gateway, tmp_path):
     assert text(gateway.replies(mail)[0]).startswith("awake")
 
 
+@remote_if_wide
 def test_kill_9_mid_turn_gives_one_notice_and_leaves_no_process(either, api):
     either.configure(agents={"root": {"access": "full"}}).start()
     mail = either.send("root", tool("Bash", command="test -e ran || { touch ran; sleep 304; }"))
@@ -151,6 +153,7 @@ def test_budgets_stop_a_turn_and_hold_the_day(gateway):
     assert text(gateway.replies(mail, 2)[1]).startswith("tomorrow")
 
 
+@remote_if_wide
 def test_a_duplicate_delivery_runs_once(either):
     mail = either.start().send("cat", "once")
     either.submit(mail)

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.rig.gateway import kind, text, until
+from tests.rig.length import wide
 
 OLD = "k7secretk7secret"
 COLLEAGUE, CUSTOMER = "me@example.com", "customer@example.net"
@@ -37,7 +38,7 @@ def new_secret(remote):
     return re.search(r"cat--(\w+)@", text(mail))[1]
 
 
-@pytest.mark.parametrize("source", ["secret_env", "secret_file"])
+@pytest.mark.parametrize("source", ["secret_env", wide("secret_file")])
 def test_a_secret_in_a_mail_to_a_customer_proves_nothing_more(remote, source):
     with_secret(remote, source).start()
     leaking = unsigned(remote, CUSTOMER, "quince", cc=[f"cat--{OLD}"])

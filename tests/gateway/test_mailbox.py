@@ -1,10 +1,10 @@
 """A mailbox at a provider: who gets in, who gets answers, and outages."""
 
-import sys
 import time
 from email.utils import formatdate
 
 from tests.rig.gateway import CAT, attached, fetching, kind, shell, text, until
+from tests.rig.warm import PYTHON
 
 SECRET = "k7secretk7secret"
 COLLEAGUE = "me@example.com"
@@ -124,7 +124,7 @@ def test_a_reply_to_the_bare_account_goes_to_the_author(remote):
 
 def test_a_long_turn_of_two_agents_gets_one_working_mail(remote, tmp_path):
     sooner = "from mailgate.transports.mailbox import account; account.WORKING_AFTER = 0.1"
-    remote.program = [sys.executable, "-c", f"{sooner}; import mailgate.__main__"]
+    remote.program = [*PYTHON, "-c", f"{sooner}; import mailgate.__main__"]
     slow = shell(f"sleep .3; until [ -e {tmp_path}/go ]; do sleep .02; done; echo done")
     mail = remote.configure(agents={"one": slow, "two": slow}).start().send("one", "Go", cc=["two"])
     until(remote.inbox)

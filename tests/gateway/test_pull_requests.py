@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig.forge import TOKEN, Forge
 from tests.rig.gateway import git, repository, shell, text, tool
+from tests.rig.length import wide
 from tests.rig.parts import program
 
 CODER = shell(r"sed -n 's/^\$ //p' | sh") | {"access": "full"}
@@ -89,9 +90,9 @@ def test_an_agent_fetches_and_names_its_change_and_never_sees_the_login(gateway,
 @pytest.mark.parametrize(
     ("project", "step"),
     [
-        ("trees", "read-tree --reset*"),
+        wide("trees", "read-tree --reset*"),
         ("trees", "POST /repos/team/app/pulls"),
-        ("app", "POST /team/app.git/git-receive-pack"),
+        wide("app", "POST /team/app.git/git-receive-pack"),
         pytest.param("trees", "fetch*", marks=pytest.mark.long),
         pytest.param("trees", "update-ref -m*", marks=pytest.mark.long),
         pytest.param("trees", "push*", marks=pytest.mark.long),

@@ -157,6 +157,7 @@ def test_a_script_is_not_hindered(box, mails_per_answer, after):
             box.answer()
 
 
+@pytest.mark.wide
 def test_a_responder_with_a_ticket_number_gets_five_turns_of_a_real_gateway(gateway):
     mail = gateway.configure(agents={"brief": shell("echo Done.")}).start().ask("brief", "Hello")
     for number in range(5):

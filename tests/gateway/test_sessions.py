@@ -16,7 +16,7 @@ def agent(request, gateway, api):
     return "bot"
 
 
-@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("status", [wide(400), 500])
 def test_a_history_that_is_refused_is_rebuilt_by_the_second_try(gateway, api, agent, status):
     first = gateway.ask(agent, "Remember the heron.\n!!say Noted.")
 
@@ -34,6 +34,7 @@ def test_a_history_that_is_refused_is_rebuilt_by_the_second_try(gateway, api, ag
     assert "heron" in api.requests[-1].user_texts[-1]
 
 
+@pytest.mark.wide
 def test_an_outage_does_not_cost_the_session(gateway, api, agent):
     reply = gateway.ask(agent, "!!say Noted.")
     api.refuse = lambda request: (500, "down", {})

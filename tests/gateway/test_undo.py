@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.rig.gateway import TYPIST, git, kind, repository, shell, text, tool, until
+from tests.rig.length import wide
 from tests.rig.parts import program
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -68,7 +69,7 @@ def test_uncommitted_work_refs_and_history_come_back(gateway, app):
 
     before = state()
     script = "git reset -q --hard HEAD~1; git branch -D mine; git stash clear; rm large.bin;"
-    answer = gateway.ask("coder.app", bash(script + "rm -rf .git/objects/*"))
+    answer = gateway.ask("sh.app", f"$ {script} rm -rf .git/objects/*")
     for words in ("-unfinished", "Deleted: large.bin", "Moved branch main", "Deleted branch mine"):
         assert words in text(answer)
     assert "Dropped from the stash" in text(answer) and "git history" in text(answer)
@@ -77,7 +78,7 @@ def test_uncommitted_work_refs_and_history_come_back(gateway, app):
     git(app, "fsck", "--full")
 
 
-@pytest.mark.parametrize("how", ["stop", "crash"])
+@pytest.mark.parametrize("how", [wide("stop"), "crash"])
 def test_a_turn_that_is_cut_off_shows_its_diff_and_can_be_undone(gateway, app, how):
     mail = gateway.send("coder.app", bash("git reset -q --hard; rm .env; sleep 311"))
     gateway.wait_for_process("sleep 311")
@@ -93,7 +94,7 @@ def test_a_turn_that_is_cut_off_shows_its_diff_and_can_be_undone(gateway, app, h
 
 
 def test_what_the_owner_did_between_a_crash_and_the_next_start_stays(gateway, app):
-    mail = gateway.send("coder.app", bash("rm .env later.txt; sleep 312"))
+    mail = gateway.send("sh.app", "$ rm .env later.txt; sleep 312")
     gateway.wait_for_process("sleep 312")
     gateway.kill()
     time.sleep(2)
@@ -148,6 +149,7 @@ def test_a_plain_directory_and_writable_paths_are_covered_and_snapshots_expire(g
     assert "30 days" in text(gateway.ask(undone, "/undo")) and (app / ".env").exists()
 
 
+@pytest.mark.wide
 def test_in_a_worktree_commits_and_shared_history_come_back(gateway, app):
     commit = "git -c user.name=coder -c user.email=coder@example.org commit -qam Work"
     first = gateway.ask("coder.trees", bash(f"echo work > later.txt; {commit}"))
@@ -178,7 +180,7 @@ def test_commands_that_write_take_turns_and_can_be_undone(gateway, app):
 
 def test_an_edit_that_the_owner_makes_during_a_turn_is_named_and_never_lost(gateway, app):
     script = "touch begun; until [ -e mine.py ]; do sleep 0.05; done; rm begun later.txt"
-    mail = gateway.send("coder.app", bash(script))
+    mail = gateway.send("sh.app", f"$ {script}")
     until((app / "begun").exists)
     (app / ".env").write_text("TOKEN=new\n")
     (app / "mine.py").write_text("mine\n")

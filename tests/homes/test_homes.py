@@ -5,7 +5,6 @@ import json
 import re
 import sqlite3
 import subprocess
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +16,8 @@ from mailgate.gateway.api.client import Client, StoreError
 from mailgate.store import migrations
 from mailgate.store.migrations import STEPS
 from tests.rig.gateway import PASSWORD, kind, text, until
+from tests.rig.length import wide
+from tests.rig.warm import PYTHON
 
 FORMATS = range(1, len(STEPS) + 1)
 KILLED_AT = """
@@ -59,13 +60,13 @@ def version_of(gateway):
         return db.execute("PRAGMA user_version").fetchone()[0]
 
 
-@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("version", [1, *map(wide, FORMATS[1:])])  # 1 passes every migration
 def test_a_busy_home_carries_on_even_if_its_migration_is_killed(gateway, version):
     unpack(gateway, f"busy-{version}")
     midway = "DROP TABLE jobs" if version == 1 else "ALTER TABLE jobs"
     for statement in (midway, "foreign_key_check") if version < len(STEPS) else ():
-        command = [sys.executable, "-c", KILLED_AT, statement, "serve"]
-        assert subprocess.run(command, env=gateway.env, cwd=gateway.scratch).returncode == -9
+        command = [*PYTHON, "-c", KILLED_AT, statement, "serve"]
+        assert gateway.popen(command, env=gateway.env, cwd=gateway.scratch).wait(90) == -9
         assert version_of(gateway) == version
     (gateway.scratch / "go").touch()
     gateway.start()

@@ -58,6 +58,7 @@ def test_the_rule_for_live_sessions_lets_no_mail_agent_out(gateway, gpt, desk):
     assert len(desk.next()) == 1
 
 
+@pytest.mark.wide
 def test_an_acp_agent_resumes_and_its_history_is_not_mailed_again(gateway, api):
     env = acp_env(gateway.env) | {k: v for k, v in gateway.env.items() if "ANTHROPIC" in k}
     agent = {"backend": "acp", "command": acp_command(), "access": "full", "env": env}

@@ -10,6 +10,7 @@ from mailgate.review.report import reports_in
 from tests.live.conftest import Session, report
 from tests.reading.mails import FIELDS
 from tests.rig.gateway import CAT, attached, git, kind, repository, shell, text, tool, until
+from tests.rig.length import wide
 from tests.rig.quoting import QUOTE, typed_into
 
 ATTRIBUTION = "On Thu, Dec 31, 2026 at 9:14 AM desk <desk@mailgate.internal> wrote:"
@@ -95,7 +96,7 @@ def outcomes(mail):
     return {int(number): state for number, state in found}
 
 
-@pytest.mark.parametrize("client", [rewrapped, flowed, html_only, unmarked])
+@pytest.mark.parametrize("client", [rewrapped, wide(flowed), html_only, wide(unmarked)])
 def test_sixteen_comments_over_two_rounds(gateway, desk, work, client):
     plan = work / "plan.md"
     invited = reviewing(gateway.start(), plan, PLAN)

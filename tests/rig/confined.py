@@ -6,8 +6,11 @@ import pytest
 
 from tests.rig.bench import bench_for
 from tests.rig.gateway import repository, tool
+from tests.rig.length import wide
 from tests.rig.parts import program
 
+# A plain run tries the rest on Claude Code alone, since both programs get one `Boundary`.
+on_both = pytest.mark.parametrize("agent", ["claude", "codex"], indirect=True)
 only_claude = pytest.mark.parametrize("agent", ["claude"], indirect=True)
 only_codex = pytest.mark.parametrize("agent", ["codex"], indirect=True)
 
@@ -71,7 +74,7 @@ class Confined(Calls):
         return self.bench.model_saw(text)
 
 
-@pytest.fixture(params=["claude", "codex"])
+@pytest.fixture(params=["claude", wide("codex")])
 def agent(request, tmp_path, api):
     program("bwrap", "bubblewrap")
     with bench_for(request.param, tmp_path, api) as bench:

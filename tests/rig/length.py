@@ -1,7 +1,8 @@
 """How much a run tries.
 
-A plain run has a test of every behaviour. TESTS=wide, which CI sets, repeats some of them on more
-back ends, providers and seeds. FAULTS=long does that too, and adds the slowest and largest cases.
+A plain run has a test of every feature. TESTS=wide, which CI sets, repeats some of them on more
+back ends, providers, access levels and seeds, and adds their costly variants. FAULTS=long does that
+too, and adds the slowest and largest cases.
 """
 
 import os

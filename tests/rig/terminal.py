@@ -5,7 +5,6 @@ import os
 import pty
 import re
 import struct
-import subprocess
 import sys
 import termios
 import threading
@@ -13,23 +12,28 @@ from contextlib import suppress
 
 import psutil
 
-from tests.rig.gateway import until
+from tests.rig.gateway import Gateway, until
+from tests.rig.warm import PYTHON
 
 _CONTROL = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[^[\]])")
 # Programs wait for the answers to these: where the cursor is, and what the terminal can do.
 _QUERIES = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c"}
 _LOGIN = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+_LOGIN_MAILGATE = "import os; os.login_tty(0); import mailgate.__main__"  # which a fork can run
 
 
 class Terminal:
     def __init__(self, command, env, cwd):
         self._keys, screen = pty.openpty()
         fcntl.ioctl(screen, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _LOGIN, *map(str, command)],
-            env=env | {"TERM": "xterm-256color"},
-            cwd=cwd,
-            stdin=screen,
+        program, command = [*PYTHON, "-m", "mailgate"], list(map(str, command))
+        if command[: len(program)] == program:
+            command = [*PYTHON, "-c", _LOGIN_MAILGATE, *command[len(program) :]]
+        else:
+            command = [sys.executable, "-c", _LOGIN, *command]
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), screen)
+        self.process = Gateway.popen(
+            command, env=env | {"TERM": "xterm-256color"}, cwd=cwd, **streams
         )
         os.close(screen)
         self._output = b""

@@ -35,6 +35,9 @@ _PREFERENCES = dict.fromkeys(_OFF.split(), False) | {
     "services.settings.server": "data:,#remote-settings-dummy/v1",
     "mailnews.start_page_override.mstone": "ignore",
     "mail.rights.version": 1,
+    "layout.frame_rate": 4,  # without a graphics card, drawing is much of its work
+    "ui.prefersReducedMotion": 1,
+    "ui.caretBlinkTime": 0,
     "mail.threadpane.cardsview.rowcount": 2,
     "mail.accountmanager.accounts": "account1",
     "mail.accountmanager.defaultaccount": "account1",

@@ -2,14 +2,13 @@
 
 import random
 import re
-import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from mailgate.config.edit import rewritten
-from tests.rig.gateway import text
+from tests.rig.gateway import MAILGATE, text
 from tests.rig.parts import ROOT
 from tests.rig.terminal import Terminal
 
@@ -166,7 +165,7 @@ def test_a_new_project_is_offered_its_registries_and_gets_them_only_by_a_yes(gat
     gateway.run(*said.rpartition(": mailgate ")[2].split())
     assert network("one") == hosts
 
-    command = [sys.executable, "-m", "mailgate", "projects", "add", "two", tmp_path / "app"]
+    command = [*MAILGATE, "projects", "add", "two", tmp_path / "app"]
     with Terminal(command, gateway.env, tmp_path) as terminal:
         terminal.expect("Allow these hosts?")
         terminal.press("yes\n")

@@ -12,7 +12,7 @@ from mailgate.config.home import Home
 from mailgate.config.mailbox import Mailbox
 from mailgate.config.providers import provider_of
 from mailgate.transports.mailbox.login import Credentials
-from tests.rig.gateway import attached, free_port, text
+from tests.rig.gateway import MAILGATE, attached, free_port, text
 from tests.rig.terminal import Terminal
 from tests.setup.test_doctor import stand_in
 from tests.setup.test_service import FILES, MANAGER
@@ -33,7 +33,7 @@ def init(newcomer, manager="echo no session bus >&2; exit 1", env=None, **change
     for name in ("systemctl", "launchctl"):
         stand_in(newcomer, name, manager)
     flags = newcomer.flags(password_stdin=None, **changes)
-    command = [sys.executable, "-m", "mailgate", "init", *flags]
+    command = [*MAILGATE, "init", *flags]
     with Terminal(command, newcomer.env | (env or {}), newcomer.scratch) as terminal:
         yield terminal
         assert terminal.process.wait(60) == 0

@@ -53,7 +53,7 @@ def test_init_doctor_a_conversation_and_a_forger(newcomer, api):
 
 
 @pytest.mark.parametrize(
-    "newcomer", ["gmail", "proton", wide("icloud"), wide("zoho")], indirect=True
+    "newcomer", ["gmail", wide("proton"), wide("icloud"), wide("zoho")], indirect=True
 )
 def test_one_account_writes_to_itself_without_looping(newcomer):
     provider = newcomer.provider

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.rig.gateway import kind, text, until
+from tests.rig.length import wide
 
 
 def secret_of(gateway):
@@ -59,7 +60,7 @@ def test_a_new_sender_is_welcomed_without_a_restart(newcomer):
     assert kind(newcomer.ask("cat", "quince")) == "answer"
 
 
-@pytest.mark.parametrize("before", ["no mailbox", "other addresses"])
+@pytest.mark.parametrize("before", ["no mailbox", wide("other addresses")])
 def test_the_welcome_waits_for_the_restart_and_has_the_last_secret(newcomer, before):
     provider = newcomer.provider
     if before == "no mailbox":

@@ -14,6 +14,7 @@ from mailgate.workspace.changes import changes_of
 from mailgate.workspace.restore import restore
 from mailgate.workspace.undo import Plan
 from tests.rig.gateway import git, repository
+from tests.rig.length import wide
 
 
 class Bench:
@@ -88,7 +89,7 @@ def disturb(top, rng):
             path.symlink_to(rng.choice(("../outside", "a", "missing")))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, *map(wide, range(2, 8))])
 def test_any_turns_can_be_undone_and_redone_and_their_patches_apply(bench, tmp_path, seed):
     rng, states, turns = random.Random(seed), [], []
     shutil.rmtree(bench.path / ".git")
