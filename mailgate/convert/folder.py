@@ -27,6 +27,7 @@ class Output:
     copies: list[Path] = field(default_factory=list)  # readable as they are
     members: list[Path] = field(default_factory=list)  # taken out, and yet to be converted
     problems: list[str] = field(default_factory=list)  # each follows the source's name
+    had_secret: bool = False  # one was taken out of a text or a name
 
 
 @dataclass
@@ -34,8 +35,14 @@ class Folder:
     path: Path
     files_left: int
     bytes_left: int
-    redact: Callable[[str], str]  # takes senders' secrets out of text
+    without_secrets: Callable[[str], str]
     output: Output = field(default_factory=Output)
+
+    def redact(self, text: str) -> str:
+        """Take senders' secrets out of text, and note that the source has them."""
+        clean = self.without_secrets(text)
+        self.output.had_secret |= clean != text
+        return clean
 
     def add_text(self, name: str, text: str) -> Path:
         return self.add_copy(name, self.redact(text).encode(errors="replace"))

@@ -76,11 +76,6 @@ def kind_of(path: Path) -> Kind:
     return Kind.RECORDING if is_recording else Kind.OTHER
 
 
-def needs_converting(attachment: Path) -> bool:
-    """Whether a mail's own attachment does. Attached mails were opened as the mail was read."""
-    return kind_of(attachment) not in (Kind.READABLE, Kind.SIGNATURE, Kind.MAIL)
-
-
 def _is_utf8(path: Path) -> bool:
     decoder = codecs.getincrementaldecoder("utf-8")()
     with path.open("rb") as file:

@@ -1,7 +1,9 @@
 """A saved mail that was found in an archive: its text, and its own attachments."""
 
 import base64
+import email
 import io
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +27,10 @@ def convert(source: Path, folder: Folder) -> None:
         raise CannotOpen(f"could not be read as a mail: {error}") from None
     if text := "\n\n".join(filter(None, (mail.text, mail.forwarded, mail.quoted))):
         folder.add_text(f"{source.stem}.txt", text + "\n")
+    with suppress(RecursionError):  # a part that is not read, such as the HTML, may have a secret
+        for part in email.message_from_bytes(data).walk():
+            if isinstance(body := part.get_payload(decode=True), bytes):
+                folder.redact(body.decode("latin-1"))
     for problem in mail.problems:
         folder.report(f"was not read whole: {folder.redact(problem).rstrip('.')}")
     for file in mail.attachments:

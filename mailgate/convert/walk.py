@@ -20,7 +20,7 @@ from pathlib import Path
 from mailgate.convert import results
 from mailgate.convert.folder import SUFFIX, Folder, Output
 from mailgate.convert.isolation import isolated
-from mailgate.convert.kinds import Kind, kind_of, needs_converting
+from mailgate.convert.kinds import Kind, kind_of
 from mailgate.convert.limits import ENCRYPTED, CannotOpen
 from mailgate.convert.order import Order
 from mailgate.convert.results import Result
@@ -37,6 +37,7 @@ CONVERTERS = {
     Kind.PICTURE: "pictures",
     Kind.OTHER: "text",
 }
+_WITHHELD = "holds a sender's secret address, so it is withheld; any copies are without the secret"
 
 
 def convert(order: Order) -> Mapping[str, Result]:
@@ -64,17 +65,25 @@ def _convert_all(order: Order) -> None:
     shutil.rmtree(order.staging, ignore_errors=True)
     order.staging.mkdir(parents=True)
     try:
-        for name in order.names:
-            if not needs_converting(order.directory / name):
-                continue
-            allowed = min(room, limits.attachment_size)
+        withheld = []
+        for name in order.needed():
+            source, allowed = order.directory / name, min(room, limits.attachment_size)
             walk = _Walk(order, deadline, limits.attachment_outputs, allowed)
-            walk.visit(order.directory / name, Path(name), depth=0)
+            walk.visit(source, Path(name), depth=0)
+            if source in walk.withheld:
+                withheld.append(source)
+            elif kind_of(source) is Kind.MAIL:  # only searched: the prompt has its content
+                shutil.rmtree(order.staging / (name + SUFFIX), ignore_errors=True)
+                continue
             room -= allowed - walk.bytes_left
             found[name] = walk.result
+            for member in walk.withheld - {source}:
+                member.unlink()
             shutil.rmtree(order.directory / (name + SUFFIX), ignore_errors=True)
             with suppress(FileNotFoundError):
                 (order.staging / (name + SUFFIX)).rename(order.directory / (name + SUFFIX))
+        for source in withheld:  # last, since a conversion that is stopped starts over
+            source.unlink()
         results.save(order.directory, found, order.staging)
     finally:
         shutil.rmtree(order.staging, ignore_errors=True)
@@ -89,25 +98,29 @@ class _Walk:
     files_left: int
     bytes_left: int
     result: Result = field(default_factory=Result)
+    withheld: set[Path] = field(default_factory=set)  # files with a secret that cannot be taken out
 
-    def visit(self, source: Path, name: Path, depth: int) -> None:
-        """`name` is the file's path among the attachments."""
+    def visit(self, source: Path, name: Path, depth: int) -> bool:
+        """`name` is the file's path among the attachments. True if the file came with a secret."""
         kind, staging = kind_of(source), self.order.staging
-        if depth:
-            self._redact(source, kind)
-        if kind in (Kind.READABLE, Kind.SIGNATURE):
-            if kind is Kind.READABLE:
-                self.result.copies.append(str(name))
-            return
-        try:
-            output = self._open(source, kind, staging / f"{name}{SUFFIX}", depth)
-        except CannotOpen as error:
-            output = Output(problems=[str(error)])
+        came_with_secret = self.order.shows_secret(source)
+        has_secret = came_with_secret and not self._redact(source, kind)
+        output = Output()
+        if kind not in (Kind.READABLE, Kind.SIGNATURE):
+            try:
+                output = self._open(source, kind, staging / f"{name}{SUFFIX}", depth)
+            except CannotOpen as error:
+                output.problems.append(str(error))
+        elif kind is Kind.READABLE and depth and not has_secret:
+            self.result.copies.append(str(name))
         self.result.copies += [str(path.relative_to(staging)) for path in output.copies]
         shown = str(name).replace(SUFFIX, "")
         self.result.problems += [f"{shown} {problem}." for problem in output.problems]
-        for member in output.members:
-            self.visit(member, member.relative_to(staging), depth + 1)
+        inside = [self.visit(each, each.relative_to(staging), depth + 1) for each in output.members]
+        if has_secret or output.had_secret or any(inside):
+            self.withheld.add(source)
+            self.result.problems.append(f"{shown} {_WITHHELD}.")
+        return came_with_secret or source in self.withheld
 
     def _open(self, source: Path, kind: Kind, target: Path, depth: int) -> Output:
         limits = self.order.limits
@@ -120,7 +133,7 @@ class _Walk:
         if (seconds := min(limits.file_seconds, self.deadline - time.monotonic())) <= 0:
             raise CannotOpen("is past the limit on time for one mail")
         files = min(self.files_left, limits.file_outputs)
-        folder = Folder(target, files, self.bytes_left, self.order.redact)
+        folder = Folder(target, files, self.bytes_left, self.order.redact or str)
         try:
             output = isolated(partial(_fill, folder, source, kind), seconds, limits.file_memory)
         except CannotOpen:
@@ -131,12 +144,15 @@ class _Walk:
         self.bytes_left -= sum(path.stat().st_size for path in written)
         return output
 
-    def _redact(self, member: Path, kind: Kind) -> None:
-        """Take senders' secrets out of unpacked text, such as a saved mail, byte for byte."""
-        if kind in (Kind.READABLE, Kind.MAIL, Kind.MBOX, Kind.ARMOURED, Kind.OTHER):
-            text = member.read_bytes().decode("latin-1")
-            if "\0" not in text and (clean := self.order.redact(text)) != text:
-                member.write_bytes(clean.encode("latin-1"))
+    def _redact(self, file: Path, kind: Kind) -> bool:
+        """Take senders' secrets out of text, such as a saved mail. False for a binary file."""
+        if kind not in (Kind.READABLE, Kind.MAIL, Kind.MBOX, Kind.ARMOURED, Kind.OTHER):
+            return False
+        text = file.read_bytes().decode("latin-1")  # byte for byte
+        if "\0" in text or self.order.redact is None:
+            return False
+        file.write_bytes(self.order.redact(text).encode("latin-1"))
+        return True
 
 
 def _fill(folder: Folder, source: Path, kind: Kind) -> Output:

@@ -53,7 +53,7 @@ def picture(kind, mode="RGB", colour="red", **options):
     return file.getvalue()
 
 
-def converted(top, files, redact=str, **limits):
+def converted(top, files, redact=None, **limits):
     """The copies' contents by their paths, less `~readable`, and the problems."""
     directory = top / "mail"
     directory.mkdir(parents=True)
@@ -61,7 +61,7 @@ def converted(top, files, redact=str, **limits):
         (directory / name).write_bytes(data)
     found = convert(Order(directory, list(files), top / "staging", redact, Limits(**limits)))
     assert [path.name for path in top.iterdir()] == ["mail"]
-    assert all((directory / name).read_bytes() == data for name, data in files.items())
+    assert redact or all((directory / name).read_bytes() == data for name, data in files.items())
     copies = {
         copy.replace("~readable", ""): (directory / copy).read_bytes()
         for result in found.values()

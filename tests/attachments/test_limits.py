@@ -81,13 +81,32 @@ def test_a_document_reads_no_other_file(tmp_path):
     assert b"gasket" in copies["a.docx/a.md"] and b"private words" not in copies["a.docx/a.md"]
 
 
-def test_secrets_are_taken_out_of_what_is_unpacked(tmp_path):
-    mail = b"From: me@example.org\nTo: bot+one.k3yk3y@example.com\n\nHello\n"
-    files = {"a.zip": zipped({"m.eml": mail, "k3yk3y.txt": b"k3yk3y"})}
-    converted(tmp_path, files, redact=lambda text: text.replace("k3yk3y", "[secret]"))
-    unpacked = [path for path in tmp_path.glob("mail/*/**/*") if path.is_file()]
-    assert len(unpacked) == 3
-    assert not any("k3yk3y" in path.name + path.read_text() for path in unpacked)
+def test_a_file_that_holds_a_secret_is_cleaned_or_withheld(tmp_path):
+    header = b"From: me@example.org\nTo: bot+one--k3yk3y@example.com\n\nHello\n"
+    button = (  # the secret is in the part that is not read, and is broken over two lines
+        b"From: me@example.org\nContent-Type: multipart/alternative; boundary=b\n\n--b\n\nYes\n--b\n"
+        b"Content-Type: text/html\nContent-Transfer-Encoding: quoted-printable\n\n"
+        b"<a href=3D'mailto:bot+one--k3y=\nk3y@example.com'>Yes</a>\n--b--\n"
+    )
+    inner = {"m.eml": header, "k3yk3y.txt": b"k3yk3y", "wide.txt": "k3yk3y".encode("utf-16")}
+    files = {
+        "a.zip": zipped({"in.zip": zipped(inner), "fine.gz": GOOD["good.gz"]}),
+        "button.eml": button,
+        "header.eml": header,
+        "notes.md": b"k3yk3y",
+        "dump.bin": bytes(range(256)) + b"k3yk3y",
+    }
+    copies, problems = converted(
+        tmp_path, files | GOOD, redact=lambda text: text.replace("k3yk3y", "[secret]")
+    )
+    withheld = [each.split()[0] for each in problems if "secret address" in each]
+    assert withheld == ["a.zip/in.zip/wide.txt", "a.zip/in.zip", "a.zip", "button.eml", "dump.bin"]
+    kept = {path.name: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert not kept.keys() & {"a.zip", "in.zip", "button.eml", "dump.bin"}
+    assert kept.keys() >= {"fine.gz", "good.gz", "m.eml", "header.eml", "notes.md"}
+    assert not any(b"k3y" in name.encode() + data for name, data in kept.items())
+    assert copies["a.zip/in.zip/wide.txt/wide.txt"] == b"[secret]"
+    assert not any(name.startswith("header") for name in copies)
 
 
 def test_size_count_and_nesting(tmp_path):

@@ -8,6 +8,7 @@ import pickle
 import secrets
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,6 @@ import structlog
 
 from mailgate.agents.process import environment, spawn
 from mailgate.convert import results
-from mailgate.convert.kinds import needs_converting
 from mailgate.convert.order import Order
 from mailgate.convert.results import Result
 from mailgate.mail.addressing import Addressing, redact
@@ -35,9 +35,12 @@ async def make_copies(
     paths: ThreadPaths, mails: Iterable[Message], secret_holders: Sequence[Addressing]
 ) -> None:
     """Convert what these mails bring, unless that has been done. Raises OSError."""
+    holders = [each for each in secret_holders if each.secrets or each.retired]
+    without_secrets = partial(redact, holders=holders) if holders else None
     for directory, names in _by_directory(paths.attachments, mails).items():
-        if needed := await asyncio.to_thread(_unconverted, directory, names):
-            await _convert(directory, needed, paths.converting / directory.name, secret_holders)
+        order = Order(directory, names, paths.converting / directory.name, without_secrets)
+        if not results.exist(directory) and (needed := await asyncio.to_thread(order.needed)):
+            await _convert(replace(order, names=needed))
 
 
 def copies(attachments: Path, mail: Message) -> list[Path]:
@@ -84,20 +87,8 @@ def _results(attachments: Path, mail: Message) -> dict[Path, Result]:
     }
 
 
-def _unconverted(directory: Path, names: Sequence[str]) -> list[str]:
-    if results.exist(directory):
-        return []
-    return [
-        name
-        for name in names
-        if (directory / name).is_file() and needs_converting(directory / name)
-    ]
-
-
-async def _convert(
-    directory: Path, names: Sequence[str], staging: Path, secret_holders: Sequence[Addressing]
-) -> None:
-    order = Order(directory, names, staging, partial(redact, holders=secret_holders))
+async def _convert(order: Order) -> None:
+    directory, names = order.directory, order.names
     # -I, so that nothing is imported from a directory that an agent may write to.
     command = [sys.executable, "-I", "-c", _START, _PACKAGES]
     tag = secrets.token_hex(16)  # not the turn's, whose processes must outlive this one
