@@ -1,13 +1,14 @@
 """Text documents and presentations as Markdown, with their comments and pictures."""
 
 import io
+import re
 import zipfile
 from functools import partial
 from pathlib import Path
 
 import anydoc
 
-from mailgate.convert import archives, legacy, office, rtf, sheets, word97
+from mailgate.convert import archives, legacy, office, rtf, sheets, symbols, word97
 from mailgate.convert.folder import Folder
 from mailgate.convert.limits import ENCRYPTED, UNKNOWN, CannotOpen
 from mailgate.mail.filenames import last_component
@@ -15,7 +16,9 @@ from mailgate.mail.filenames import last_component
 # An encrypted .docx, .xlsx or .pptx is an OLE file with this stream (MS-OFFCRYPTO 2.3.4.4).
 _ENCRYPTED_STREAM = "EncryptedPackage".encode("utf-16-le")
 _MANIFESTS = {"mimetype", "meta-inf/manifest.xml", "meta-inf/container.xml"}  # ODF's and EPUB's
-_NOT_IN_PPT = "[Charts and exponents are not read from this old format: 10³ reads as 103.]"
+_NOT_IN_PPT = "[Exponents are not read from this old format: 10³ reads as 103.]"
+_FORM_FIELD = re.compile(b"FORM(CHECKBOX|DROPDOWN)")
+_FORM = "has tick boxes or menus, and its copy does not show what is chosen"
 
 
 def convert(source: Path, folder: Folder) -> None:
@@ -45,6 +48,9 @@ def _is_package(source: Path) -> bool:
 
 def _to_markdown(data: bytes, kind: anydoc.Format, stem: str, folder: Folder) -> None:
     sections: dict[str, list[str]] = {}
+    previews: set[str] = set()
+    if kind in ("rtf", "doc") and _FORM_FIELD.search(data.replace(b"\0", b"")):
+        folder.report(_FORM)
     if kind == "rtf":
         data = rtf.prepared(data)
     elif kind in ("docx", "pptx", "odt", "odp"):
@@ -52,22 +58,28 @@ def _to_markdown(data: bytes, kind: anydoc.Format, stem: str, folder: Folder) ->
             package = office.Package(archive)
             package.check_not_encrypted()
             sections = {office.COMMENTS: package.comments(), office.MARGINS: package.margins()}
+            with folder.without("charts"):
+                sections[office.CHARTS], previews = package.charts(), package.previews()
             data = package.prepared()
     # "reject" is what keeps anydoc from sending a file to its maker's OCR service.
     text = anydoc.to_markdown_bytes(data, kind, ocr="reject")
     for asset in anydoc.to_document(data, kind).assets:
         name = last_component(asset.origin_part)
-        if not (
-            office.is_preview(name) or archives.take(folder, name, partial(io.BytesIO, asset.data))
-        ):
+        if office.is_preview(name) or asset.origin_part in previews:
+            continue
+        if not archives.take(folder, name, partial(io.BytesIO, asset.data)):
             break
     if kind in ("doc", "ppt"):
         with folder.without("comments, headers and footers"):
-            sections = word97.sections(data) if kind == "doc" else legacy.of_ppt(data)
+            sections = (
+                word97.sections(data) if kind == "doc" else legacy.of_ppt(data, folder.report)
+            )
         if not sections:
             text += "\n[Comments, headers and footers could not be read.]\n"
     sections["Pictures and other files inside"] = [path.name for path in folder.output.members]
     if kind == "ppt":
         text += f"\n{_NOT_IN_PPT}\n"
     folder.files_left += 1  # the text counts for more than any picture
-    folder.add_text(f"{stem}.md", office.joined(text) + office.as_markdown(sections))
+    folder.add_text(
+        f"{stem}.md", symbols.marked(office.joined(text) + office.as_markdown(sections))
+    )

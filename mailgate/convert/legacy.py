@@ -7,19 +7,40 @@ raises whatever it happens to; the caller reports that, and keeps what the libra
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
+from itertools import takewhile
 from typing import NamedTuple
 
 import olefile
 
-from mailgate.convert import numbers, office
+from mailgate.convert import numbers, office, workbook
+from mailgate.convert.workbook import Lost
+
+EMBEDDED = "has charts or other embedded objects, whose content its copy leaves out"
+
+_NOTE, _CHART_SHEET = b"\x19\0", b"\x20\0"  # types of an object, and of a substream
+_CALLS_HYPERLINK = re.compile(rb"[\x22\x42\x62][\x01\x02]\x67\x01")  # PtgFuncVar, function 0x167
+
+
+class _Biff(IntEnum):
+    FORMULA = 0x0006
+    END = 0x000A
+    HEADER = 0x0014
+    FOOTER = 0x0015
+    CONTINUE = 0x003C
+    OBJECT = 0x005D
+    DRAWING_GROUP = 0x00EB
+    TEXT_OBJECT = 0x01B6
+    BEGIN = 0x0809
 
 
 class _Type(IntEnum):
     DOCUMENT = 0x03E8
     SLIDE_PERSIST = 0x03F3
     STRING = 0x0FBA
+    EMBEDDED = 0x0FCC
+    LINK = 0x0FD7
     HEADERS_FOOTERS = 0x0FD9
     SLIDE_LIST = 0x0FF0
     TAG_DATA = 0x138B
@@ -79,20 +100,82 @@ class Xls:
             elif picture := entry.body[36:]:
                 yield "", bytes(picture)
 
+    def notes(self) -> dict[str, list[str]]:
+        """All that is beside the cells, but for comments and pictures."""
+        from xlrd import cellname
+
+        links = [
+            f"{sheet.name}!{cellname(link.frowx, link.fcolx)}: "
+            + "#".join(map(_decoded, filter(None, (link.url_or_path, link.textmark))))
+            for sheet in self._book.sheets()
+            for link in sheet.hyperlink_list
+        ]
+        boxes, margins, is_note = [], [], False
+        for kind, (body, *more) in self._records():
+            if kind == _Biff.OBJECT:
+                is_note = body[4:6] == _NOTE
+            elif kind == _Biff.TEXT_OBJECT and not is_note:
+                length = int.from_bytes(body[10:12], "little")
+                boxes.append(" ".join(_characters(more, length).split()))
+            elif kind in (_Biff.HEADER, _Biff.FOOTER) and body:
+                if self._book.biff_version < 80:  # before Excel 97, text is in a code page
+                    margins.append(body[1:].decode(self._book.encoding, "replace"))
+                else:
+                    margins.append(_characters([body[2:]], int.from_bytes(body[:2], "little")))
+        return {
+            office.TEXT_BOXES: list(filter(None, boxes)),
+            office.LINKS: links,
+            office.MARGINS: workbook.margins(margins),
+        }
+
+    def lost(self) -> list[Lost]:
+        has_chart, has_link, are_empty = False, False, set()
+        for kind, (body, *_) in self._records():
+            has_chart |= kind == _Biff.BEGIN and body[2:4] == _CHART_SHEET
+            if kind == _Biff.FORMULA:
+                has_link |= bool(_CALLS_HYPERLINK.search(body, 22))
+                # Libraries store an empty text as each one's result.
+                are_empty.add(body[6] == 3 and body[12:14] == b"\xff\xff")
+        found = {
+            Lost.STRUCK: any(font.struck_out for font in self._book.font_list),
+            Lost.RAISED: any(font.escapement == 1 for font in self._book.font_list),
+            Lost.CHARTS: has_chart,
+            Lost.TARGETS: has_link,
+            Lost.RESULTS: are_empty == {True},
+        }
+        return [each for each in found if found[each]]
+
     def _drawing_group(self) -> bytes:
-        """MsoDrawingGroup (0xEB), with the Continue records (0x3C) that follow it."""
-        file, pieces = io.BytesIO(stream(self._data, "Workbook", "Book")), list[bytes]()
-        while True:
-            kind, size = struct.unpack("<HH", file.read(4))
-            body = file.read(size)
-            if kind == 0xEB or (pieces and kind == 0x3C):
-                pieces.append(body)
-            elif pieces or kind == 0x0A:  # the end of what all sheets share
-                return b"".join(pieces)
+        shared = takewhile(lambda record: record[0] != _Biff.END, self._records())
+        return b"".join(b"".join(pieces) for kind, pieces in shared if kind == _Biff.DRAWING_GROUP)
+
+    def _records(self) -> Iterator[tuple[int, list[bytes]]]:
+        """Each one's type and its body, with those of the Continue records that follow it."""
+        file = io.BytesIO(stream(self._data, "Workbook", "Book"))
+        last, pieces = 0, [b""]
+        while len(head := file.read(4)) == 4:
+            kind, size = struct.unpack("<HH", head)
+            if kind != _Biff.CONTINUE:
+                yield last, pieces
+                last, pieces = kind, []
+            pieces.append(file.read(size))
+        yield last, pieces
 
 
-def of_ppt(data: bytes) -> dict[str, list[str]]:
-    """Comments, headers and footers. The file may also hold older versions of its slides."""
+def _characters(pieces: Iterable[bytes], length: int) -> str:
+    """Each piece begins with a flag that says whether its characters take two bytes."""
+    units = b""
+    for piece in filter(None, pieces):
+        units += piece[1:] if piece[0] & 1 else piece[1:].decode("latin-1").encode("utf-16-le")
+    return units[: 2 * length].decode("utf-16-le", "replace")
+
+
+def _decoded(target: str | bytes) -> str:
+    return target if isinstance(target, str) else target.decode("cp1252", "replace")
+
+
+def of_ppt(data: bytes, report: Callable[[str], None]) -> dict[str, list[str]]:
+    """Comments, links, headers and footers. The file may also hold older versions of its slides."""
     whole = memoryview(stream(data, "PowerPoint Document"))
     offsets: dict[int, int] = {}
     for record in _records(whole):
@@ -119,7 +202,14 @@ def of_ppt(data: bytes) -> dict[str, list[str]]:
         for record in _within(each.body, _Type.HEADERS_FOOTERS)
         for text in _strings(record).values()
     )
-    return {office.COMMENTS: comments, office.MARGINS: list(dict.fromkeys(filter(None, margins)))}
+    links = (_strings(each).get(1) for each in _within(document.body, _Type.LINK))
+    if any(_within(document.body, _Type.EMBEDDED)):
+        report(EMBEDDED)
+    return {
+        office.COMMENTS: comments,
+        office.LINKS: list(dict.fromkeys(filter(None, links))),
+        office.MARGINS: list(dict.fromkeys(filter(None, margins))),
+    }
 
 
 def _records(data: memoryview) -> Iterator[_Record]:

@@ -16,7 +16,8 @@ from xml.sax.saxutils import quoteattr
 import anydoc
 from lxml import etree
 
-from mailgate.convert.office import Element, Package, column_number
+from mailgate.convert.office import Element, column_number
+from mailgate.convert.workbook import Workbook
 
 MAX_FORMATTED = 500_000  # numbers of one workbook; each takes ten times as long as reading it
 BATCH = 10_000  # numbers in one call of anydoc
@@ -60,7 +61,7 @@ def is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 
-def in_xlsx(package: Package, sheet: str) -> Iterator[Formatted]:
+def in_xlsx(package: Workbook, sheet: str) -> Iterator[Formatted]:
     """The cells that have a format. It streams, since a tree of a large sheet is too costly."""
     formats = {str(style): Format(*each) for style, each in enumerate(package.number_formats())}
     formats = {style: each for style, each in formats.items() if not each.is_general()}

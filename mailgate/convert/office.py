@@ -4,30 +4,31 @@ Elements are matched in any namespace, as those differ between versions of the f
 """
 
 import copy
-import html
 import io
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from lxml import etree
 
+from mailgate.convert import symbols
 from mailgate.convert.limits import ENCRYPTED, CannotOpen
 
 Element: TypeAlias = Any
 
 MAX_EXCERPT = 80  # characters of the paragraph that a comment is on
 COMMENTS, MARGINS, TEXT_BOXES = "Comments", "Headers and footers", "Text boxes"
+CHARTS, LINKS = "Charts", "Links"
 HIDDEN, DELETED, END = "⟦hidden: ", "⟦deleted: ", "⟧"  # brackets that Markdown need not escape
 
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
 _CONTENT = "content.xml"  # of an OpenDocument file
 _BODY = re.compile(r"content\.xml|word/(document|footnotes|endnotes)\.xml|ppt/slides/[^/]+\.xml")
+_KEEP_SPACE = {"{http://www.w3.org/XML/1998/namespace}space": "preserve"}
 _ASIDES = ("annotation", "note", "frame", "drawing", "pict", "del", "instrText")  # in a paragraph
-_FORMULA = rb'<c r="([A-Z]{1,3})(\d+)"[^>]*><f[^>]*>([^<]+)</f>(?:<v ?/>|<v>%b</v>)?</c>'
 
 
 def is_preview(name: str) -> bool:
@@ -38,6 +39,18 @@ def is_preview(name: str) -> bool:
 def comment(author: str | None, place: str, text: str) -> str:
     author = (author or "").strip()
     return f"{author or 'Someone'}{f', on {place}' if place else ''}: {' '.join(text.split())}"
+
+
+def chart(kind: str, labels: Iterable[str], ranges: Iterable[str]) -> str:
+    """`labels` are its title and those of its axes."""
+    cells = ", ".join(filter(None, ranges))
+    parts = [f"A {kind} chart", *(f"“{each}”" for each in labels if each), cells and f"of {cells}"]
+    return ", ".join(filter(None, parts))
+
+
+def open_chart(element: Element, ranges: Iterable[str]) -> str:
+    kind = attribute(element, "class").rpartition(":")[2]
+    return chart(kind, map(text_of, element.iter("{*}title", "{*}subtitle")), ranges)
 
 
 def excerpt(paragraph: str) -> str:
@@ -88,42 +101,19 @@ class Package:
         """The text of the pages' headers and footers."""
         found = [self._xml(part) for part in self._matching(r"word/(header|footer)\d*\.xml")]
         found += self._xml("styles.xml").iter("{*}header", "{*}footer")
-        return list(dict.fromkeys(filter(None, map(_text, found))))
+        return list(dict.fromkeys(filter(None, map(text_of, found))))
 
-    def pictures(self) -> list[str]:
-        """A workbook's."""
-        return self._matching(r"(xl/media|Pictures)/[^/]+")
+    def charts(self) -> list[str]:
+        """An OpenDocument file's, each on one line with its data."""
+        found = []
+        for each in self._open_charts().values():
+            rows = (" | ".join(map(text_of, row)) for row in each.iter("{*}table-row"))
+            found.append(f"{open_chart(each, [])}: {'; '.join(rows)}")
+        return found
 
-    def formulas_without_value(self, sheet: str) -> dict[tuple[int, int], str]:
-        """By row and column, from 0. Libraries write formulas and leave them to be computed."""
-        part = self._sheets.get(sheet, "")
-        data = self._archive.read(part) if part in self._parts else b""
-        if b"</f>" not in data:
-            return {}
-        # XlsxWriter stores 0 for each, and asks for the workbook to be computed on loading.
-        is_stale = b'fullCalcOnLoad="1"' in self._archive.read("xl/workbook.xml")
-        pattern = _FORMULA % (b"0?" if is_stale else b"")
-        # A pattern, because a tree of a large sheet takes ten times the time and memory.
-        return {
-            (int(row) - 1, column_number(letters.decode())): f"={html.unescape(formula.decode())}"
-            for letters, row, formula in re.findall(pattern, data)
-        }
-
-    def number_formats(self) -> list[tuple[int, str]]:
-        """The id and the code of the format in each of a workbook's cell styles."""
-        root = self._xml("xl/styles.xml")
-        own = root.iterfind("{*}numFmts/{*}numFmt")
-        codes = {each.get("numFmtId"): each.get("formatCode", "") for each in own}
-        used = (each.get("numFmtId", "0") for each in root.iterfind("{*}cellXfs/{*}xf"))
-        return [(int(number), codes.get(number, "")) for number in used]
-
-    def open_sheet(self, sheet: str) -> IO[bytes]:
-        return self._archive.open(self._sheets[sheet])
-
-    def text_boxes(self) -> list[str]:
-        """A workbook's."""
-        drawings = map(self._xml, self._matching(r"xl/drawings/[^/]+\.xml"))
-        return list(filter(None, (_text(box) for root in drawings for box in root.iter("{*}sp"))))
+    def previews(self) -> set[str]:
+        """The parts that are only drawings of those charts."""
+        return {f"ObjectReplacements/{posixpath.dirname(part)}" for part in self._open_charts()}
 
     def prepared(self) -> bytes:
         """The file for anydoc, which would run comments, exponents and hidden text together."""
@@ -136,20 +126,30 @@ class Package:
                     etree.strip_elements(root, "{*}annotation", with_tail=False)
                     _mark_exponents(root)
                     if part.startswith("word/"):
+                        _spell_out_in_word(root)
                         _mark_hidden_in_word(root, self._xml("word/styles.xml"))
                     elif part == _CONTENT:
+                        _spell_out_in_odt(root)
                         _mark_hidden_in_odt(root, self._xml("styles.xml"))
                     data = etree.tostring(root)
                 rewritten.writestr(part, data)
         return file.getvalue()
 
+    def _open_charts(self) -> dict[str, Element]:
+        """By their parts."""
+        found = (
+            (part, self._xml(part).find("{*}body/{*}chart/{*}chart"))
+            for part in self._matching(r"[^/]+/content\.xml")
+        )
+        return {part: each for part, each in found if each is not None}
+
     def _in_word(self) -> Iterator[tuple[str, str, str]]:
         if not (comments := self._xml("word/comments.xml").findall("{*}comment")):
             return
         marks = self._xml("word/document.xml").iter("{*}commentReference")
-        places = {_attribute(mark, "id"): _excerpt(mark) for mark in marks}
+        places = {attribute(mark, "id"): _excerpt(mark) for mark in marks}
         for each in comments:
-            yield _attribute(each, "author"), places.get(_attribute(each, "id"), ""), _text(each)
+            yield attribute(each, "author"), places.get(attribute(each, "id"), ""), text_of(each)
 
     def _in_excel(self) -> Iterator[tuple[str, str, str]]:
         # A threaded comment is also stored as a plain one, with its replies.
@@ -167,7 +167,9 @@ class Package:
         for number, (_, part) in enumerate(self._listed("ppt/presentation.xml", "sldId"), 1):
             for root in self._related(part, "comments"):
                 for each in root.iter("{*}cm", "{*}reply"):
-                    text = " ".join(map(_text, each.findall("{*}text") + each.findall("{*}txBody")))
+                    text = " ".join(
+                        map(text_of, each.findall("{*}text") + each.findall("{*}txBody"))
+                    )
                     yield authors.get(each.get("authorId"), ""), f"slide {number}", text
 
     def _annotations(self) -> Iterator[tuple[str, str, str]]:
@@ -175,7 +177,7 @@ class Package:
             return
         for each in self._xml(_CONTENT).iter("{*}annotation"):
             parent = each.getparent()
-            place = _excerpt(each) or _attribute(parent, "name")
+            place = _excerpt(each) or attribute(parent, "name")
             if etree.QName(parent).localname == "table-cell":
                 place = _address(parent)
             author = each.findtext("{*}creator")
@@ -214,22 +216,53 @@ class Package:
         return etree.fromstring(data, _PARSER)
 
 
+def _spell_out_in_word(root: Element) -> None:
+    """Symbols, and what is ticked or chosen in a form. anydoc drops them."""
+    for each in list(root.iter("{*}sym")):
+        each.text = symbols.spelled(attribute(each, "font"), attribute(each, "char"))
+        each.tag = each.tag.removesuffix("sym") + "t"
+    for field in list(root.iterfind(".//{*}r/{*}fldChar/{*}ffData")):
+        run, text = field.getparent().getparent(), ""
+        if (box := field.find("{*}checkBox")) is not None:
+            flags = box.findall("{*}checked") + box.findall("{*}default")
+            text = _tick_box(bool(flags) and _is_on(flags[0]))
+        elif (menu := field.find("{*}ddList")) is not None:
+            entries = [attribute(each, "val") for each in menu.iter("{*}listEntry")]
+            results = menu.findall("{*}result") + menu.findall("{*}default")
+            chosen = attribute(results[0], "val") if results else "0"
+            text = "".join(each for number, each in enumerate(entries) if str(number) == chosen)
+        if text:
+            run.addprevious(added := etree.Element(run.tag))
+            etree.SubElement(added, run.tag.removesuffix("r") + "t", _KEEP_SPACE).text = text
+
+
+def _spell_out_in_odt(root: Element) -> None:
+    for field in root.iter("{*}fieldmark"):
+        if attribute(field, "type").endswith("FORMCHECKBOX"):
+            values = {attribute(each, "name"): attribute(each, "value") for each in field}
+            field.tail = _tick_box(values.get("Checkbox_Checked") == "true") + (field.tail or "")
+
+
+def _tick_box(is_ticked: bool) -> str:
+    return "☒ " if is_ticked else "☐ "
+
+
+def _is_on(flag: Element) -> bool:
+    return attribute(flag, "val") not in ("0", "false", "off")
+
+
 def _mark_exponents(root: Element) -> None:
     lifted = [
-        *(
-            e.getparent()
-            for e in root.iter("{*}vertAlign")
-            if _attribute(e, "val") == "superscript"
-        ),
+        *(e.getparent() for e in root.iter("{*}vertAlign") if attribute(e, "val") == "superscript"),
         *(e for e in root.iter("{*}rPr") if re.match("[1-9]", e.get("baseline", ""))),
     ]
     texts = [text for properties in lifted for text in properties.getparent().findall("{*}t")]
     styles = {
-        _attribute(each.getparent(), "name")
+        attribute(each.getparent(), "name")
         for each in root.iter("{*}text-properties")
-        if re.match("super|[1-9]", _attribute(each, "text-position"))
+        if re.match("super|[1-9]", attribute(each, "text-position"))
     }
-    texts += [span for span in root.iter("{*}span") if _attribute(span, "style-name") in styles]
+    texts += [span for span in root.iter("{*}span") if attribute(span, "style-name") in styles]
     for each in texts:
         each.text = raised(each.text or "")
 
@@ -238,13 +271,13 @@ def _mark_hidden_in_word(root: Element, styles: Element) -> None:
     """A run is hidden by its own properties, or else by its style or its paragraph's."""
     if all(each.find(".//{*}vanish") is None for each in (root, styles)):
         return
-    named = {_attribute(each, "styleId"): each for each in styles.iter("{*}style")}
+    named = {attribute(each, "styleId"): each for each in styles.iter("{*}style")}
 
     def says(element: Element, *seen: Element) -> bool | None:
         if (flag := element.find("{*}rPr/{*}vanish")) is not None:
-            return _attribute(flag, "val") not in ("0", "false", "off")
+            return _is_on(flag)
         paths = ("{*}rPr/{*}rStyle", "../{*}pPr/{*}pStyle", "{*}basedOn")
-        bases = (named.get(_attribute(e, "val")) for path in paths for e in element.iterfind(path))
+        bases = (named.get(attribute(e, "val")) for path in paths for e in element.iterfind(path))
         answers = (says(b, element, *seen) for b in bases if b is not None and b not in seen)
         return next((each for each in answers if each is not None), None)
 
@@ -255,17 +288,17 @@ def _mark_hidden_in_word(root: Element, styles: Element) -> None:
 
 def _mark_hidden_in_odt(root: Element, styles: Element) -> None:
     """Text is hidden by the style of its span or paragraph, or by one that this inherits from."""
-    named = {_attribute(e, "name"): e for each in (styles, root) for e in each.iter("{*}style")}
+    named = {attribute(e, "name"): e for each in (styles, root) for e in each.iter("{*}style")}
 
     def hides(name: str, *seen: str) -> bool:
         if not name or name in seen or (style := named.get(name)) is None:
             return False
-        own = "".join(_attribute(e, "display") for e in style.iterfind("{*}text-properties"))
-        return own == "none" if own else hides(_attribute(style, "parent-style-name"), name, *seen)
+        own = "".join(attribute(e, "display") for e in style.iterfind("{*}text-properties"))
+        return own == "none" if own else hides(attribute(style, "parent-style-name"), name, *seen)
 
     hiding = set(filter(hides, named))
     for each in root.iter("{*}span", "{*}p", "{*}h") if hiding else ():
-        if _attribute(each, "style-name") in hiding and _words(each):
+        if attribute(each, "style-name") in hiding and _words(each):
             each.text = HIDDEN + (each.text or "")
             if len(each):
                 each[-1].tail = (each[-1].tail or "") + END
@@ -273,7 +306,7 @@ def _mark_hidden_in_odt(root: Element, styles: Element) -> None:
                 each.text += END
 
 
-def _attribute(element: Element, name: str) -> str:
+def attribute(element: Element, name: str) -> str:
     return next((value for key, value in element.items() if key.endswith(f"}}{name}")), "")
 
 
@@ -281,7 +314,7 @@ def _words(element: Element) -> str:
     return " ".join("".join(element.itertext()).split())
 
 
-def _text(element: Element) -> str:
+def text_of(element: Element) -> str:
     """On one line, with a space between paragraphs."""
     return " ".join(filter(None, map(_words, element.findall(".//{*}p") or [element])))
 
@@ -302,14 +335,14 @@ def _address(cell: Element) -> str:
     for earlier in table.iter("{*}table-row"):
         if earlier is row:
             break
-        number += int(_attribute(earlier, "number-rows-repeated") or 1)
+        number += int(attribute(earlier, "number-rows-repeated") or 1)
     before = cell.itersiblings(preceding=True)
-    column = 1 + sum(int(_attribute(each, "number-columns-repeated") or 1) for each in before)
+    column = 1 + sum(int(attribute(each, "number-columns-repeated") or 1) for each in before)
     letters = ""
     while column:
         column, letter = divmod(column - 1, 26)
         letters = chr(ord("A") + letter) + letters
-    return f"{_attribute(table, 'name')}!{letters}{number}"
+    return f"{attribute(table, 'name')}!{letters}{number}"
 
 
 @cache

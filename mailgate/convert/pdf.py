@@ -2,8 +2,9 @@
 
 import ctypes
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,9 @@ SCAN_SIDE = 2000  # pixels
 MAX_STAMP = 300  # characters; a scan with more has had its text recognised
 
 SCAN, FIGURE = 0.5, 0.05  # the share of a page that a picture covers; a logo has less
+DRAWING, BACKGROUND = 0.02, 0.6  # the share that a chart's bars cover, and a page's frame
 
 _LOCKED = (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
-_NO_COMMENTS = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)  # a pop-up repeats its comment
 
 
 def convert(source: Path, folder: Folder) -> None:
@@ -37,16 +38,15 @@ def convert(source: Path, folder: Folder) -> None:
         # PDFium marks a hyphen at a line's end with U+FFFE.
         text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "-\n")
         text = text.strip()
-        notes, has_choice = _annotations(page, document.formenv)
+        notes, has_choice = _annotations(page, document)
         if not text or (len(text) <= MAX_STAMP and _largest_picture(page) > SCAN):
             scans += 1
             note = "Mostly a picture." if text else "No text."
             if scans <= MAX_SCANS:
                 note += f" See {_add_picture(folder, page, number).name}."
             text += f"\n[{note}]"
-        elif has_choice or _largest_picture(page) > FIGURE:
+        elif what := "buttons" if has_choice else _figure(page):
             scans += 1
-            what = "buttons" if has_choice else "a picture"
             shown = scans <= MAX_SCANS and _add_picture(folder, page, number).name
             text += f"\n[This page has {what}.{f' See {shown}.' if shown else ''}]"
         text = "\n".join([text, *notes])
@@ -65,20 +65,40 @@ def _content(attachment: pypdfium2.PdfAttachment) -> io.BytesIO:
     return io.BytesIO(attachment.get_data())
 
 
+def _figure(page: pypdfium2.PdfPage) -> str:
+    """What a page shows that its text lacks. A chart is mostly drawn as many shapes."""
+    if _largest_picture(page) > FIGURE:
+        return "a picture"
+    shapes = (each for each in _shares(page, raw.FPDF_PAGEOBJ_PATH) if each < BACKGROUND)
+    return "a drawing" if any(total > DRAWING for total in accumulate(shapes)) else ""
+
+
 def _largest_picture(page: pypdfium2.PdfPage) -> float:
-    """The share of the page that it covers."""
+    return max(_shares(page, raw.FPDF_PAGEOBJ_IMAGE), default=0)
+
+
+def _shares(page: pypdfium2.PdfPage, kind: int) -> Iterator[float]:
+    """The share of the page that each object of a kind covers."""
     width, height = page.get_size()
-    boxes = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-    area: float = max(((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in boxes), default=0)
-    return area / max(width * height, 1) if area else 0
+    for x1, y1, x2, y2 in (each.get_bounds() for each in page.get_objects([kind])):
+        yield (x2 - x1) * (y2 - y1) / max(width * height, 1)
 
 
-def _annotations(page: pypdfium2.PdfPage, form: Any) -> tuple[list[str], bool]:
-    """Comments and filled-in form fields, which are no part of a page's text.
+def _target(document: Any, link: Any) -> str:
+    """Empty for a link within the document."""
+    action = raw.FPDFLink_GetAction(raw.FPDFAnnot_GetLink(link))
+    size = raw.FPDFAction_GetURIPath(document, action, None, 0)
+    buffer = ctypes.create_string_buffer(size)
+    raw.FPDFAction_GetURIPath(document, action, buffer, size)
+    return " ".join(buffer.value.decode(errors="replace").split())
+
+
+def _annotations(page: pypdfium2.PdfPage, document: Any) -> tuple[list[str], bool]:
+    """Comments, links and filled-in form fields, which are no part of a page's text.
 
     Also whether a radio button is chosen. Its value is often a number that only the page explains.
     """
-    notes, has_choice = [], False
+    notes, has_choice, form = [], False, document.formenv
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         each = raw.FPDFPage_GetAnnot(page, index)
         kind, entry = raw.FPDFAnnot_GetSubtype(each), partial(raw.FPDFAnnot_GetStringValue, each)
@@ -91,7 +111,11 @@ def _annotations(page: pypdfium2.PdfPage, form: Any) -> tuple[list[str], bool]:
             if value:
                 notes.append(f"[Field {name}: {value}]")
                 has_choice = has_choice or field == raw.FPDF_FORMFIELD_RADIOBUTTON
-        elif kind not in _NO_COMMENTS and (comment := _string(entry, b"Contents")):
+        elif kind == raw.FPDF_ANNOT_LINK:
+            if (target := _target(document, each)) and (note := f"[Link: {target}]") not in notes:
+                notes.append(note)
+        # A pop-up repeats its comment.
+        elif kind != raw.FPDF_ANNOT_POPUP and (comment := _string(entry, b"Contents")):
             notes.append(f"[Comment by {_string(entry, b'T') or 'someone'}: {comment}]")
         raw.FPDFPage_CloseAnnot(each)
     return notes, has_choice

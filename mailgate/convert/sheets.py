@@ -21,6 +21,7 @@ from mailgate.convert.folder import Folder, Full
 from mailgate.convert.isolation import reason_for
 from mailgate.convert.kinds import OLE
 from mailgate.convert.limits import ENCRYPTED, CannotOpen
+from mailgate.convert.workbook import Workbook
 
 MAX_CELLS = 50_000_000  # of a sheet, with the empty ones between A1 and its last
 
@@ -38,7 +39,7 @@ def convert(source: Path, folder: Folder) -> None:
         _convert_xls(data, folder)
         return
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        package = office.Package(archive)
+        package = Workbook(archive)
         package.check_not_encrypted()
         in_ods = cache(lambda: numbers.in_ods(archive.open("content.xml")))
 
@@ -48,8 +49,7 @@ def convert(source: Path, folder: Folder) -> None:
             return numbers.shown(rows, numbers.in_xlsx(package, name))
 
         _add_sheets(data, folder, texts, package.formulas_without_value)
-        sections = {office.COMMENTS: package.comments(), office.TEXT_BOXES: package.text_boxes()}
-        _add_comments(folder, sections)
+        _add_notes(folder, lambda: package)
         for part in package.pictures():
             if not archives.take(folder, part.rpartition("/")[2], partial(archive.open, part)):
                 return
@@ -60,16 +60,23 @@ def _convert_xls(data: bytes, folder: Folder) -> None:
     _add_sheets(
         data, folder, lambda name, rows: numbers.shown(rows, book().formatted(name)), lambda _: {}
     )
-    with folder.without("comments and pictures"):
-        _add_comments(folder, {office.COMMENTS: book().comments()})
+    _add_notes(folder, book)
+    with folder.without("pictures"):
         for number, (suffix, picture) in enumerate(book().pictures(), 1):
             if not archives.take(folder, f"image{number}{suffix}", partial(io.BytesIO, picture)):
                 return
 
 
-def _add_comments(folder: Folder, sections: Mapping[str, list[str]]) -> None:
-    if comments := office.as_markdown(sections):
-        folder.add_text("comments.md", comments.lstrip())
+def _add_notes(folder: Folder, book: Callable[[], Workbook | legacy.Xls]) -> None:
+    sections = {}
+    with folder.without("comments"):
+        sections[office.COMMENTS] = book().comments()
+    with folder.without("text boxes, charts and links"):
+        sections |= book().notes()
+        for each in book().lost():
+            folder.report(each.value)
+    if notes := office.as_markdown(sections):
+        folder.add_text("comments.md", notes.lstrip())
 
 
 def _add_sheets(

@@ -1,6 +1,7 @@
 """Writes the files in samples/. The tests need none of the programs that this uses.
 
     pip install python-docx openpyxl python-pptx pillow-heif reportlab msoffcrypto-tool
+    pip install xlsxwriter xlwt
     python tests/attachments/make_samples.py
 
 Python's libraries write `python.*`. LibreOffice's `soffice` saves those again as `libre-*.*`.
@@ -19,10 +20,14 @@ import docx
 import openpyxl
 import pillow_heif
 import pptx
+import xlsxwriter
+import xlwt
 from msoffcrypto.format.ooxml import OOXMLFile
 from openpyxl.comments import Comment
 from openpyxl.drawing.image import Image as SheetImage
 from PIL import Image
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
@@ -41,6 +46,8 @@ SAVED_AS = {
     "sheets": ("xlsx", "ods", "xls"),
     "slides": ("pptx", "odp", "ppt"),
     "commented": ("pptx", "odp", "ppt"),
+    "dashboard": ("ods", "xls"),
+    "chart": ("odp", "ppt"),
 }
 
 
@@ -110,6 +117,40 @@ def slides(path):
     deck.save(path)
 
 
+def dashboard(path):
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet("Stock")
+        sheet.write_column("A1", [3, 9])
+        sheet.write_url("B1", "https://example.org/991", string="ticket")
+        sheet.write_formula("C1", '=HYPERLINK("https://example.org/992","more")', None, "more")
+        sheet.write("B2", "cancelled", book.add_format({"font_strikeout": True}))
+        sheet.write_rich_string("B3", "10", book.add_format({"font_script": 1}), "3")
+        sheet.write_comment("A1", "Check the gasket")
+        sheet.set_header('&C&"Arial,Bold"&12Draft for R&&D')
+        sheet.insert_textbox("D1", "Counted twice: 日本語")
+        chart = book.add_chart({"type": "line"})
+        chart.add_series({"values": "=Stock!$A$1:$A$2"})
+        chart.set_title({"name": "Returns"})
+        sheet.insert_chart("D9", chart)
+
+
+def uncomputed(path):
+    book = xlwt.Workbook()
+    book.add_sheet("Stock").write(0, 0, xlwt.Formula("2+3"))
+    book.save(path)
+
+
+def chart(path):
+    deck, data = pptx.Presentation(), CategoryChartData()
+    data.categories = ["North"]
+    data.add_series("Returns", [71.5])
+    shapes = deck.slides.add_slide(deck.slide_layouts[5]).shapes
+    shapes.title.text = "ticket"
+    shapes.title.text_frame.paragraphs[0].runs[0].hyperlink.address = "https://example.org/991"
+    shapes.add_chart(XL_CHART_TYPE.LINE, 0, 2_000_000, 4_000_000, 3_000_000, data)
+    deck.save(path)
+
+
 def pdf(path, **options):
     """A page of text, and a scanned one."""
     canvas = Canvas(str(path), **options)
@@ -136,7 +177,7 @@ def saved_by_libreoffice(source, stem):
             profile = f"-env:UserInstallation=file://{scratch}/profile"
             options = ["--headless", "--convert-to", kind, "--outdir", scratch]
             subprocess.run(["soffice", profile, *options, source], check=True)
-            shutil.move(f"{scratch}/python.{kind}", SAMPLES / f"libre-{stem}.{kind}")
+            shutil.move(f"{scratch}/{source.stem}.{kind}", SAMPLES / f"libre-{stem}.{kind}")
 
 
 def commented_slides():
@@ -160,6 +201,12 @@ def main():
         write(path)
         saved_by_libreoffice(path, write.__name__)
     commented_slides()
+    dashboard(SAMPLES / "dashboard.xlsx")
+    saved_by_libreoffice(SAMPLES / "dashboard.xlsx", "dashboard")
+    uncomputed(SAMPLES / "uncomputed.xls")
+    with tempfile.TemporaryDirectory() as scratch:
+        chart(path := Path(scratch, "chart.pptx"))
+        saved_by_libreoffice(path, "chart")
     for large in list(SAMPLES.glob("*.ppt")):
         large.with_suffix(".ppt.gz").write_bytes(gzip.compress(large.read_bytes()))
         large.unlink()

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.attachments.files import JAPANESE, picture, sample, zipped
+from tests.gateway.test_leaked_secrets import OLD, with_secret
 from tests.live.conftest import Session, report
 from tests.rig.codex import configure_codex
 from tests.rig.gateway import shell, text, tool, until
@@ -61,6 +62,16 @@ def test_a_read_agent_reads_what_it_is_sent(gateway, api, backend):
     ):
         assert words in last and words not in first
     assert "image/jpeg" in last and "image/png" in last
+
+
+def test_no_agent_can_unpack_a_secret_address(remote):
+    saved = remote.compose(f"cat--{OLD}", "An earlier question").as_bytes()
+    mail = with_files(remote.compose(f"cat--{OLD}", "Read."), {"a.zip": zipped({"m.eml": saved})})
+    with_secret(remote).start().provider.deliver(mail.as_bytes(), to=remote.provider.account)
+    answer = text(remote.replies(mail)[0])
+    assert "Not read: a.zip holds a sender's secret address" in answer
+    assert "An earlier question" in Path(*readable(answer)).read_text()
+    assert not list(remote.home.glob("threads/*/attachments/*/a.zip"))
 
 
 def converters(gateway):

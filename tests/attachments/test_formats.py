@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 from email.message import EmailMessage
 
 import pypdfium2
@@ -153,11 +154,60 @@ def test_a_formula_that_was_never_computed_is_not_shown_as_zero(tmp_path):
     assert copies["zero.xlsx/Faults.csv"].endswith(b",0\n")
 
 
-def test_a_text_box_on_a_sheet_is_kept(tmp_path):
-    box = b'<sp><p xmlns="drawing"><r><t>Counted twice</t></r></p></sp></wsDr>'
-    data = edited("python.xlsx", "xl/drawings/drawing1.xml", b"</wsDr>", box)
-    copies, _ = converted(tmp_path, {"a.xlsx": data})
-    assert b"## Text boxes\n\n- Counted twice\n" in copies["a.xlsx/comments.md"]
+@pytest.mark.parametrize("name", ["dashboard.xlsx", "libre-dashboard.ods", "libre-dashboard.xls"])
+def test_what_a_sheet_shows_beside_its_cells_is_kept_or_named(tmp_path, name):
+    copies, problems = converted(tmp_path, {name: sample(name)})
+    notes = copies[f"{name}/comments.md"].decode()
+    assert "## Text boxes\n\n- Counted twice: 日本語\n\n" in notes and "- Draft for R&D\n" in notes
+    assert ": https://example.org/991\n" in notes and notes.count("gasket") == 1
+    named = ["struck-out", "raised"]
+    if name.endswith(".xls"):
+        named += ["charts", "HYPERLINK"]
+    else:
+        assert '=HYPERLINK("https://example.org/992"' in notes
+        assert re.search(r"- A line chart, “Returns”, of Stock\W+A\W?1:.*A\W?2\n", notes)
+    assert [each.split()[2].strip(",") for each in problems] == named
+
+
+def test_formulas_without_a_result_in_xls_are_named(tmp_path):
+    _, (problem,) = converted(tmp_path, {"a.xls": sample("uncomputed.xls")})
+    assert problem.startswith("a.xls has formulas with no stored result")
+
+
+def test_a_chart_on_a_slide_is_kept_or_named(tmp_path):
+    copies, problems = converted(tmp_path / "odp", {"a.odp": sample("libre-chart.odp")})
+    assert "| Returns; North | 71.5" in text_in(copies) and not problems
+    copies, (problem,) = converted(tmp_path / "ppt", {"a.gz": sample("libre-chart.ppt.gz")})
+    assert "has charts" in problem and "- https://example.org/991\n" in text_in(copies)
+
+
+def test_tick_boxes_and_symbols_are_kept_or_named(tmp_path):
+    field = b'<w:r><w:fldChar w:fldCharType="begin"><w:ffData>%b</w:ffData></w:fldChar></w:r>'
+    field += b'<w:r><w:fldChar w:fldCharType="end"/></w:r>'
+    entries = b'<w:listEntry w:val="small"/><w:listEntry w:val="large"/>'
+    runs = [
+        field % b'<w:checkBox><w:default w:val="0"/><w:checked/></w:checkBox>',
+        field % b'<w:checkBox><w:default w:val="0"/></w:checkBox>',
+        field % b'<w:ddList><w:result w:val="1"/>%b</w:ddList>' % entries,
+        b'<w:r><w:t>5</w:t><w:sym w:font="Symbol" w:char="F06D"/><w:t>g</w:t></w:r>',
+        b'<w:r><w:sym w:font="Webdings" w:char="F021"/></w:r>',
+    ]
+    mark = b'<fieldmark xmlns="urn:f" xmlns:f="urn:f" f:type="field.FORMCHECKBOX">'
+    mark += b'<param f:name="Checkbox_Checked" f:value="true"/></fieldmark>'
+    body, words = b"<w:body>", b"Flow: "
+    files = {
+        "a.docx": edited(
+            "python.docx", "word/document.xml", body, body + b"<w:p>%b</w:p>" % b"".join(runs)
+        ),
+        "a.odt": edited("libre-text.odt", "content.xml", words, mark + words),
+        "a.rtf": rb"{\rtf1 5\u61549?g{\field{\*\fldinst FORMCHECKBOX}{\fldrslt}}"
+        rb"{\shp{\*\shpinst{\sp{\sn a}{\sv 1}}{\shptxt In a {\b box}\par}}}}",
+    }
+    copies, (problem,) = converted(tmp_path, files)
+    assert "☒ ☐ large5μg⟦symbol 21 in Webdings⟧" in copies["a.docx/a.md"].decode()
+    assert "☒ Flow" in copies["a.odt/a.md"].decode()
+    assert "5⟦symbol 6D⟧g" in text_in(copies) and text_in(copies).count("In a **box**") == 1
+    assert problem.startswith("a.rtf has tick boxes")
 
 
 @pytest.mark.parametrize(
@@ -328,6 +378,12 @@ def test_a_scan_with_a_line_of_text_still_becomes_a_picture(tmp_path, side, pict
     drawing = f"q {place} BI /W 1 /H 1 /CS /RGB /BPC 8 /F /AHx ID ff0000> EI Q"
     copies, _ = converted(tmp_path, {"a.pdf": pdf_with(drawing=drawing)})
     assert "Name:" in text_in(copies) and len(red_pictures(copies)) == len(copies) - 1 == pictures
+
+
+def test_a_pdf_keeps_a_drawn_chart_and_a_link_target(tmp_path):
+    link = "<</Subtype/Link/Rect[0 0 9 9]/A<</S/URI/URI(https://example.org/991)>>>>"
+    copies, _ = converted(tmp_path, {"a.pdf": pdf_with(link, "9 9 10 70 re f 30 9 10 50 re f")})
+    assert b"a drawing. See page-1.png.]\n[Link: https://example.org/991]" in copies["a.pdf/a.txt"]
 
 
 def test_a_file_inside_a_pdf_is_taken_out(tmp_path):

@@ -84,8 +84,8 @@ def test_a_document_reads_no_other_file(tmp_path):
 def test_a_file_that_holds_a_secret_is_cleaned_or_withheld(tmp_path):
     header = b"From: me@example.org\nTo: bot+one--k3yk3y@example.com\n\nHello\n"
     button = (  # the secret is in the part that is not read, and is broken over two lines
-        b"From: me@example.org\nContent-Type: multipart/alternative; boundary=b\n\n--b\n\nYes\n--b\n"
-        b"Content-Type: text/html\nContent-Transfer-Encoding: quoted-printable\n\n"
+        b"From: me@example.org\nContent-Type: multipart/alternative; boundary=b\n\n"
+        b"--b\n\nYes\n--b\nContent-Type: text/html\nContent-Transfer-Encoding: quoted-printable\n\n"
         b"<a href=3D'mailto:bot+one--k3y=\nk3y@example.com'>Yes</a>\n--b--\n"
     )
     inner = {"m.eml": header, "k3yk3y.txt": b"k3yk3y", "wide.txt": "k3yk3y".encode("utf-16")}
@@ -201,8 +201,8 @@ def odd_name(rng):
 def test_damaged_files_of_every_kind(tmp_path, seed):
     rng = random.Random(seed)
     files = {path.name: path.read_bytes() for path in sorted(SAMPLES.iterdir())}
-    files["slides.ppt"] = gzip.decompress(files.pop("libre-slides.ppt.gz"))
-    files["commented.ppt"] = gzip.decompress(files.pop("libre-commented.ppt.gz"))
+    for name in [each for each in files if each.endswith(".gz")]:
+        files[name.removesuffix(".gz")] = gzip.decompress(files.pop(name))
     files |= {"a.tif": picture("TIFF"), "a.bmp": picture("BMP"), "a.csv": JAPANESE.encode("cp932")}
     mail = b"From: a@example.org\nSubject: Leak\nContent-Type: text/html\n\n<p>It drips.</p>\n"
     members = {odd_name(rng): b"text" for _ in range(20)} | {"m.eml": damaged(rng, mail)}
