@@ -30,7 +30,7 @@ async def offload(size: int, function: Callable[..., Result], *arguments: Any) -
     if size <= MAX_IN_THREAD:
         with suppress(heavy.ChildNeeded):
             return await asyncio.to_thread(_without_heavy_parsing, function, arguments)
-    return cast(Result, await asyncio.to_thread(_in_child, function, arguments))
+    return await asyncio.to_thread(in_child, function, *arguments)
 
 
 def _without_heavy_parsing(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
@@ -38,7 +38,8 @@ def _without_heavy_parsing(function: Callable[..., Result], arguments: tuple[Any
     return function(*arguments)
 
 
-def _in_child(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def in_child(function: Callable[..., Result], *arguments: Any) -> Result:
+    """As `offload`, but always in a child process. Blocks."""
     # -I, so that nothing is imported from the working directory, which an agent may write to.
     start = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as m; m.serve()"
     done = subprocess.run(
@@ -54,7 +55,7 @@ def _in_child(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     result, error = pickle.loads(done.stdout)
     if error:
         raise error
-    return result
+    return cast(Result, result)
 
 
 def serve() -> None:

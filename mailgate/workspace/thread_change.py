@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 
 from mailgate.agents.git import PLAIN_DIFF, Git, GitError
 from mailgate.workspace import revisions
-from mailgate.workspace.archive import Archive
+from mailgate.workspace.archive import Archive, opened
 from mailgate.workspace.changes import (
     MAX_SUMMARY,
     Changes,
@@ -70,6 +70,14 @@ def private_in(git: Git, commit: str, known: Sequence[Revision], *others: str) -
     log = ("log", "-z", "-c", "--format=", "--name-only", "--no-renames", "--diff-filter=d")
     written = set(git.names(*log, commit, "--not", *filter(None, others), "--"))
     return private_among(written, known)
+
+
+def private_by_archive(
+    snapshots: Path, token: str, git: Git, commit: str, *others: str
+) -> list[str]:
+    """As `private_in`, with a thread's revisions read from the archive."""
+    with opened(snapshots) as kept:
+        return private_in(git, commit, revisions_of(kept, token), *others)
 
 
 def report(git: Git, old: str, new: str, left_out: Collection[str]) -> Changes:

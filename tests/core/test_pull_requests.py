@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from mailgate.gateway.api.threads import listed
+from mailgate.gateway.work.actions import merge
 from mailgate.workspace import remote
 from tests.core.repositories import LINES, call, checkout_state, workspace
 from tests.rig.forge import TOKEN
@@ -217,7 +218,9 @@ def test_pr_asks_before_it_publishes_the_owners_unpushed_commits(world, app, for
     assert "Updated" in text(world.ask(world.ask(refused, "$ echo > d"), "/pr"))
 
 
-def test_merge_asks_before_it_commits_what_no_diff_has_shown(world, app):
+@pytest.mark.parametrize("most", [merge.FILES_IN_THREAD, 0], ids=["thread", "child"])
+def test_merge_asks_before_it_commits_what_no_diff_has_shown(world, app, monkeypatch, most):
+    monkeypatch.setattr(merge, "FILES_IN_THREAD", most)
     before = checkout_state(app)
     refused = world.ask(world.ask("coder.trees", "$ echo KEY > prod.env; echo > c"), "/merge")
     assert "prod.env" in text(refused) and checkout_state(app) == before

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from mailgate.agents.git import GitError
+from mailgate.gateway.offload import in_child
 from mailgate.gateway.work.actions.base import (
     Action,
     Result,
@@ -16,12 +17,12 @@ from mailgate.gateway.work.directories import Workspace, subject_of
 from mailgate.mail.model import Content, Link, Listed, Verbatim
 from mailgate.store.database import StoreError
 from mailgate.store.messages import Message, MessageKind
-from mailgate.workspace import archive
 from mailgate.workspace.merge import merge
-from mailgate.workspace.thread_change import Unseen, private_in, revisions_of
+from mailgate.workspace.thread_change import Unseen, private_by_archive
 from mailgate.workspace.worktree import Worktree
 
 REFUSED = "Nothing was merged, and nothing has changed."
+FILES_IN_THREAD = 1000  # more are checked in a child process, so as not to slow the event loop
 
 
 def objection(situation: Situation, mail: Message) -> Content | None:
@@ -73,10 +74,11 @@ async def run(action: Action) -> Result:
 
 def _check_seen(workspace: Workspace, tree: Worktree, merged: str, base: str) -> None:
     """Keep secrets out of the target's history, which the owner will push some day. Blocks."""
-    with archive.opened(workspace.config.home.snapshots) as kept:
-        known = revisions_of(kept, workspace.thread.token)
-        if files := private_in(tree.main(), merged, known, base, tree.fork_point()):
-            raise Unseen(files)
+    git, snapshots, token = tree.main(), workspace.config.home.snapshots, workspace.thread.token
+    look = partial(private_by_archive, snapshots, token, git, merged, base, tree.fork_point())
+    count = git.run("diff-tree", "-r", "-z", "--name-only", base, merged).count(b"\0")
+    if files := look() if count <= FILES_IN_THREAD else in_child(look):
+        raise Unseen(files)
 
 
 COMMAND = SlowCommand(
