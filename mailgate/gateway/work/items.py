@@ -109,7 +109,7 @@ async def describe(home: Home, store: Store, job: Job) -> list[dict[str, Any]]:
             "from": mail.author,
             "subject": mails[0].subject,
             "text": text,
-            "attachments": list(map(str, files)),
+            "attachments": [str(file) for file in files if file.exists()],  # some are withheld
             "anchor": places.get(item.id),
         }
         for item, text in zip(items, texts, strict=True)
