@@ -51,11 +51,12 @@ def accounts(home: Home, settings: Settings) -> list[str]:
         with_secret = any(each.secret_env or each.secret_file for each in mailbox.senders)
         alias = "NAME--SECRET" if with_secret else "NAME"
         shape = f"{alias}@{domain}" if mailbox.aliases == "domain" else f"{user}+{alias}@{domain}"
+        how = f"Write to {shape}"
         if addressing(mailbox, secrets=False).replies_only:
-            shape = "@NAME, in a reply to the welcome mail"
+            how = "Reply to the welcome mail, starting with @NAME"
         elif mailbox.aliases == "none":
-            shape = "it, starting with @NAME"
-        lines += [f"Watching {mailbox.address}. Write to {shape}: {', '.join(names(settings))}"]
+            how = "Write to it, starting with @NAME"
+        lines += [f"Watching {mailbox.address}. {how}: {', '.join(names(settings))}"]
         if with_secret:
             lines.append(f"For the addresses with your secret: {program()} agents --vcard")
         lines.append("")

@@ -79,8 +79,8 @@ def admit(
         entry["proof"] = "sent-copy"
         say(
             "\nThis account has no plus addresses to tell your agents' mail from your own. So only "
-            "replies to mailgate count, from any sender, and your mail client must keep a copy of "
-            "yours in Sent."
+            "your replies to mailgate's mail reach the agents, and your mail client must keep a "
+            "copy of each in Sent."
         )
     elif secret or (paired.proof == "secret" if paired else itself or unsigned):
         if setup.settings.aliases == "none":

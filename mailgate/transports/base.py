@@ -122,7 +122,7 @@ class Intake(Protocol):
         """Say why the built-in post office cannot take the last of these recipients."""
 
     def knows(self, ids: tuple[str, ...]) -> bool:
-        """Say whether one of these message ids is a marker that we issued."""
+        """Say whether one of these message ids is a marker or a Message-ID that we issued."""
 
     def report(self, transport: str, trouble: str | None) -> None:
         """Record for `mailgate status` what is wrong with a transport, or that nothing is."""

@@ -73,13 +73,71 @@ def test_only_mail_for_an_agent_a_thread_or_a_trigger_is_kept(shared):
     provider.deliver(bounce(provider, first["Message-ID"], "Undelivered"))
     until(lambda: answer("came back undelivered"))
 
-    until(lambda: "starts a thread at a secret address" in shared.run("log").stdout)
+    until(lambda: "bot+NAME--SECRET@example.com" in shared.run("log").stdout)
     log = shared.run("log", "--refused").stdout
     assert "Bcc starts nothing" in log and "Knock" in log and "PRIVATE" not in log
     assert "One dash" in log and "opsu is no agent. Did you mean opus?" in log
     assert "secret_env" not in log  # the sender has a secret already
     shared.stop()
     assert not files_with(shared, b"PRIVATE")
+
+
+@pytest.mark.parametrize("aliases", ["plus", "none"])
+def test_people_who_talk_about_an_answer_stay_private(shared, aliases):
+    provider, partner = shared.provider, "me@example.com"
+    own = {"address": ME} | ({"secret_env": "SECRET"} if aliases == "plus" else {})
+    senders = [own, {"address": partner}]
+    shared.configure(mailbox=provider.settings(senders=senders, aliases=aliases)).start()
+    shared.submit = lambda mail: (provider.to_self(mail.as_bytes()), mail)[1]
+    shared.run("send", "--wait", "cat", "quince")
+    (first,) = provider.wait_for(ME)
+    asked = shared.send(ME, "medlar", answering=first, cc=[partner])
+    (answer,) = shared.replies(asked)
+
+    def from_partner(words, answering):
+        mail = shared.compose(ME, words, answering=answering, From=partner)
+        provider.from_owner(mail.as_bytes())
+        return mail
+
+    # The client copies each mail to its own account, in Cc or in Bcc.
+    shared.send("pat@example.net", "PRIVATE", answering=answer, cc=[ME])
+    forward = shared.send(partner, "PRIVATE", answering=answer)
+    report = f"Action: failed\nStatus: 5.1.1\n\n{forward}\nMessage-ID: {answer['Message-ID']}"
+    provider.deliver(provider.mail(ME, report, "Undelivered", "mailer-daemon@example.net"))
+    from_partner("PRIVATE", forward)
+    from_partner("PRIVATE", asked)  # Reply, to the owner alone
+    shared.replies(again := from_partner("rowan", answer))
+    shared.replies(from_partner("sloe", again))
+    # A button's reply has no References.
+    assert "rowan" in text(shared.ask(ME, "damson", answering=answer, References=None))
+    shared.stop()
+    assert not files_with(shared, b"PRIVATE") and shared.log.count("turn started") == 5
+
+
+def test_a_bounce_is_ours_by_its_marker_if_the_provider_replaced_the_id(shared):
+    provider = shared.start().provider
+    shared.run("send", "--wait", "cat", "quince")
+    (answer,) = provider.wait_for(ME)
+    provider.deliver(bounce(provider, f"<new@example.com>\nReferences: {answer['References']}", ""))
+    until(lambda: "our answer in thread 1 came back" in shared.run("log").stdout)
+
+
+def test_a_refused_mail_to_oneself_is_listed_once(shared):
+    provider = shared.start().provider
+    for to in ("bot+cat@example.com", "bot+cat@example.com", "bot+opsu@example.com"):
+        provider.to_self(provider.mail(to, "Hello", "Again", ME))
+    until(lambda: shared.log.count("refused") == 6)
+    assert shared.run("log").stdout.count("Again") == 3
+    assert "Refused in the last day: 3" in shared.run("status").stdout
+
+
+def test_a_mistyped_mail_cannot_run_without_its_body(shared):
+    provider = shared.start().provider
+    provider.from_owner(provider.mail("bot+opsu@example.com", "Hello", "Slip", "me@example.com"))
+    until(lambda: "rule=mistyped" in shared.log)
+    shared.configure(agents={"opsu": {}}).run("log", "--recheck", "1")
+    until(lambda: shared.log.count("refused") == 2)
+    assert "only its header was kept" in shared.run("log").stdout
 
 
 def test_what_an_earlier_release_kept_is_removed(shared):

@@ -55,7 +55,7 @@ class Admission:
         try:
             await self._admit(mail)
         except Refused as refusal:
-            refuse(mail, refusal)
+            refuse(mail, await _listed_once(mail, refusal))
         except Temporary as error:
             _describe(mail, str(error))
             raise
@@ -154,6 +154,13 @@ def refuse(mail: Unproven, refusal: Refused) -> None:
     for name in surplus.values():
         store.spool.discard(name)
     log.info("refused", rule=refusal.rule, why=refusal.detail)
+
+
+async def _listed_once(mail: Unproven, refusal: Refused) -> Refused:
+    """Both copies of an account's mail to itself are judged, but one refusal says it all."""
+    if first := await duplicates.refused_copy(mail):
+        return Refused("other-copy", f"it is a copy of mail {first}")
+    return refusal
 
 
 def _check(mail: Unproven) -> None:

@@ -24,7 +24,7 @@ from mailgate.gateway.inbound.stages import Placed, Proven, Unproven
 from mailgate.gateway.outbound.notices import FOR_AN_HOUR, HOUR, alert_parent, is_due
 from mailgate.gateway.work import jobs
 from mailgate.gateway.work.recovery import COPIED, LATE
-from mailgate.mail.model import Verbatim
+from mailgate.mail.model import MAX_SIZE, Verbatim
 from mailgate.mail.parse.automatic import BY_SUBJECT, GUESSES
 from mailgate.store.approvals import ApprovalState
 from mailgate.transports.base import JUNK, MAX_AGE
@@ -97,7 +97,11 @@ def _not_in_header(mail: Unproven) -> str | None:
 
 
 def _mistyped(mail: Unproven) -> str | None:
-    return Relevance(mail.store, mail.config, mail.queued.transport).slip_in(mail.head)
+    if slip := Relevance(mail.store, mail.config, mail.queued.transport).slip_in(mail.head):
+        return slip
+    if not mail.traits.logs_in and len(mail.raw) < mail.queued.size <= MAX_SIZE:
+        return "its address was no agent's when it came, so only its header was kept; send it again"
+    return None
 
 
 def _own_text(mail: Proven) -> str | None:

@@ -15,7 +15,9 @@ from mailgate.gateway.inbound.reading import Reading, read
 from mailgate.gateway.inbound.stages import Proven, Unproven
 from mailgate.gateway.inbound.words import Vocabulary
 from mailgate.gateway.offload import offload
+from mailgate.mail.addressing import canonical
 from mailgate.mail.model import Head, Unreadable
+from mailgate.mail.parse.head import read_head
 from mailgate.store.arrivals import QueuedMail
 from mailgate.store.messages import INLINE_TEXT, whole
 from mailgate.transports.base import MAX_AGE, SENT
@@ -34,6 +36,23 @@ def other_copy(mail: Proven) -> str | None:
     first = arrivals.get(arrivals.first_with(mail.identity) or 0)
     if first and (first.folder == SENT) != (mail.queued.folder == SENT):
         return f"it is a copy of mail {first.id}"
+    return None
+
+
+async def refused_copy(mail: Unproven) -> int | None:
+    """The other copy of an account's mail to itself, if the log lists that one as refused."""
+    store, head, queued = mail.store, mail.head, mail.queued
+    sender = head.sender and head.sender.address
+    if not (sender and head.message_id and canonical(sender) == canonical(mail.addressing.account)):
+        return None
+    subject = mail.config.redact(head.subject)
+    for other in store.arrivals.refused(queued.arrived_at - REPEAT_SECONDS):
+        is_alike = (other.sender, other.subject) == (sender, subject)
+        is_across = (other.folder == SENT) != (queued.folder == SENT)
+        if is_alike and is_across and (kept := store.arrivals.raw(other.id)):
+            with suppress(OSError, Unreadable):
+                if read_head(await store.spool.read(kept)).message_id == head.message_id:
+                    return other.id
     return None
 
 

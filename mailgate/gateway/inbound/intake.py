@@ -82,7 +82,8 @@ class StoringIntake:
         return book.objection(book.resolve(filter(None, aliases)))
 
     def knows(self, ids: tuple[str, ...]) -> bool:
-        return any(map(self.store.messages.by_marker, ids))
+        messages = self.store.messages  # a link's reply has our Message-ID, and no marker
+        return any(messages.by_marker(each) or messages.wrote(each) for each in ids)
 
     def report(self, transport: str, trouble: str | None) -> None:
         self.config_file.report(transport, trouble)

@@ -12,8 +12,8 @@ from difflib import get_close_matches
 import structlog
 
 from mailgate.gateway.addresses import HELP, AddressBook
-from mailgate.gateway.inbound.bounces import SEARCHED
-from mailgate.gateway.markers import OUR_ID
+from mailgate.gateway.inbound.bounces import returned_ids
+from mailgate.gateway.markers import OUR_ID, is_marker
 from mailgate.gateway.settings import Config
 from mailgate.mail.addressing import Addressing, canonical
 from mailgate.mail.model import Address, Head, Unreadable
@@ -49,8 +49,7 @@ class Relevance:
         if self._is_for_trigger(head):
             return Wanted.WHOLE
         if is_bounce(fields):  # many name the returned mail only in their body
-            is_ours = OUR_ID.search(raw[:SEARCHED].decode("latin-1"))
-            return Wanted.WHOLE if is_ours else Wanted.UNSURE
+            return Wanted.WHOLE if returned_ids(raw) else Wanted.UNSURE
         if self._is_for_thread(head, person):
             return Wanted.WHOLE
         if self.slip_in(head):
@@ -145,11 +144,28 @@ class Relevance:
         if messages.wrote(head.original_id or head.message_id):
             return True
         ids = [*head.references, *filter(None, [head.in_reply_to])]
+        if person and self._addressing.is_personal and not self._is_to_us(head, person, ids):
+            return False
         # A friend's reply to a forwarded answer also names our mail, but not as its parent.
         named = ids if person else ids[-1:]
         if any(map(OUR_ID.fullmatch, named)):  # by its form, since a restored home lacks some
             return True
         return bool(person) and any(messages.find(each, self.transport) for each in ids)
+
+    def _is_to_us(self, head: Head, person: str, ids: list[str]) -> bool:
+        """Whether a reply is to the agents, where the account's address is also its owner's.
+
+        People go on talking below an answer, and some clients copy each mail to its author.
+        """
+        if all(self._addressing.alias(each.address) is None for each in head.to):
+            return False
+        if self._is_account(person) or not ids:
+            return True
+        # In a reply to our mail, the marker is followed by our mail's parent and our mail's id.
+        if OUR_ID.fullmatch(ids[-1]) or any(map(is_marker, head.references[-3:])):
+            return True
+        parent = self.store.messages.find(ids[-1], self.transport)
+        return parent is not None and parent.author == person
 
     def _is_blind_copy(self, fields: Fields, person: str) -> bool:
         """Whether an allowed sender, who has no agent in To or Cc, may have put one in Bcc."""

@@ -240,10 +240,10 @@ class Watcher:
         more: bool = False,
     ) -> None:
         """Hand over one mail with the cursor that follows it, or only move the cursor."""
-        raw = None
+        raw, is_whole = None, False
         try:
             if where := await self._arrival_folder(connection, folder, tag, stored):
-                raw = await self._download(connection, stored)
+                raw, is_whole = await self._download(connection, stored)
         except Temporary:
             self._failures[folder, stored.uid] += 1
             raise
@@ -252,28 +252,28 @@ class Watcher:
             if not more:
                 self._intake.caught_up()
             return
-        size = stored.size if stored.size > MAX_SIZE else len(raw)
+        size = len(raw) if is_whole else stored.size
         raw = split(raw)[0] if size > MAX_SIZE else raw
         cursor = replace(cursor, latest=max(cursor.latest, min(stored.arrived_at, time.time())))
         arrival = Arrival("mailbox", raw, size, stored.arrived_at, folder=where, more=more)
         await self._intake.take(arrival, (self._key(folder), cursor.dump()))
 
-    async def _download(self, connection: imap.Connection, stored: imap.ListedMail) -> bytes | None:
-        """Return as much of a mail as the gateway wants. None if that is nothing, or it is gone."""
+    async def _download(
+        self, connection: imap.Connection, stored: imap.ListedMail
+    ) -> tuple[bytes | None, bool]:
+        """Return as much of a mail as the gateway wants, and whether that is all of it.
+
+        None if it wants nothing, or the mail is gone.
+        """
         if (header := await connection.read(stored.uid, header_only=True)) is None:
-            return None
+            return None, False
         if (wanted := await self._intake.wants(header)) is Wanted.NOTHING:
-            return None
-        if wanted is Wanted.HEADER:
-            return header
-        raw = (
-            header
-            if stored.size > MAX_SIZE
-            else await connection.read(stored.uid, header_only=False)
-        )
+            return None, False
+        is_whole = wanted is not Wanted.HEADER and stored.size <= MAX_SIZE
+        raw = await connection.read(stored.uid, header_only=False) if is_whole else header
         if raw and wanted is Wanted.UNSURE and await self._intake.wants(raw) is not Wanted.WHOLE:
-            return None
-        return raw
+            return None, False
+        return raw, is_whole
 
     async def _arrival_folder(
         self, connection: imap.Connection, folder: str, tag: str, stored: imap.ListedMail
