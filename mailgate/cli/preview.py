@@ -1,6 +1,7 @@
 """`mailgate preview`: review a file in the browser."""
 
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import AsyncIterator
@@ -25,6 +26,7 @@ def preview(
     no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
 ) -> None:
     """Show a file in the browser, for comments by pointing. Serves until Ctrl-C."""
+    from mailgate.agents.terminals import Kind, detect
     from mailgate.gateway.api import handovers, previews
     from mailgate.web.address import Address
     from mailgate.web.server import serving
@@ -36,11 +38,15 @@ def preview(
     address = Address(client.home.path, path)
 
     def announce() -> None:
-        print(address.url)
+        # What a session's command prints goes to its model, which must not get the token.
+        opener, in_session = address.opener(), detect(os.environ)[0] is not Kind.OTHER
+        print(opener.as_uri() if in_session else address.url)
         print(f"Showing {path.name}, thread {begun.thread}. Your comments go to {begun.agent}.")
         explain_recipient(client, begun)
+        if in_session:
+            print("For an http address, the user can run this command in a terminal of their own.")
         if not no_open:
-            _open(address.opener())
+            _open(opener)
 
     if (listener := address.claim(port)) is None:
         announce()
@@ -61,6 +67,9 @@ def preview(
 
 async def _until_stopped(page: AbstractAsyncContextManager[None]) -> None:
     stop = stop_on_signals()
+    sys.setswitchinterval(
+        0.0003
+    )  # as in a gateway: the page is served while a thread finds anchors
     async with page:
         await stop.wait()
 
