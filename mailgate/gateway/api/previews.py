@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mailgate.agents import terminals
+from mailgate.agents.asking import is_asking
 from mailgate.agents.base import RequestKind
 from mailgate.agents.process import is_running
 from mailgate.config.file import load
@@ -155,11 +156,14 @@ def standing(client: Client, path: Path) -> dict[str, Any]:
     store, review = client.store, _review(client, path)
     comments = store.comments.of_thread(review.thread_id)
     states = {job: store.jobs.get(job).state for job in {each.job_id for each in comments}}
+    requests = _requests(client, review)
+    # A turn that asks for something ends its job, and the agent still has the comments.
+    begun = (JobState.RUNNING, JobState.DONE) if requests else (JobState.RUNNING,)
     return {
         "agent": review.agent,
         "status": vars(_status(client, review)),
-        "requests": [_shown_request(each) for each in _requests(client, review)],
-        "comments": [_shown_comment(each, states[each.job_id]) for each in comments],
+        "requests": [_shown_request(each) for each in requests],
+        "comments": [_shown_comment(each, states[each.job_id] in begun) for each in comments],
     }
 
 
@@ -214,10 +218,10 @@ def _post(
         dispatch(Writer(store, Config(client.home, settings)), store.messages.add(message))
 
 
-def _shown_comment(comment: Comment, job: JobState) -> dict[str, Any]:
+def _shown_comment(comment: Comment, is_begun: bool) -> dict[str, Any]:
     state = str(comment.state)
     if comment.state is CommentState.OPEN:
-        state = "in progress" if job is JobState.RUNNING else "requested"
+        state = "in progress" if is_begun else "requested"
     kept = ("id", "generation", "agent", "text", "note", "anchor")
     return {key: getattr(comment, key) for key in kept} | {"state": state}
 
@@ -251,6 +255,8 @@ def _status(client: Client, review: Review) -> Status:
         return Status(Phase.ABSENT, _NO_GATEWAY)
     if requests := _requests(client, review):
         return Status(Phase.ASKING, f"{requests[0].agent} waits for your answer")
+    if session and is_asking(session.terminal):
+        return Status(Phase.ASKING, f"{name} is asking you in its terminal", "Answer it there.")
     known = store.jobs.in_states(review.thread_id, *JobState)
     if running := [job for job in known if job.state is JobState.RUNNING]:
         return _working(client, running[0])
@@ -280,7 +286,8 @@ def _status(client: Client, review: Review) -> Status:
 
 def _working(client: Client, job: Job) -> Status:
     if job.executor is Executor.LIVE:
-        return Status(Phase.WORKING, f"{job.agent} is working in its terminal")
+        advice = "If it needs an approval, it asks there."
+        return Status(Phase.WORKING, f"{job.agent} is working in its terminal", advice)
     calls = client.store.calls.of_turn(job.turn_id or 0)
     step = one_line(f"{calls[-1].tool} {calls[-1].subject}", 200) if calls else ""
     return Status(Phase.WORKING, f"{job.agent} is working", step)
