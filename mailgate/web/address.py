@@ -59,7 +59,7 @@ class Address:
             return listener
 
     def opener(self) -> Path:
-        """A private file that leads to the address. Other users can read a command line."""
+        """A private file that leads to the address. Its name can be told to anyone."""
         path = self.directory / "open.html"
         write_private(path, f'<meta http-equiv="refresh" content="0;url={self.url}">')
         return path

@@ -125,7 +125,7 @@ def _rewritten(text: str, source: str, new_url: Callable[[str], str | None]) -> 
         return None if type_of(name) in (SCRIPT, STYLE) else new_url(name)
 
     def markup(found: re.Match[str]) -> str:
-        if (part := found[0]).startswith("<!--"):
+        if (part := found[0]).startswith("<!--") or not _REFERENCE.search(part):
             return part
         return _references(part, source, for_link if _LINK.match(part) else new_url)
 

@@ -17,6 +17,7 @@ from mailgate.review import anchors
 from mailgate.review.anchors import Anchor
 from mailgate.review.report import is_html
 from mailgate.web.assets import Assets
+from mailgate.web.markdown import Markdown
 from mailgate.web.rendering import render
 
 KEPT_VERSIONS = 8  # a pick may be of a version that has just been replaced
@@ -27,10 +28,10 @@ logging.getLogger("watchfiles").setLevel(logging.ERROR)
 class Edition:
     """The file as it was read once. Blocks."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, markdown: Markdown) -> None:
         self.text = text
         self.digest = sha256(text.encode(errors="replace")).hexdigest()[:16]
-        self.html = render(path.name, text)
+        self.html = render(path.name, text, markdown)
         self.assets = Assets(path.parent, self.html)
         self._version = anchors.Version(text, html=is_html(path.name))
         self._places: dict[str, Anchor] = {}
@@ -47,7 +48,8 @@ class Edition:
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.edition = Edition(path, "")  # the last that could be read
+        self._markdown = Markdown()
+        self.edition = Edition(path, "", self._markdown)  # the last that could be read
         self.trouble = ""  # why it is not the present one
         self.loads = 0  # raised whenever the page has to be loaded again
         self.texts: dict[str, str] = {}  # of the latest editions, by digest
@@ -95,7 +97,7 @@ class Document:
 
     def _read(self) -> Edition:
         handovers.check_reviewable(self.path)
-        return Edition(self.path, previews.read_document(str(self.path))[1])
+        return Edition(self.path, previews.read_document(str(self.path))[1], self._markdown)
 
     def _files(self) -> list[Path]:
         return [self.path, *(self.path.parent / name for name in self.edition.assets.names)]

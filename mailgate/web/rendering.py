@@ -1,25 +1,20 @@
 """A file as an HTML page. Markdown and plain text get `data-lines`, each block's source lines."""
 
 import re
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from html import escape
 from importlib.resources import files
 from itertools import groupby
-from typing import Any
 
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
-from pygments import highlight
 from pygments.formatters import HtmlFormatter
-from pygments.lexers import get_lexer_by_name
-from pygments.util import ClassNotFound
 
 from mailgate.review.anchors import quotable
 from mailgate.review.report import is_html, is_markdown
+from mailgate.web.markdown import Markdown
+
+LONG = 100_000  # characters of Markdown, from which only the blocks in view are laid out
 
 _PROLOGUE = re.compile(r"\ufeff?(?:\s++|<!--.*?-->|<\?[^>]*+>)*+(?:<!doctype[^>]*+>)?", re.I | re.S)
-_FIRST_TAG = re.compile(r"\A\s*<[A-Za-z][\w-]*")
 
 
 @cache
@@ -27,15 +22,16 @@ def static(name: str) -> str:
     return files("mailgate.web").joinpath("static", name).read_text("utf-8")
 
 
-def render(name: str, document: str) -> str:
+def render(name: str, document: str, markdown: Markdown) -> str:
     """Blocks."""
     if is_html(name):
         return document
     text = quotable(document, html=False)
-    body = _markdown(text) if is_markdown(name) else _plain(text)
+    body = markdown.render(text) if is_markdown(name) else _plain(text)
+    kind = "long" if is_markdown(name) and len(text) > LONG else ""
     return (
         '<!doctype html><meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(name)}</title><style>{_style()}</style><body>{body}"
+        f'<title>{escape(name)}</title><style>{_style()}</style><body class="{kind}">{body}'
     )
 
 
@@ -65,26 +61,3 @@ def _plain(text: str) -> str:
         blocks.append(f'<div data-lines="{line} {line + len(lines) - 1}">{shown}\n</div>')
         line += len(lines)
     return f'<div class="plain">{"".join(blocks)}</div>'
-
-
-def _markdown(text: str) -> str:
-    parser = MarkdownIt("commonmark", {"highlight": _highlighted})
-    parser.enable(["table", "strikethrough"])
-    env: dict[str, Any] = {}
-    tokens: Sequence[Token] = parser.parse(text, env)
-    for token in tokens:
-        if token.map and token.type != "inline":
-            lines = f"{token.map[0] + 1} {token.map[1]}"
-            token.attrSet("data-lines", lines)
-            if token.type == "html_block":
-                token.content = _FIRST_TAG.sub(rf'\g<0> data-lines="{lines}"', token.content)
-    return str(parser.renderer.render(tokens, parser.options, env))
-
-
-@lru_cache(maxsize=4096)  # most blocks are the same after a save
-def _highlighted(code: str, language: str, attributes: str) -> str:
-    try:
-        lexer = get_lexer_by_name(language, stripnl=False)
-    except ClassNotFound:
-        return ""
-    return highlight(code, lexer, HtmlFormatter(nowrap=True))

@@ -1,4 +1,5 @@
 from mailgate.web.assets import Assets
+from mailgate.web.markdown import Markdown
 from mailgate.web.rendering import render
 
 
@@ -6,7 +7,7 @@ def test_a_file_that_is_only_mentioned_is_neither_served_nor_shared(tmp_path):
     for name in ("config.js", "bg.png"):
         (tmp_path / name).write_text("private")
     plan = "Add `import key from './config.js'` and `url(bg.png)`. See [it](config.js)."
-    page = render("plan.md", f"{plan}\n\n<!-- <img src=bg.png> -->")
+    page = render("plan.md", f"{plan}\n\n<!-- <img src=bg.png> -->", Markdown())
     assets = Assets(tmp_path, page)
     assert assets.names == set() and assets.inlined(page) == page
 

@@ -134,6 +134,27 @@ def test_no_draft_is_lost_with_the_file_or_the_connection(gateway, desk, plan, p
     assert [(i["text"], i["anchor"]["line"]) for i in desk.next()] == [("Kept offline", 1)]
 
 
+@pytest.mark.wide
+def test_a_long_document_keeps_its_place_and_no_link_loses_it(desk, plan, preview):
+    links = "[Down](#the-end) [Away](http://127.0.0.1:9/a) [Beside](other.md)\n\n"
+    long = "".join(f"Part {n}. {'Some words. ' * (n % 70)}\n\n" for n in range(500))
+    plan.write_text(source := f"{links}{long}## The end\n\n{long}")
+    page, frame = preview.open(plan, "--as", "desk").page, preview.frame
+    preview.button("Use").click()
+    frame.get_by_text("Away").click()
+    expect(page.locator("#link a")).to_have_attribute("href", "http://127.0.0.1:9/a")
+    frame.get_by_text("Beside").click()
+    expect(page.locator("#link")).to_contain_text("other.md")
+    frame.get_by_text("Down").click()
+    expect(frame.locator("h2")).to_be_in_viewport()
+    plan.write_text(source.replace("The end", "The middle"))
+    expect(frame.locator("#the-middle")).to_be_in_viewport()
+    expect(page.locator("iframe")).to_be_focused()
+    frame.locator("body").evaluate("() => { location = 'other.md' }")
+    preview.button("Go back").click()
+    expect(frame.locator("#the-middle")).to_be_in_viewport()
+
+
 def status_of(preview, path, method="GET", **headers):
     connection = HTTPConnection(urlsplit(preview.url).netloc)
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
@@ -216,13 +237,14 @@ def test_a_gateway_does_not_load_the_page(gateway):
 
 
 @pytest.mark.wide
-def test_the_browser_is_opened_without_the_token_in_its_command_line(gateway, desk, plan, preview):
+def test_the_token_is_in_no_command_line_and_no_sessions_output(gateway, desk, plan, preview):
     (browser := gateway.scratch / "browser").write_text('#!/bin/sh\necho "$1" > "$0.opened"\n')
     browser.chmod(0o755)
     preview.start(plan, "--as", "desk")
-    assert gateway.run("preview", plan, env={"BROWSER": str(browser)}).returncode == 0
+    ran = gateway.run("preview", plan, env={"BROWSER": str(browser), "CLAUDECODE": "1"})
     record = browser.with_suffix(".opened")
     opened = until(lambda: record.exists() and record.read_text().strip())
-    assert preview.url.partition("#")[2] not in opened
+    assert preview.url.partition("#")[2] not in opened + ran.stdout + ran.stderr
+    assert ran.returncode == 0 and ran.stdout.startswith(f"{opened}\n")
     preview.page.goto(opened)
     expect(preview.frame.locator("h1")).to_have_text("Plan")

@@ -15,12 +15,14 @@ const cards = new Map(); // by key: a draft's id, or "#" and a comment's number
 const blocked = new Set(), allowed = new Set();
 const drafts = new Drafts(call);
 let state = null, offline = "", failure = "", commenting = true, isSending = false, saving = 0;
+let link = null; // the last that was clicked in the page
 
 const stage = new Stage({
   change: render,
   pick: (pick, version) => commenting && addDraft({ kind: "pick", pick, version }),
   open: (key) => cards.has(key) && showCard(key),
   leave: () => $("whole").focus(),
+  link: showLink,
   blocked(origin) {
     const isNew = origin.startsWith("http") && origin !== location.origin && !allowed.has(origin);
     if (isNew && blocked.size < MAX_BLOCKED) blocked.add(origin);
@@ -165,7 +167,27 @@ function renderCards() {
   $("send").textContent = `Send ${count || ""} to ${state.agent}`;
 }
 
+function showLink(url) {
+  link = url;
+  render();
+}
+
+function linkNotice() {
+  if (stage.hasLeft) {
+    return ["The page has tried to go to another address.", button("Go back", () => (stage.reload(), render()))];
+  }
+  const close = button("Close", () => showLink(null));
+  if (link.origin === location.origin) {
+    const name = make("b", {}, link.pathname.split("/").at(-1));
+    return [make("span", {}, "That link leads to ", name, ". A preview shows only one file."), close];
+  }
+  const canOpen = ["http:", "https:", "mailto:"].includes(link.protocol), { href } = link;
+  const target = canOpen ? make("a", { href, target: "_blank", rel: "noreferrer" }, href) : href;
+  return [make("span", {}, "That link leads out of the preview, to ", target), close];
+}
+
 function renderNotices() {
+  fill($("link"), [link, stage.hasLeft], () => [(link || stage.hasLeft) && make("p", {}, ...linkNotice())]);
   const troubles = [offline || failure, state?.trouble].filter(Boolean);
   const allow = (origin) => attempt(async () => {
     await call("allow", { origin });
@@ -195,7 +217,8 @@ function renderAgent() {
 function render() {
   renderNotices();
   if (!state) return;
-  document.title = `${state.name} · mailgate`;
+  const needsPerson = ["asking", "failed"].includes(state.status.phase); // the tab may be behind others
+  document.title = needsPerson ? `${state.status.text} · ${state.name}` : `${state.name} · mailgate`;
   $("name").textContent = state.name;
   $("changes").hidden = !state.has_changed;
   $("comment-mode").ariaPressed = commenting;

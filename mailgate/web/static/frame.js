@@ -287,9 +287,19 @@
       border-radius: 22px; font-size: 15px }
   </style><span></span><button class="offer sent" hidden>Comment on the selection</button>`;
   const [, canvas, offer] = layer.children;
-  let marks = [], places = new Map(), current = null, cursor = null, isDrawDue = false;
+  let marks = [], places = new Map(), current = null, cursor = null;
+  let isDrawDue = false, isLocateDue = false;
+
+  const afterPaint = (then) => requestAnimationFrame(() => setTimeout(then));
+
+  /** Reading a long page takes a while, so it is painted first. */
+  function relocate() {
+    if (!isLocateDue) afterPaint(locate);
+    isLocateDue = true;
+  }
 
   function locate() {
+    isLocateDue = false;
     const blocks = isHtml ? [] :
       [...document.querySelectorAll("[data-lines]")].map((each) => [...linesOf(each), each]);
     const find = (anchor) => {
@@ -311,12 +321,24 @@
 
   const padded = (box) => new DOMRect(box.x - 3, box.y - 3, box.width + 6, box.height + 6);
 
+  function isInView(place) {
+    const { height, top, bottom } = place.getBoundingClientRect();
+    return height > 0 && bottom >= 0 && top <= innerHeight;
+  }
+
+  /** In long Markdown, measuring within a block that is out of view would have it laid out. */
+  function lazyBlockOf(place) {
+    const node = place.commonAncestorContainer ?? place;
+    return isHtml ? null : (node.closest ? node : node.parentElement)?.closest("body.long > *");
+  }
+
   function draw() {
     isDrawDue = false;
     const shapes = [], taken = new Map();
     for (const { key, number, tone } of commenting ? marks : []) {
-      const place = places.get(key), box = place?.getBoundingClientRect();
-      if (!box?.height || box.bottom < 0 || box.top > innerHeight) continue;
+      const place = places.get(key);
+      if (!place || !isInView(lazyBlockOf(place) ?? place)) continue;
+      const box = place.getBoundingClientRect();
       const classes = `${tone} ${key === current ? "current" : ""}`;
       const rows = place instanceof Range ? [...place.getClientRects()] : [];
       shapes.push(...rows.map((row) => shape("div", `words ${classes}`, row)));
@@ -405,31 +427,77 @@
   addEventListener("securitypolicyviolation", ({ blockedURI }) => tell("blocked", { url: blockedURI }), true);
   addEventListener("resize", redraw);
 
+  // Following a link would replace the page with an error, so it is offered outside instead.
+  addEventListener("click", (event) => {
+    const href = event.target.closest?.("a[href], area[href]")?.getAttribute("href");
+    const url = href && !event.defaultPrevented && URL.parse(href, location.href);
+    if (!url || url.protocol === "javascript:") return;
+    if (url.href.split("#")[0] === location.href.split("#")[0]) return;
+    event.preventDefault();
+    tell("link", { url: url.href });
+  });
+
   // The scroll positions of the page and of its panes, which a reload keeps.
 
   const scrolled = {};
+  let isInPosition = false;
   addEventListener("scroll", ({ target }) => {
+    if (!isInPosition) return;
     const pane = target === document ? document.scrollingElement : target;
-    scrolled[target === document ? "" : selectorOf(target)] = [pane.scrollLeft, pane.scrollTop];
+    const position = [pane.scrollLeft, pane.scrollTop];
+    if (target === document) scrolled[""] = [...position, ...firstInView()];
+    else scrolled[selectorOf(target)] = position;
     tell("scroll", { scrolled });
     redraw();
   }, true);
 
+  /** A block's number and its top, if the heights of those above it are only estimates. */
+  function firstInView() {
+    const blocks = document.body.children;
+    const number = countWhile(blocks, (block) => block.getBoundingClientRect().bottom < 0);
+    const isLazy = blocks[number] && getComputedStyle(blocks[number]).contentVisibility === "auto";
+    return isLazy ? [number, blocks[number].getBoundingClientRect().top] : [];
+  }
+
+  /** False if the page is not, or not yet, long enough to fill the view at those positions. */
   function scrollBack(positions) {
-    for (const [selector, [left, top]] of Object.entries(positions)) {
-      (selector ? select(selector) : window)?.scrollTo({ left, top, behavior: "instant" });
+    const reached = Object.entries({ "": [0, 0], ...positions }).map(([selector, position]) => {
+      const pane = selector ? select(selector) : document.scrollingElement;
+      let [left, top, number, offset] = position;
+      if (!pane) return false;
+      if (number !== undefined) {
+        const block = document.body?.children[number];
+        if (block) top = scrollY + block.getBoundingClientRect().top - offset;
+        else if (document.readyState === "loading") return false;
+      }
+      if (selector in positions) pane.scrollTo({ left, top, behavior: "instant" });
+      return pane.scrollHeight > top + pane.clientHeight;
+    });
+    return reached.every(Boolean);
+  }
+
+  /** A long page shows as soon as the part in view has been read, as in a tab of its own. */
+  function showAt(positions) {
+    if (!scrollBack(positions) && document.readyState === "loading") {
+      return requestAnimationFrame(() => showAt(positions));
     }
+    isInPosition = true;
+    const top = scrollY;
+    // Scripts and pictures may have made the page longer by then.
+    addEventListener("load", () => scrollY === top && scrollBack(positions));
+    tell("shown");
   }
 
   addEventListener("message", ({ source, data }) => {
     if (source !== shell) return;
     if (data.type === "scroll") {
-      scrollBack(data.scrolled);
-      addEventListener("load", () => scrollBack(data.scrolled)); // pictures make the page longer
-      tell("shown");
+      Object.assign(scrolled, data.scrolled);
+      showAt(data.scrolled);
     } else if (data.type === "marks") {
       ({ marks, commenting, isHtml } = data);
-      locate();
+      relocate();
+    } else if (data.type === "enter") {
+      if (commenting && !cursor) moveCursor(1);
     } else if (data.type === "current") {
       current = data.key;
       const place = places.get(current);
@@ -451,4 +519,5 @@
     new ResizeObserver(redraw).observe(document.body);
     tell("ready", { version });
   });
+  tell("begun");
 })();

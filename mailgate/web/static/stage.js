@@ -1,5 +1,5 @@
 // The sandboxed frame. Whatever it says may come from the page's scripts, so it can only ever
-// propose: a place for a draft that the person has yet to write, or a host to allow.
+// propose: a place for a draft that the person has yet to write, a host to allow or a link to open.
 
 import { $, make } from "./dom.js";
 
@@ -8,7 +8,9 @@ const TEXTS = ["quote", "prefix", "suffix", "selector", "label", "text", "tag"];
 export class Stage {
   version = null; // of the file in the frame, once that is ready
   found = null; // the keys of the marks that it has placed
+  hasLeft = false; // a script has taken the frame to another address
   #frame = null;
+  #isOurs = false; // what the frame is loading has announced itself
   #loaded = null;
   #scrolled = JSON.parse(sessionStorage.getItem("scrolled") ?? "{}");
   #marks = null;
@@ -25,13 +27,23 @@ export class Stage {
   load(page, loads) {
     if (this.#loaded === `${page} ${loads}`) return;
     this.#loaded = `${page} ${loads}`;
+    this.reload(page);
+  }
+
+  reload(page = this.#frame.src) {
     this.version = this.found = null;
+    this.hasLeft = this.#isOurs = false;
     const frame = make("iframe", { title: "The page under review" });
     frame.sandbox = "allow-scripts allow-forms";
     $("stage").prepend((this.#frame = frame));
     // Give it its size first, or a long page is also laid out at no width, which is slow.
     frame.getBoundingClientRect();
-    frame.onload = () => setTimeout(() => this.#show(frame), 200);
+    frame.onload = () => setTimeout(() => {
+      this.#show(frame);
+      if (frame !== this.#frame) return;
+      [this.hasLeft, this.#isOurs] = [!this.#isOurs, false];
+      this.#on.change();
+    }, 200);
     frame.src = page;
   }
 
@@ -46,6 +58,7 @@ export class Stage {
 
   focus() {
     this.#frame?.focus();
+    this.#tell("enter");
   }
 
   #tell(type, fields) {
@@ -53,14 +66,19 @@ export class Stage {
   }
 
   #show(frame) {
-    while (frame.nextSibling) frame.nextSibling.remove();
+    while (frame.nextSibling) {
+      if (document.activeElement === frame.nextSibling) frame.focus();
+      frame.nextSibling.remove();
+    }
   }
 
   #hear(data) {
     const byPerson = document.activeElement === this.#frame && navigator.userActivation.isActive;
-    if (data.type === "ready") {
-      [this.version, this.#marks] = [String(data.version), null];
+    if (data.type === "begun") {
+      [this.hasLeft, this.#isOurs] = [false, true];
       this.#tell("scroll", { scrolled: this.#scrolled });
+    } else if (data.type === "ready") {
+      [this.version, this.#marks] = [String(data.version), null];
       this.#on.change();
     } else if (data.type === "shown") {
       this.#show(this.#frame);
@@ -72,6 +90,8 @@ export class Stage {
       this.#on.change();
     } else if (data.type === "blocked" && URL.canParse(data.url)) {
       this.#on.blocked(new URL(data.url).origin);
+    } else if (data.type === "link" && byPerson && URL.canParse(data.url)) {
+      this.#on.link(new URL(data.url));
     } else if (data.type === "pick" && byPerson) {
       this.#on.pick(checked(data.pick ?? {}), String(data.version).slice(0, 64));
     } else if (data.type === "open" && byPerson) {
