@@ -77,8 +77,10 @@ def _introduce(mail: Placed) -> None:
     if mail.addressing.replies_only and not mail.to.agents:
         opening = f"Each reply to this mail starts a new thread. {opening}"
     content = notices.introduction(mail.book, mail.addressing, mail.person, opening, COMMAND_HELP)
-    if mail.to.help and mail.message.subject == notices.WELCOME:  # as `init` has it sent
-        content = notices.welcome(mail.book, mail.addressing, mail.person)
     agents = (mail.book.first_agent,)
     alone = replace(mail.message, readers=(mail.person,), agents=agents, outsiders=())
+    if mail.to.help and mail.message.subject == notices.WELCOME:
+        content = notices.welcome(mail.book, mail.addressing, mail.person)
+        if mail.queued.from_shell:  # `init` has asked for it, so it is no reply to the owner
+            alone = replace(alone, header_id="", refs=(), parent_id=None)
     mail.writer.write(alone, content, text="")

@@ -126,9 +126,15 @@ class Writer:
         footer = content.footer
         if parent.outsiders:
             footer += (f"Not sent to {', '.join(parent.outsiders)}: not an allowed sender.",)
-        links = (
+        links = [
             replace(link, body=f"{link.body}\n\n{request_line(token)}") for link in content.links
-        )
+        ]
+        if addressing.replies_only:
+            # Some clients send a link's text as a new mail, which would start nothing here.
+            # A request says in words how to answer it, so only the commands need naming.
+            links = []
+            if names := [link.body for link in content.links if link.body.startswith("/")]:
+                footer += (f"Reply with {' · '.join(names)}",)
         reply = Reply(
             content=replace(content, links=tuple(links), footer=footer),
             sender=Address(addressing.account),
