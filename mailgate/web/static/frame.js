@@ -407,10 +407,12 @@
   function moveCursor(step) {
     const hasText = (each) => [...each.childNodes].some((n) => n instanceof Text && n.data.trim());
     const all = [...document.body.querySelectorAll("*")].filter((each) =>
-      targetOf(each) === each && (each.matches(STOPS) || hasText(each)) && each.checkVisibility());
+      targetOf(each) === each && (each.matches(STOPS) || hasText(each)));
     const at = all.indexOf(cursor);
-    const inView = () => all.find((each) => each.getBoundingClientRect().top >= 0);
-    cursor = (at < 0 ? inView() : all[at + step]) ?? cursor;
+    const isBelowTop = (each) => each.getBoundingClientRect().top >= 0;
+    let ahead = step > 0 ? all.slice(at + 1) : all.slice(0, at).reverse();
+    if (at < 0) ahead = all.filter((each) => isBelowTop(lazyBlockOf(each) ?? each));
+    cursor = ahead.find((each) => each.checkVisibility()) ?? cursor;
     cursor?.scrollIntoView({ block: "nearest" });
     redraw();
   }
