@@ -10,11 +10,9 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext
-from email import message_from_bytes, policy
-from email.headerregistry import HeaderRegistry
+from email import message_from_bytes
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
-from functools import cache
 
 import tomli_w
 
@@ -34,17 +32,14 @@ from mailgate.mail.addressing import Addressing
 from mailgate.store.store import Store
 from mailgate.transports.base import Arrival, Proof, Traits
 from tests.rig.gateway import kind
+from tests.rig.profiles import READING
 
 OWNER = "me@example.org"
 ROBOT = "ci@robots.example.net"
 DAY = 86400
 
 
-class Headers(HeaderRegistry):
-    __call__ = cache(HeaderRegistry.__call__)  # or a header is parsed at each look
-
-
-POLICY = policy.default.clone(header_factory=Headers(), max_line_length=998)
+POLICY = READING.clone(max_line_length=998)
 
 
 class Inline(ThreadPoolExecutor):

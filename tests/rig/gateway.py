@@ -16,8 +16,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
-from email import message_from_bytes, policy
+from contextlib import closing, suppress
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from pathlib import Path
@@ -26,9 +25,10 @@ import psutil
 import tomli_w
 
 from tests.rig.parts import clean_environment, free_port
+from tests.rig.profiles import READING, parse
 
 PASSWORD = "the-mail-password"
-POLICY = policy.SMTP.clone(max_line_length=998)
+POLICY = READING.clone(linesep="\r\n", max_line_length=998)
 _INSTALLED = os.environ.get("MAILGATE_PROGRAM")  # to test an installed copy
 MAILGATE = [_INSTALLED] if _INSTALLED else [sys.executable, "-P", "-m", "mailgate"]
 CAT = {"backend": "command", "command": ["cat"]}  # answers with its prompt
@@ -61,15 +61,15 @@ def kind(mail):
     return mail["X-Mailgate-Kind"]
 
 
-def _parent(mail):
-    """In-Reply-To, parsed once: `email` would parse it again at each look into an inbox."""
-    if not hasattr(mail, "parent"):
-        mail.parent = (mail["In-Reply-To"] or "").strip()
-    return mail.parent
-
-
 def _names_in(directory):
     return os.listdir(directory) if os.path.isdir(directory) else []
+
+
+def _may_be_a_turns(pid):
+    """A first look at a process, which takes a third of psutil's time."""
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+        return b"MAILGATE_TURN=" in file.read()
+    return not psutil.LINUX
 
 
 def attached(mail):
@@ -210,10 +210,11 @@ class Gateway:
     def processes(self):
         """Whatever turns of this gateway have running."""
         found = []
-        for process in psutil.process_iter(["environ"]):
-            env = process.info["environ"] or {}
-            if "MAILGATE_TURN" in env and env.get("HOME") == self.env["HOME"]:
-                found.append(process)
+        for pid in filter(_may_be_a_turns, psutil.pids()):
+            with suppress(psutil.Error):
+                env = (process := psutil.Process(pid)).environ()
+                if "MAILGATE_TURN" in env and env.get("HOME") == self.env["HOME"]:
+                    found.append(process)
         return found
 
     def wait_for_process(self, words):
@@ -305,7 +306,7 @@ class Gateway:
             if uid not in self._fetched:
                 data = self._imap.uid("FETCH", uid, "(BODY.PEEK[])")[1][0]
                 if isinstance(data, tuple):
-                    self._fetched[uid] = message_from_bytes(data[1], policy=policy.default)
+                    self._fetched[uid] = parse(data[1])
         return [self._fetched[uid] for uid in uids if uid in self._fetched]
 
     def replies(self, mail, count=1):
@@ -316,7 +317,7 @@ class Gateway:
             found = [
                 reply
                 for reply in self.inbox()
-                if _parent(reply) == wanted
+                if (reply["In-Reply-To"] or "").strip() == wanted
                 if kind(reply) != "working"
             ]
             return len(found) >= count and [found]

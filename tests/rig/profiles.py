@@ -5,7 +5,9 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from email import message_from_bytes, policy
+from email.headerregistry import HeaderRegistry
 from email.utils import formataddr, formatdate, parseaddr
+from functools import cache
 
 MB = 1000 * 1000
 BRIDGE_OFFLINE = (
@@ -14,8 +16,15 @@ BRIDGE_OFFLINE = (
 )
 
 
+class _Headers(HeaderRegistry):
+    __call__ = cache(HeaderRegistry.__call__)  # or a header is parsed at each look
+
+
+READING = policy.default.clone(header_factory=_Headers())
+
+
 def parse(raw):
-    return message_from_bytes(raw, policy=policy.default)
+    return message_from_bytes(raw, policy=READING)
 
 
 def field(raw, name):

@@ -5,6 +5,7 @@ process id and its exit status. When the requests end, forks that still run are 
 """
 
 import atexit
+import functools
 import gc
 import importlib
 import json
@@ -21,6 +22,8 @@ import threading
 import traceback
 from contextlib import suppress
 
+import typer.main
+
 import mailgate
 
 # What mailgate and its libraries import only when they need it.
@@ -33,6 +36,10 @@ def load():
             importlib.import_module(module.name)
     for name in LAZY:
         importlib.import_module(name)
+    # What each fork would otherwise build at its first use: the commands and the config's schema.
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    typer.main.get_command(mailgate.cli.app.app)
+    mailgate.config.settings.Settings.model_rebuild()
     gc.collect()
     gc.freeze()  # or each fork's first collection copies all the memory that it shares
 
