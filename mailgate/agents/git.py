@@ -44,6 +44,10 @@ _DRIVERS_OFF = {
     "merge": {"driver": "false"},
     "hook": {"enabled": "false"},
 }
+# These touch no working file and move no ref, so they run no driver and need no list of them.
+_WITHOUT_DRIVERS = frozenset(
+    ("config", "rev-parse", "show-ref", "for-each-ref", "rev-list", "merge-base", "commit-tree")
+)
 PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color")
 
 
@@ -100,12 +104,19 @@ class Git:
     def run(self, *arguments: str, stdin: bytes = b"", fine: Sequence[int] = (0,)) -> bytes:
         env = {"GIT_DIR": str(self.directory), "GIT_WORK_TREE": str(self.top), **self.env}
         settings = dict(_SAFE_SETTINGS)
+        if arguments[0] not in _WITHOUT_DRIVERS:
+            settings |= self._drivers_off(env)
+        return _run(arguments, self.top, env | settings_environment(settings.items()), stdin, fine)
+
+    def _drivers_off(self, env: dict[str, str]) -> dict[str, str]:
+        """Settings that disable each filter, merge driver and hook that the config names."""
+        settings = {}
         for key in _run(["config", "-z", "--name-only", "--list"], self.top, env).split(b"\0"):
             section, _, rest = os.fsdecode(key).partition(".")
             if driver := rest.rpartition(".")[0]:
                 for name, value in _DRIVERS_OFF.get(section, {}).items():
                     settings[f"{section}.{driver}.{name}"] = value
-        return _run(arguments, self.top, env | settings_environment(settings.items()), stdin, fine)
+        return settings
 
     def text(self, *arguments: str, fine: Sequence[int] = (0,)) -> str:
         return self.run(*arguments, fine=fine).decode(errors="replace").strip()

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -278,6 +279,10 @@ class Worktree:
 
     def main(self) -> Git:
         """Git in the owner's checkout."""
+        return self._main
+
+    @cached_property
+    def _main(self) -> Git:
         if git := Git.around(self.project):
             return git
         raise GitError(f"{self.project} is not in a git repository, which a worktree needs.")
@@ -305,8 +310,7 @@ class Worktree:
 
     def common(self) -> Path:
         """The git directory that all working trees of the project share."""
-        main = self.main()
-        return main.top / main.text("rev-parse", "--git-common-dir")
+        return self.main().common_directory()
 
     def work(self, own: Git | None = None) -> Work:
         """The thread's work, without files that only `setup` changed. `own` writes its objects."""
