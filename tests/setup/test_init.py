@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -126,6 +128,20 @@ def test_an_interrupt_or_a_closed_terminal_leaves_nothing(shared, number):
         shared.init.send_signal(number)
     assert shared.ended[0] == 128 + number and "Traceback" not in shared.ended[1]
     assert not os.listdir(shared.home)
+
+
+def test_a_signal_whose_exception_is_swallowed_still_ends_it(tmp_path):
+    script = """if True:
+        import pathlib, signal, sys, time
+        from mailgate.cli.init_staging import staging_in
+        class Garbage:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+        with staging_in(pathlib.Path(sys.argv[1])):
+            Garbage()
+            time.sleep(30)"""
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True)
+    assert done.returncode == 128 + signal.SIGTERM and not os.listdir(tmp_path)
 
 
 def test_the_next_run_removes_what_a_killed_one_left_but_not_a_running_ones(shared):
