@@ -137,7 +137,7 @@ def ask(client, api):
     until(lambda: all(mail["downloaded"] for mail in client.mails() if mail["answers"] == sent))
     noticed.set()
     assert working["read"]
-    (answer,) = client.answers(sent)
+    (answer,) = client.answers(sent, only_pushed=True)
     until(lambda: working["id"] not in [mail["id"] for mail in client.mails()], "its withdrawal")
     assert words_in(api.prompt("opus")) == question
     assert "1,203\t2\t1,000\t203" in client.show(answer)  # a table, so the HTML part is shown

@@ -158,6 +158,10 @@ class Victim(Gateway):
     def steps(self):
         return (self.scratch / "steps").read_text().splitlines()
 
+    def steps_since(self, earlier=()):
+        """Those that every life takes. Whether a cursor moves by itself depends on the moment."""
+        return [s for s in self.steps if s not in earlier and " to cursors #" not in s]
+
     def query(self, sql):
         uri = f"file:{self.home}/mailgate.db?mode=ro"
         with closing(sqlite3.connect(uri, uri=True)) as db:

@@ -37,7 +37,7 @@ def test_at_every_step_of_a_mail(victim, attachment):
     starting = victim.start().steps
     ledger.send(attachment=attachment)
     ledger.check()
-    steps = [step for step in victim.steps if step not in starting]
+    steps = victim.steps_since(starting)
     assert has(
         steps, "to arrivals", "to jobs, sessions, stamp, turns", "spawn", "send", "to outbox"
     ), steps
@@ -67,7 +67,7 @@ def test_at_every_step_of_recovery(victim):
 
     crash_in_a_turn()
     victim.start().ledger.check()
-    steps = victim.steps
+    steps = victim.steps_since()
     assert has(steps, "signal", "outbox, sessions, turns", "send"), steps
     steps = [step for step in steps if LONG or "turns" in step or "signal #1" in step]
     for step in steps:

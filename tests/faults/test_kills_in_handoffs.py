@@ -24,7 +24,7 @@ def at_each_step(victim, begin, count):
     starting = victim.start().steps
     begin(0)
     rest()
-    steps = [step for step in victim.steps if step not in starting]
+    steps = victim.steps_since(starting)
     assert sum("turns" in step for step in steps) >= 2, steps
     stored = [step for step in steps if "turns" in step or "schedules" in step]
     for number, step in enumerate(some(stored, count), 1):

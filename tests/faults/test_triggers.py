@@ -36,7 +36,7 @@ def test_at_every_step_of_a_robots_mail(mailbox, api):
     starting = mailbox.start().steps
     send("first")
     assert outcome("first") == "answer"
-    steps = [step for step in mailbox.steps if step not in starting]
+    steps = mailbox.steps_since(starting)
     assert has(steps, "to arrivals", "triggered", "sessions, stamp, turns", "to outbox"), steps
     if not LONG:
         (before, after), turn = [s for s in steps if "triggered" in s], "stamp, turns"

@@ -291,8 +291,8 @@ def test_a_spare_process_takes_the_reply_unless_something_has_changed(coder, gat
     assert git(coder.project, "status", "--porcelain", "--ignored") == ""
     script = f"mkdir .claude; echo x > .claude/settings.json; ls {gateway.home}; echo y > b"
     assert used_by_reply(coder.sh(f"sh {write(coder.project / 'script', script)}"))
-    assert not (coder.project / ".claude").exists() and "config.toml" not in text(answer)
-    assert (coder.project / "b").exists()
+    until(lambda: not (coder.project / ".claude").exists())  # the next spare makes it for a moment
+    assert (coder.project / "b").exists() and "config.toml" not in text(answer)
 
     until(lambda: spares(gateway))
     write(coder.project / "CLAUDE.md", "Mind the heron.")

@@ -7,6 +7,7 @@ mail, so whatever appears in the Inbox was pushed. Mails are named by their Mess
 import json
 import os
 import subprocess
+import time
 from contextlib import ExitStack
 from importlib.util import find_spec
 
@@ -202,10 +203,18 @@ class Thunderbird:
             """
         )
 
-    def answers(self, sent, count=1):
-        """The unread replies to a mail, by author. A "working" mail comes already read."""
+    def answers(self, sent, count=1, only_pushed=False):
+        """The unread replies to a mail, by author. A "working" mail comes already read.
+
+        Thunderbird misses news that comes while it fetches, so Get Messages is pressed at times.
+        """
+        pressed = time.monotonic()
 
         def look():
+            nonlocal pressed
+            if not only_pushed and time.monotonic() - pressed > 15:
+                self.run('folder("Inbox").getNewMessages(null, null);')
+                pressed = time.monotonic()
             found = [mail for mail in self.mails() if mail["answers"] == sent and not mail["read"]]
             return len(found) >= count and sorted(found, key=lambda mail: mail["author"])
 
@@ -217,7 +226,7 @@ class Thunderbird:
             """
             const uri = folder("Inbox").getUriForMsg(header(id));
             pane.selectMessage(header(id));
-            await until(() => reader().gMessageURI == uri && reader().msgLoaded);
+            await until(() => reader().gMessageURI == uri && reader().msgLoaded && page().body);
             return page().body.innerText;
             """,
             id=mail["id"],
@@ -238,6 +247,7 @@ class Thunderbird:
         self.show(mail)
         return self.run(
             """
+            await until(() => page().readyState == "complete" && page().querySelector(selector));
             const style = element => page().defaultView.getComputedStyle(element);
             return [...page().querySelectorAll(selector)].map(element => style(element).color);
             """,
