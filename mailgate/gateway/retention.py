@@ -89,7 +89,7 @@ def _clear_worktree(workspace: Workspace, tree: Worktree) -> None:
 
 
 def _remove_files(paths: ThreadPaths) -> None:
-    for directory in (paths.attachments, paths.converting, paths.refused):
+    for directory in (paths.attachments, paths.unsearched, paths.converting, paths.refused):
         shutil.rmtree(directory, ignore_errors=True)
     for directory in (paths.desk, paths.top):
         with suppress(OSError):  # only when empty

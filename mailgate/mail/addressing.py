@@ -44,6 +44,10 @@ class Addressing:
         return canonical(self.account) in map(canonical, self.senders)
 
     @property
+    def has_secrets(self) -> bool:
+        return bool(self.secrets or self.retired)
+
+    @property
     def replies_only(self) -> bool:
         """Whether only replies count, as no address tells an agent's mail from the person's own."""
         return self.account_only and self.is_personal

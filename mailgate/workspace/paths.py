@@ -20,6 +20,11 @@ class ThreadPaths:
         return self.top / "attachments"
 
     @property
+    def unsearched(self) -> Path:
+        """Attachments that agents may not see until they have been searched for secrets."""
+        return self.top / "unsearched"
+
+    @property
     def converting(self) -> Path:
         """Unfinished copies of attachments."""
         return self.top / "converting"

@@ -74,6 +74,24 @@ def test_no_agent_can_unpack_a_secret_address(remote):
     assert not list(remote.home.glob("threads/*/attachments/*/a.zip"))
 
 
+def test_a_running_turn_cannot_see_files_that_are_yet_to_be_searched(remote, tmp_path):
+    wait = f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.02; done"
+    slow = shell(f"{wait}; cat; echo FOUND $(find {remote.home}/threads/*/attachments -name b.gz)")
+    with_secret(remote).configure(agents={"slow": slow}).start()
+    first = remote.compose(f"slow--{OLD}", "Wait.")
+    remote.provider.deliver(first.as_bytes(), to=remote.provider.account)
+    until((tmp_path / "begun").exists)
+    files = {"a.zip": zipped({"m.eml": first.as_bytes()}), "b.gz": gzip.compress(b"b")}
+    mail = with_files(remote.compose(f"slow--{OLD}", "Read.", answering=first), files)
+    remote.provider.deliver(mail.as_bytes(), to=remote.provider.account)
+    until(lambda: remote.sql("SELECT count(*) FROM jobs") == [(2,)])
+    assert not list(remote.home.glob("threads/*/attachments/*/*"))
+
+    (tmp_path / "go").touch()
+    answers = until(lambda: [m for m in remote.replies(mail) if "FOUND /" in text(m)])
+    assert "Not read: a.zip holds" in text(answers[0])
+
+
 def converters(gateway):
     children = psutil.Process(gateway.process.pid).children()
     commands = ((each, each.as_dict(["cmdline"])["cmdline"] or []) for each in children)

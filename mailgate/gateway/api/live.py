@@ -121,11 +121,11 @@ async def _convert_attachments(client: Client, job: Job) -> None:
         return
     from mailgate.transports.registry import addressing_of  # slow to import
 
+    paths = ThreadPaths(client.home, store.threads.get(job.thread_id).token)
     try:
         secret_holders = list(addressing_of(client.settings, secrets=True).values())
     except ConfigError:  # a secret is in the gateway's environment only, and would stay in a copy
-        return
-    paths = ThreadPaths(client.home, store.threads.get(job.thread_id).token)
+        secret_holders = None
     await conversion.make_copies(paths, mails, secret_holders)
 
 

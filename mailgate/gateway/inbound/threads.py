@@ -135,7 +135,9 @@ async def discard_files(mail: Unproven, thread: Thread) -> None:
 
 
 def _directory(mail: Unproven, thread: Thread) -> Path:
-    return ThreadPaths(mail.config.home, thread.token).attachments / str(mail.queued.id)
+    paths = ThreadPaths(mail.config.home, thread.token)
+    has_secrets = any(each.has_secrets for each in mail.config.secret_holders)
+    return (paths.unsearched if has_secrets else paths.attachments) / str(mail.queued.id)
 
 
 def with_chain_resolved(mail: Proven, message: Message) -> Message:

@@ -4,10 +4,14 @@ That is done as a turn is prepared, so admission never waits for it. Cancelling 
 """
 
 import asyncio
+import fcntl
+import os
 import pickle
 import secrets
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,15 +36,27 @@ log = structlog.get_logger()
 
 
 async def make_copies(
-    paths: ThreadPaths, mails: Iterable[Message], secret_holders: Sequence[Addressing]
+    paths: ThreadPaths, mails: Iterable[Message], secret_holders: Sequence[Addressing] | None
 ) -> None:
-    """Convert what these mails bring, unless that has been done. Raises OSError."""
-    holders = [each for each in secret_holders if each.secrets or each.retired]
+    """Convert what these mails bring, if need be, and let agents see it. Raises OSError.
+
+    `secret_holders` is None if the secrets cannot be read. No copy is made then.
+    """
+    holders = [each for each in secret_holders or () if each.has_secrets]
     without_secrets = partial(redact, holders=holders) if holders else None
     for directory, names in _by_directory(paths.attachments, mails).items():
-        order = Order(directory, names, paths.converting / directory.name, without_secrets)
-        if not results.exist(directory) and (needed := await asyncio.to_thread(order.needed)):
-            await _convert(replace(order, names=needed))
+        wanted = [] if secret_holders is None else names
+        order = Order(directory, wanted, paths.converting / directory.name, without_secrets)
+        if (unsearched := paths.unsearched / directory.name).exists():
+            async with _locked(paths.unsearched):  # several agents may have been sent this mail
+                if unsearched.exists():
+                    await _convert_if_needed(replace(order, directory=unsearched))
+                    paths.attachments.mkdir(exist_ok=True)
+                    # A restored database gives the same id out again.
+                    await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+                    unsearched.rename(directory)
+        else:
+            await _convert_if_needed(order)
 
 
 def copies(attachments: Path, mail: Message) -> list[Path]:
@@ -85,6 +101,26 @@ def _results(attachments: Path, mail: Message) -> dict[Path, Result]:
         for directory in _by_directory(attachments, [mail])
         for name, result in results.load(directory).items()
     }
+
+
+@asynccontextmanager
+async def _locked(directory: Path) -> AsyncIterator[None]:
+    """Also against `mailgate next`. It polls, since a blocking call could not be cancelled."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(0.05)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+async def _convert_if_needed(order: Order) -> None:
+    if not results.exist(order.directory) and (needed := await asyncio.to_thread(order.needed)):
+        await _convert(replace(order, names=needed))
 
 
 async def _convert(order: Order) -> None:

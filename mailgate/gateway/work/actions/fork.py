@@ -57,6 +57,8 @@ async def _copy_files(action: Action) -> Result:
 def _copy_own(source: Workspace, target: Workspace) -> None:
     """Copy the attachments, and the files of a thread that has no project. Blocks."""
     old, new = source.paths, target.paths
+    if old.unsearched.is_dir():
+        shutil.copytree(old.unsearched, new.unsearched, dirs_exist_ok=True)
     if old.attachments.is_dir():
         shutil.copytree(old.attachments, new.attachments, dirs_exist_ok=True)
         transcript.remove(new.attachments)  # it has mails from after the fork
