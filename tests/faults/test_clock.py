@@ -59,12 +59,15 @@ def test_a_restart_in_another_year_keeps_waiting_mail_and_its_files(victim, set_
     victim.kill()
     set_clock(offset)
     victim.start()
-    until(lambda: not victim.query("SELECT 1 FROM jobs WHERE state = 'queued'"))
+    # Mail that is not too old waits for a provider's Sent folder, and so for a valid certificate.
+    state = "running" if victim.provider and offset < 0 else "queued"
+    until(lambda: not victim.query(f"SELECT 1 FROM jobs WHERE state = '{state}'"))
     set_clock(0)  # until now no certificate was valid
     ledger.check()
     assert ledger.outcome(cut_off) == "failure"
     assert ledger.outcome(waiting) == ("notice" if offset > 0 else "answer")  # too old to run
-    assert [f.stat().st_size for f in victim.home.glob("threads/*/attachments/*/*")] == [10**6]
+    files = victim.home.glob("threads/*/attachments/*/[!.]*")
+    assert [file.stat().st_size for file in files] == [10**6]
 
 
 @pytest.mark.parametrize("victim", ["mailbox"], indirect=True)

@@ -12,18 +12,18 @@ from tests.rig.parts import clean_environment
 pytestmark = pytest.mark.parametrize("victim", ["local"], indirect=True)
 
 
+def rest(victim):
+    until(lambda: not victim.query(f"{BUSY} UNION ALL SELECT 1 FROM schedules WHERE run_now"))
+
+
 def at_each_step(victim, begin, count):
     """Yields each round's number, once the gateway has died in it and come to rest again."""
-
-    def rest():
-        until(lambda: not victim.query(f"{BUSY} UNION ALL SELECT 1 FROM schedules WHERE run_now"))
-
     victim.start()
-    rest()
+    rest(victim)
     victim.kill()
     starting = victim.start().steps
     begin(0)
-    rest()
+    rest(victim)
     steps = victim.steps_since(starting)
     assert sum("turns" in step for step in steps) >= 2, steps
     stored = [step for step in steps if "turns" in step or "schedules" in step]
@@ -33,7 +33,7 @@ def at_each_step(victim, begin, count):
         begin(number)
         assert victim.process.wait(60) == -signal.SIGKILL
         victim.start()
-        rest()
+        rest(victim)
         assert not victim.processes()
         yield number
 
@@ -63,8 +63,11 @@ def test_in_a_schedules_run(victim):
     schedule = {"cron": "0 0 29 2 *", "agent": "one", "prompt": "task 0 0", "command": "echo news"}
     victim.configure(schedules={"leap": schedule})
     for number in at_each_step(victim, lambda _: victim.run("schedules", "run", "leap"), 2):
-        assert sum(mail["Subject"] == "leap" for mail in victim.inbox()) == number + 1
-        assert len((victim.scratch / "runs").read_text().splitlines()) <= number + 1
+        assert sum(mail["Subject"] == "leap" for mail in victim.inbox()) == 2 * number
+        assert len((victim.scratch / "runs").read_text().splitlines()) <= 2 * number
+        # A good run ends the count of failures, whose reset would rename the next round's step.
+        victim.run("schedules", "run", "leap")
+        rest(victim)
 
 
 def test_in_a_question(victim):
