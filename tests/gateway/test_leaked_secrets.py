@@ -46,6 +46,7 @@ def test_a_secret_in_a_mail_to_a_customer_proves_nothing_more(remote, source):
     new = new_secret(remote)
     assert "quince" in text(answer) and new != OLD and new in answer["Reply-To"]
 
+    until(lambda: not remote.sql("SELECT 1 FROM outbox"))  # or a mail would be sent again
     remote.kill()
     remote.start()
     for _ in range(3):
