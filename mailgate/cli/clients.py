@@ -9,6 +9,7 @@ import typer
 from mailgate.cli.common import fail, note
 from mailgate.config.file import load
 from mailgate.config.home import Home
+from mailgate.config.local import Local
 
 
 def profile(
@@ -19,9 +20,7 @@ def profile(
     """Print an Apple configuration profile for the built-in post office, without the password."""
     from mailgate.transports.local import profile as apple
 
-    local = load(Home.find().config).local
-    if local is None:
-        fail("the built-in post office is off; add a [local] table to the config")
+    local = _post_office()
     sys.stdout.buffer.write(apple.mobileconfig(local, hostname or apple.hostname(local)))
     if local.loopback:
         note(
@@ -39,9 +38,15 @@ def thunderbird(
     from mailgate.transports.local.profile import hostname
     from mailgate.transports.local.thunderbird import add_account, default_profile
 
-    local = load(Home.find().config).local
-    if local is None:
-        fail("the built-in post office is off; add a [local] table to the config")
+    local = _post_office()
     directory = directory or default_profile()
     add_account(directory, local, hostname(local))
     note(f"{local.owner} is set up in {directory}. Start Thunderbird, and give it the password.")
+
+
+def _post_office() -> Local:
+    """The built-in post office's settings. Exits if it is off."""
+    local = load(Home.find().config).local
+    if local is None:
+        fail("the built-in post office is off; add a [local] table to the config")
+    return local
