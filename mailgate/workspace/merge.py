@@ -16,14 +16,9 @@ from pathlib import Path
 
 from mailgate.agents.git import PLAIN_DIFF, SECONDS, Git, GitError
 from mailgate.config.disk import write_private
+from mailgate.workspace.refs import contains, current_branch, has_branch, operation_in_progress
 from mailgate.workspace.restore import is_direct
-from mailgate.workspace.worktree import (
-    Worktree,
-    contains,
-    current_branch,
-    has_branch,
-    operation_in_progress,
-)
+from mailgate.workspace.worktree import Worktree
 
 NEEDS_FILTER = "It changes files that need a git filter, such as LFS, and mailgate runs none."
 LOCK_SECONDS = 3  # how long a git that has outlived the gateway is given to finish

@@ -15,10 +15,11 @@ from mailgate.workspace.changes import named
 from mailgate.workspace.forge import Forge, PullRequest
 from mailgate.workspace.merge import NEEDS_FILTER
 from mailgate.workspace.record import BranchRecord, free_name
+from mailgate.workspace.refs import contains, tip_of
 from mailgate.workspace.remote import Heads, Remote
 from mailgate.workspace.revisions import Revision
 from mailgate.workspace.thread_change import InPlace, Unseen, private_in
-from mailgate.workspace.worktree import Worktree, contains, tip_of
+from mailgate.workspace.worktree import Worktree
 
 MAX_OFFERED = 50  # commits that are remembered
 

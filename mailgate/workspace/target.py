@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from mailgate.agents.git import Git, GitError
 from mailgate.workspace.git_settings import OwnerSettings
 from mailgate.workspace.record import BranchRecord
+from mailgate.workspace.refs import contains, current_branch, has_branch, tip_of
 from mailgate.workspace.remote import Heads, Login, Remote
-from mailgate.workspace.worktree import Worktree, contains, current_branch, has_branch, tip_of
+from mailgate.workspace.worktree import Worktree
 
 
 def check_out(tree: Worktree, remote: Remote | None) -> list[str]:

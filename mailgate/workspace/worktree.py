@@ -16,9 +16,16 @@ from mailgate.agents.files import is_placeholder
 from mailgate.agents.git import Git, GitError
 from mailgate.config.disk import write_private
 from mailgate.workspace.record import PREFIX, BranchRecord, free_name
+from mailgate.workspace.refs import (
+    OPERATIONS,
+    branches,
+    contains,
+    current_branch,
+    has_branch,
+    operation_in_progress,
+    tip_of,
+)
 from mailgate.workspace.scanner import looks_like_cache
-
-_OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 _naming = threading.Lock()  # threads with one subject may begin at the same time
 
@@ -215,7 +222,7 @@ class Worktree:
         """
         own = self.own()
         elsewhere = current_branch(own)
-        rebasing = not elsewhere and any((own.directory / name).exists() for name in _OPERATIONS)
+        rebasing = not elsewhere and any((own.directory / name).exists() for name in OPERATIONS)
         if elsewhere == self.branch or rebasing:
             return ""
         ref = f"refs/heads/{self.branch}"
@@ -328,31 +335,3 @@ class Worktree:
         tree = own.edited(tree, {name: old for name, (old, _) in left.items()})
         # After a `git add -A` the agent's commits hold them too, so those are squashed.
         return Work(tree, fork if of_setup(head) else head, {name: prepared[name] for name in left})
-
-
-def current_branch(git: Git) -> str:
-    """The branch that is checked out; empty if there is none."""
-    return git.text("symbolic-ref", "--quiet", "HEAD", fine=(0, 1)).removeprefix("refs/heads/")
-
-
-def has_branch(git: Git, name: str) -> bool:
-    return bool(tip_of(git, f"refs/heads/{name}"))
-
-
-def tip_of(git: Git, ref: str) -> str:
-    """A ref's commit; empty if there is no such ref."""
-    return git.text("show-ref", "--verify", "--hash", ref, fine=(0, 1, 128))
-
-
-def branches(git: Git) -> list[str]:
-    return git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n")
-
-
-def operation_in_progress(git: Git) -> bool:
-    """Whether a merge, a rebase or the like has begun in a working tree and not ended."""
-    begun = any((git.directory / name).exists() for name in _OPERATIONS)
-    return begun or bool(git.run("ls-files", "--unmerged"))
-
-
-def contains(git: Git, commit: str, ancestor: str) -> bool:
-    return not git.text("rev-list", "-1", ancestor, "--not", commit, "--")

@@ -15,8 +15,8 @@ from mailgate.store.database import StoreError
 from mailgate.workspace import archive
 from mailgate.workspace.changes import named
 from mailgate.workspace.record import BranchRecord
+from mailgate.workspace.refs import current_branch
 from mailgate.workspace.thread_change import InPlace, revisions_of
-from mailgate.workspace.worktree import current_branch
 
 MAX_TITLE = 120  # characters
 

@@ -18,7 +18,7 @@ from mailgate.workspace import archive, copying, revisions
 from mailgate.workspace.changes import checked_out, named
 from mailgate.workspace.copying import Original
 from mailgate.workspace.record import BranchRecord
-from mailgate.workspace.worktree import tip_of
+from mailgate.workspace.refs import tip_of
 
 
 async def fork_worktree(

@@ -13,8 +13,9 @@ from mailgate.store.messages import MessageKind
 from mailgate.workspace import target as targets
 from mailgate.workspace.changes import named
 from mailgate.workspace.record import BranchRecord
+from mailgate.workspace.refs import contains
 from mailgate.workspace.target import Target
-from mailgate.workspace.worktree import Worktree, contains
+from mailgate.workspace.worktree import Worktree
 
 REFUSED = "The thread's target has not changed."
 
