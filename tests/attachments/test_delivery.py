@@ -175,3 +175,14 @@ def test_a_live_session_gets_the_copies(gateway, tmp_path):
     assert Path(item["attachments"][2]).read_text() == "started"
     desk.done(report(item))
     assert "Not read: locked.pdf is encrypted." in text(gateway.replies(mail)[0])
+
+
+def test_a_live_session_is_not_pointed_to_a_withheld_file(remote, tmp_path):
+    (tmp_path / "work").mkdir()
+    desk = Session(with_secret(remote).start(), "desk", tmp_path / "work")
+    desk.next()
+    saved = remote.compose(f"desk--{OLD}", "An earlier question").as_bytes()
+    mail = with_files(remote.compose(f"desk--{OLD}", "Read."), {"a.zip": zipped({"m.eml": saved})})
+    remote.provider.deliver(mail.as_bytes(), to=remote.provider.account)
+    (item,) = desk.next(wait=60)
+    assert item["attachments"] == readable(item["text"]) != []
